@@ -1,0 +1,1 @@
+"""Other tools' flags and checkpoints, translated at the door."""

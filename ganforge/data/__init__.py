@@ -1,0 +1,1 @@
+"""Image sources, decoded to uint8 arrays and served as batches."""

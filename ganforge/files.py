@@ -1,0 +1,118 @@
+"""Reading files as people save them, and writing files so that a crash never tears one."""
+
+import codecs
+import contextlib
+import importlib.util
+import json
+import os
+import sys
+import uuid
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, BinaryIO
+
+from ganforge.errors import UserError
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def cache_dir() -> Path:
+    """Where decoded images and downloaded weights are kept. Deleting it loses nothing."""
+    if chosen := os.environ.get("GANFORGE_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ganforge"
+
+
+def read_text(path: Path, max_bytes: int = 2**20) -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\\n` line ends."""
+    try:
+        with path.open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > max_bytes
+            raw = b"" if too_large else file.read(max_bytes)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if too_large:
+        raise UserError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB for this kind of file.")
+
+    encodings = [name for mark, name in _MARKS if raw.startswith(mark)][:1] or ["utf-8-sig", "cp1252"]
+    if b"\0" in raw[:2] and len(encodings) > 1:
+        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    for encoding in encodings:
+        with contextlib.suppress(UnicodeDecodeError):
+            return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+
+
+def read_json(path: Path, max_bytes: int = 2**20) -> Any:
+    try:
+        return json.loads(read_text(path, max_bytes))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path`, flush to disk, then rename: `path` is always the old file or the new."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier version of it is whole."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def check_format_version(found: Any, newest: int, source: Path | str) -> None:
+    """Refuse a file from a later release, whose meaning this one cannot know."""
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise UserError(f"{source} has format_version {found!r}; expected a whole number from 1.")
+    if found > newest:
+        raise UserError(
+            f"{source} has format_version {found}, and this release reads up to {newest}. Upgrade ganforge."
+        )
+
+
+def import_file(path: Path) -> ModuleType:
+    """Import a Python file that the user named, once per process."""
+    path = path.resolve()
+    name = f"_ganforge_user_{zlib.crc32(os.fsencode(path)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UserError(f"{path} is not a Python file.")
+
+    # The file may import its neighbours. They go last on the path, so they shadow nothing.
+    sys.path.append(str(path.parent))
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[name]
+        raise UserError(f"Importing {path} failed with {type(error).__name__}: {error}") from error
+    return module

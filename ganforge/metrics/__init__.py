@@ -1,0 +1,1 @@
+"""Extractors, features, statistics and scores, each with its protocol."""

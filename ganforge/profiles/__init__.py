@@ -1,0 +1,1 @@
+"""Named YAML settings for `--config`."""

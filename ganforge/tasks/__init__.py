@@ -1,0 +1,1 @@
+"""What the engine trains: networks, data, phases, samples and evaluation."""

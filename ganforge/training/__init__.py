@@ -1,0 +1,1 @@
+"""The one training engine, and the run folder that it fills."""

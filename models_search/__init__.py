@@ -1,0 +1,1 @@
+"""One file per architecture, each with `Generator(args)` and `Discriminator(args)`."""

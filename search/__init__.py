@@ -1,0 +1,1 @@
+"""Architecture search: the only code that imports Optuna."""
