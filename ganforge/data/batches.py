@@ -1,0 +1,80 @@
+"""Training batches as a pure function of (seed, number), so that a resumed run sees the same data."""
+
+import numpy as np
+import torch
+
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.team import Team
+
+# The rest of a GPU's free memory is left to the networks.
+_RESIDENT_SHARE = 0.25
+
+
+class Batches:
+    """`batches[number]` is this rank's float32 N×C×H×W batch in [-1, 1], on the team's device.
+
+    `number` counts from 0 over the whole run. The ranks' batches, joined in rank order, are the batch
+    that a single rank with the global batch size gets. An epoch leaves out its incomplete last batch.
+    """
+
+    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, team: Team = Team()) -> None:  # noqa: B008
+        self.images, self.batch_size, self.seed, self.team = images, batch_size, seed, team
+        self._global_size = batch_size * team.size
+        self.per_epoch = max(len(images) // self._global_size, 1)
+        if len(images) < self._global_size and team.is_leader:
+            log.warning(
+                f"{images.name} has {len(images)} images, fewer than a batch of {self._global_size}, "
+                "so each batch repeats some."
+            )
+        self._pixels = np.asarray(images.pixels)
+        self._resident = _upload(self._pixels, team.device) if _fits(self._pixels, team.device) else None
+        self._epoch = -1
+        self._order = np.empty((0, batch_size), np.int64)
+        self._order_on_device = torch.empty(0)
+
+    def indices(self, number: int) -> np.ndarray:
+        """Which images make up this rank's batch `number`."""
+        row = self._enter_epoch_of(number)
+        return self._order[row].copy()
+
+    def __getitem__(self, number: int) -> torch.Tensor:
+        row = self._enter_epoch_of(number)
+        if self._resident is None:
+            batch = _send(self._pixels.take(self._order[row], axis=0), self.team.device)
+        else:
+            batch = self._resident.index_select(0, self._order_on_device[row])
+        return batch.to(torch.float32).div_(127.5).sub_(1)
+
+    def _enter_epoch_of(self, number: int) -> int:
+        """Shuffle for the epoch that holds batch `number`, and return the batch's place in it."""
+        epoch, row = divmod(number, self.per_epoch)
+        if epoch != self._epoch:
+            shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(self.images))
+            # `resize` drops what is left over, and repeats a set smaller than one batch.
+            by_rank = np.resize(shuffled, (self.per_epoch, self.team.size, self.batch_size))
+            self._epoch, self._order = epoch, by_rank[:, self.team.rank].copy()
+            if self._resident is not None:
+                self._order_on_device = _send(self._order, self.team.device)
+        return row
+
+
+def _fits(pixels: np.ndarray, device: torch.device) -> bool:
+    return device.type == "cuda" and pixels.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+
+
+def _upload(pixels: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy a part at a time, because the host may have less memory than the set needs."""
+    resident = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+    rows = max(2**26 // pixels[0].nbytes, 1)
+    for start in range(0, len(pixels), rows):
+        resident[start : start + rows] = torch.from_numpy(pixels[start : start + rows].copy())
+    return resident
+
+
+def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """A copy from pinned memory lets the host go on without waiting for the GPU."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
