@@ -1,0 +1,13 @@
+"""AutoGAN's published CIFAR-10 model "b"."""
+
+from models_search import shared_gan
+from models_search.cells import FixedCell
+from models_search.genotypes import AUTOGAN
+
+
+class Generator(shared_gan.Generator):
+    cell_type = FixedCell
+    fixed_arch = AUTOGAN["autogan_cifar10_b"]
+
+
+Discriminator = shared_gan.Discriminator
