@@ -1,0 +1,78 @@
+"""Statistics of a set of images, computed once and kept under a name that derives from their content."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.errors import UserError
+from ganforge.metrics.extractors import Extractor
+from ganforge.metrics.features import needs_features, summarize
+from ganforge.metrics.generated import draw_stored
+from ganforge.metrics.isolation import on_leader
+from ganforge.metrics.statistics import Provenance, Statistics, read_statistics
+from ganforge.team import Team
+
+
+def statistics_of(
+    images: ImageSet, extractor: Extractor, metrics: Collection[str], folder: Path, team: Team = Team()
+) -> Statistics:
+    """All ranks share the work. The leader alone touches `folder`, which other nodes may not see."""
+    count = len(images)
+    if count < 2:
+        raise UserError(f"Statistics need at least 2 images, and {images.name} has {count}.")
+    shape = list(images.pixels.shape[1:])
+    provenance = Provenance(extractor.identity, images.name, images.fingerprint, count, shape)
+    key = hashlib.sha256(json.dumps([extractor.identity, images.fingerprint]).encode()).hexdigest()
+    path = folder / f"{extractor.name}-{extractor.size}-{key[:16]}.npz"
+    with_features = needs_features(metrics)
+
+    with contextlib.ExitStack() as held:
+
+        def look_up() -> Statistics | None:
+            _lock(path, held)
+            return _read(path, provenance, with_features)
+
+        if found := on_leader(team, look_up):
+            return Statistics(found.gaussian, provenance, found.features)
+
+        log.info("Computing %s statistics of %s (%s images).", extractor.name, images.name, f"{count:,}")
+        draw, kept = draw_stored(images.pixels), set(metrics) - {"is"}
+        summary = summarize(extractor, draw, count, metrics=kept, team=team, label="reference statistics")
+        statistics = Statistics(summary.gaussian, provenance, summary.features)
+        if team.is_leader:
+            try:
+                statistics.write(path)
+            except UserError as error:
+                log.warning("The statistics were not cached; choose another --stats_dir. %s", error)
+        return statistics
+
+
+def _lock(path: Path, held: contextlib.ExitStack) -> None:
+    """Wait for any process that is computing the same file. A read-only folder needs no lock."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path.with_name(f".{path.stem}.lock"))
+        try:
+            held.enter_context(lock.acquire(timeout=2))
+        except Timeout:
+            log.info("Waiting for another process, which is computing the same statistics.")
+            held.enter_context(lock.acquire())
+
+
+def _read(path: Path, wanted: Provenance, with_features: bool) -> Statistics | None:
+    if not path.is_file():
+        return None
+    try:
+        found = read_statistics(path, with_features)
+    except UserError:
+        log.warning("%s cannot be read, so it is computed again.", path)
+        return None
+    if found.fingerprint != wanted.fingerprint or (with_features and found.features is None):
+        return None
+    return found

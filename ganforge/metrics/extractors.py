@@ -1,0 +1,83 @@
+"""A feature network at a stated input size, loaded once in each process."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ganforge.config.settings import ScoreSettings
+from ganforge.errors import UserError
+from ganforge.metrics.inception import Inception
+from ganforge.metrics.isolation import isolated
+from ganforge.metrics.networks import DinoV2, FeatureNetwork, ResNet18
+from ganforge.metrics.weights import read_weights
+
+NETWORKS: dict[str, type[FeatureNetwork]] = {"inception": Inception, "resnet18": ResNet18, "dinov2": DinoV2}
+MAX_SIZE = 1024
+
+# Input pixels in one pass. A CPU is fastest while the activations stay in its cache.
+_CPU_PIXELS = 4 * 299**2
+_GPU_PIXELS = 64 * 299**2
+
+
+@dataclasses.dataclass(frozen=True)
+class Extractor:
+    name: str
+    weights: str
+    size: int
+    network: FeatureNetwork
+    device: torch.device
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that decides an image's features, under the protocol's names."""
+        return {
+            "extractor": self.name,
+            "weights": self.weights,
+            "extractor_size": self.size,
+            "resize": self.network.resize,
+        }
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        """Float32 N×width features, on the device, of uint8 N×C×H×W images with 1 or 3 channels."""
+        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
+            raise UserError(
+                "Only uint8 N×C×H×W images with 1 or 3 channels can be scored, "
+                f"not {images.dtype} of shape {tuple(images.shape)}."
+            )
+        budget = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
+        batch_size = max(1, budget // max(self.size**2, images.shape[2] * images.shape[3]))
+        batches = images.to(self.device).split(batch_size)
+        return torch.cat([self.network(batch.float().expand(-1, 3, -1, -1), self.size) for batch in batches])
+
+
+def load_extractor(settings: ScoreSettings, device: torch.device) -> Extractor:
+    name = settings.feature_extractor
+    kind = NETWORKS[name]
+    size = settings.extractor_size or kind.own_size
+    if not kind.least_size <= size <= MAX_SIZE or size % kind.size_step:
+        multiple = f" that is a multiple of {kind.size_step}" if kind.size_step > 1 else ""
+        raise UserError(
+            f"{name} needs an --extractor_size from {kind.least_size} to {MAX_SIZE}{multiple}, not {size}."
+        )
+    chosen = Path(settings.extractor_weights).expanduser().absolute() if settings.extractor_weights else None
+    modified = chosen.stat().st_mtime_ns if chosen and chosen.exists() else None
+    network, digest = _load_network(name, chosen, modified, device)
+    return Extractor(name, digest, size, network, device)
+
+
+@functools.lru_cache(maxsize=4)
+def _load_network(
+    name: str, chosen: Path | None, _modified: int | None, device: torch.device
+) -> tuple[FeatureNetwork, str]:
+    state, digest = read_weights(name, chosen)
+    try:
+        with isolated(device):
+            return NETWORKS[name](state).to(device).eval(), digest
+    except ValueError as error:
+        raise UserError(
+            f"{chosen} does not hold {name} weights: {error}. "
+            "Check --extractor_weights against --feature_extractor."
+        ) from error

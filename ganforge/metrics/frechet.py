@@ -1,0 +1,61 @@
+"""The Fréchet distance between Gaussians fitted to two sets of features (Heusel et al., 2017)."""
+
+import dataclasses
+import functools
+
+import torch
+
+from ganforge.team import Team
+
+_EPSILON = torch.finfo(torch.float64).eps
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """A mean (D) and a covariance (D×D), in float64 on the CPU."""
+
+    mean: torch.Tensor
+    covariance: torch.Tensor
+
+    @functools.cached_property
+    def root(self) -> torch.Tensor:
+        """A D×rank matrix R with R Rᵀ = covariance."""
+        factor, singular = torch.linalg.cholesky_ex(self.covariance)
+        if not singular:
+            return factor
+        values, vectors = torch.linalg.eigh(self.covariance)
+        kept = values > values[-1].abs() * len(values) * _EPSILON
+        return vectors[:, kept] * values[kept].sqrt()
+
+
+class Moments:
+    """Running sums of features, so that memory does not grow with the number of images."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        self._sum = torch.zeros(width, dtype=torch.float64, device=device)
+        self._outer = torch.zeros(width, width, dtype=torch.float64, device=device)
+
+    def add(self, features: torch.Tensor) -> None:
+        features = features.double()
+        self._sum += features.sum(dim=0)
+        self._outer.addmm_(features.T, features)
+
+    def gaussian(self, count: int, team: Team) -> Gaussian:
+        """The fit to the `count` features that all ranks added between them."""
+        mean = team.sum(self._sum) / count
+        scatter = team.sum(self._outer).addr(mean, mean, alpha=-count)
+        return Gaussian(mean, scatter.div_(count - 1))
+
+
+def frechet_distance(generated: Gaussian, reference: Gaussian) -> float:
+    """|μ₁ - μ₂|² + tr Σ₁ + tr Σ₂ - 2 tr √(Σ₁Σ₂).
+
+    With Σ₂ = R Rᵀ, the eigenvalues of Σ₁Σ₂ are those of the symmetric Rᵀ Σ₁ R. They are real, and
+    far cheaper than a matrix square root. R is kept for the next call.
+    """
+    root = reference.root
+    values = torch.linalg.eigvalsh(root.T @ generated.covariance @ root)
+    # With fewer images than dimensions most are rounding error, which the square root would magnify.
+    overlap = values[values > values.abs().sum() * _EPSILON].sqrt().sum()
+    shift = (generated.mean - reference.mean).square().sum()
+    return max(0.0, float(shift + generated.covariance.trace() + reference.covariance.trace() - 2 * overlap))

@@ -1,0 +1,89 @@
+"""The networks that turn images into features. Inception, the largest, has a file of its own."""
+
+import itertools
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ganforge.errors import import_extra
+
+
+class FeatureNetwork(nn.Module):
+    """Built from a state dict. `forward(images, size)` maps float N×3×H×W in [0, 255] to N×width."""
+
+    width: ClassVar[int]
+    own_size: ClassVar[int]
+    least_size: ClassVar[int] = 16
+    size_step: ClassVar[int] = 1
+    resize: ClassVar[str]
+    # Maps features to the logits of the Inception Score.
+    classifier: nn.Linear | None
+    has_classifier: ClassVar[bool] = True
+
+
+def load_state(skeleton: nn.Module, state: dict[str, torch.Tensor]) -> None:
+    """Give a network on the meta device its weights. A ValueError names the first that does not fit."""
+    wanted = {name: tensor for name, tensor in skeleton.state_dict().items() if tensor.is_floating_point()}
+    for name, tensor in wanted.items():
+        if name not in state or state[name].shape != tensor.shape:
+            raise ValueError(f"it has no tensor {name} of shape {tuple(tensor.shape)}")
+        if not state[name].isfinite().all():
+            raise ValueError(f"its tensor {name} is not finite")
+    skeleton.load_state_dict({name: state[name].float() for name in wanted}, strict=False, assign=True)
+    skeleton.eval().requires_grad_(False)
+
+
+def _imagenet_input(images: torch.Tensor, size: int, mode: str) -> torch.Tensor:
+    mean = images.new_tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+    std = images.new_tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+    images = ((images / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+    if images.shape[2:] == (size, size):
+        return images
+    return F.interpolate(images, (size, size), mode=mode, antialias=True)
+
+
+class ResNet18(FeatureNetwork):
+    """The pooled features of a ResNet-18, with batch norm folded into the convolutions."""
+
+    width, own_size, resize = 512, 224, "bilinear"
+
+    def __init__(self, state: dict[str, torch.Tensor]) -> None:
+        from torchvision.models import resnet18
+
+        super().__init__()
+        with torch.device("meta"):
+            net = resnet18()
+        load_state(net, state)
+        for parent in list(net.modules()):
+            children = list(parent.named_children())
+            for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
+                if isinstance(norm, nn.BatchNorm2d):
+                    setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    setattr(parent, norm_name, nn.Identity())
+        self.classifier, net.fc = net.fc, nn.Identity()
+        self.body = net.to(memory_format=torch.channels_last)
+
+    def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
+        return self.body(_imagenet_input(images, size, self.resize))
+
+
+class DinoV2(FeatureNetwork):
+    """The class token of DINOv2's small vision transformer."""
+
+    width, own_size, least_size, size_step, resize = 384, 224, 28, 14, "bicubic"
+    has_classifier = False
+
+    def __init__(self, state: dict[str, torch.Tensor]) -> None:
+        transformers = import_extra("transformers", "dinov2", "--feature_extractor dinov2")
+
+        super().__init__()
+        config = transformers.Dinov2Config(hidden_size=self.width, num_attention_heads=6, image_size=518)
+        with torch.device("meta"):
+            self.body = transformers.Dinov2Model(config)
+        load_state(self.body, state)
+        self.classifier = None
+
+    def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
+        return self.body(pixel_values=_imagenet_input(images, size, self.resize)).pooler_output

@@ -1,0 +1,42 @@
+"""Improved precision and recall (Kynkäänniemi et al., 2019), a block of distances at a time."""
+
+from collections.abc import Iterator
+
+import torch
+
+from ganforge.console import Bar, progress
+
+NEIGHBOURS = 3
+
+_BLOCK = 2048
+
+
+def precision_recall(generated: torch.Tensor, reference: torch.Tensor) -> dict[str, float]:
+    """The share of each N×D set that lies within the other's balls, which reach the third neighbour."""
+    pairs = len(generated) ** 2 + len(reference) ** 2 + len(generated) * len(reference)
+    precise = generated.new_zeros(len(generated), dtype=torch.bool)
+    recalled = reference.new_zeros(len(reference), dtype=torch.bool)
+    with progress("precision and recall", pairs) as bar:
+        generated_radii, reference_radii = _radii(generated, bar), _radii(reference, bar)
+        for rows, columns, distances in _blocks(generated, reference, bar):
+            precise[rows] |= (distances <= reference_radii[columns]).any(dim=1)
+            recalled[columns] |= (distances <= generated_radii[rows, None]).any(dim=0)
+    return {"precision": float(precise.double().mean()), "recall": float(recalled.double().mean())}
+
+
+def _radii(features: torch.Tensor, bar: Bar) -> torch.Tensor:
+    kept = NEIGHBOURS + 1  # Each point is its own nearest.
+    nearest = features.new_full((len(features), kept), torch.inf)
+    for rows, _, distances in _blocks(features, features, bar):
+        closest = distances.topk(min(kept, distances.shape[1]), largest=False).values
+        nearest[rows] = torch.cat([nearest[rows], closest], dim=1).topk(kept, largest=False).values
+    return nearest[:, -1]
+
+
+def _blocks(a: torch.Tensor, b: torch.Tensor, bar: Bar) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+    for row in range(0, len(a), _BLOCK):
+        for column in range(0, len(b), _BLOCK):
+            rows, columns = slice(row, row + _BLOCK), slice(column, column + _BLOCK)
+            distances = torch.cdist(a[rows], b[columns])
+            yield rows, columns, distances
+            bar.advance(distances.numel())

@@ -1,0 +1,107 @@
+"""Scoring generated images against one reference, under one protocol."""
+
+import functools
+from pathlib import Path
+
+from ganforge.config.settings import ScoreSettings
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.errors import UserError, suggestion
+from ganforge.metrics.extractors import NETWORKS, load_extractor
+from ganforge.metrics.features import Summary, summarize
+from ganforge.metrics.frechet import frechet_distance
+from ganforge.metrics.generated import Draw
+from ganforge.metrics.isolation import isolated, on_leader, together
+from ganforge.metrics.kid import kernel_distance
+from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
+from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.reference import reference_statistics
+from ganforge.team import Team
+
+METRICS = ("fid", "is", "kid", "pr")
+
+
+def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
+    """The metrics that `--metrics` names, in a fixed order."""
+    has_classifier = NETWORKS[settings.feature_extractor].has_classifier
+    if settings.metrics is None:
+        return ("fid", "is") if has_classifier else ("fid",)
+    names = settings.metrics.lower().replace(",", " ").split()
+    if names == ["none"]:
+        return ()
+    for name in names or [""]:
+        if name not in METRICS:
+            raise UserError(
+                f"--metrics takes a comma list of {', '.join(METRICS)}, or none alone; "
+                f"not {settings.metrics!r}.{suggestion(name, METRICS)}"
+            )
+    if "is" in names and not has_classifier:
+        raise UserError(
+            f"The Inception Score needs a classifier, and {settings.feature_extractor} has none. "
+            "Remove is from --metrics, or choose another --feature_extractor."
+        )
+    return tuple(name for name in METRICS if name in names)
+
+
+class Scorer:
+    """Loads all that scoring needs when it is built, so that whatever can fail does so before training.
+
+    `reference` is the real images, or a statistics file. Every rank of `team` builds one, and every
+    rank calls `score`.
+    """
+
+    def __init__(self, settings: ScoreSettings, reference: ImageSet | Path, team: Team = Team()) -> None:
+        self.metrics = wanted_metrics(settings)
+        self.extractor = together(team, lambda: load_extractor(settings, team.device))
+        self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, team)
+        self._batch_size, self._team = settings.eval_batch_size, team
+
+        known = self._reference.provenance
+        self.protocol = Protocol(
+            **self.extractor.identity,
+            reference=self._reference.fingerprint,
+            num_reference=known.count if known else None,
+            num_generated=settings.num_eval_imgs,
+            verified=known is not None,
+        )
+        fewest = min(settings.num_eval_imgs, known.count if known else settings.num_eval_imgs)
+        if "pr" in self.metrics and fewest <= NEIGHBOURS:
+            raise UserError(f"Precision and recall need over {NEIGHBOURS} images on each side, not {fewest}.")
+        if "fid" in self.metrics and fewest < self.extractor.network.width:
+            _warn_of_few_images(fewest, self.extractor.network.width)
+
+    def score(self, draw: Draw) -> dict[str, float]:
+        """Score images 0 to `num_eval_imgs - 1`. Raises `Diverged` on all ranks if `draw` does on one."""
+        summary = summarize(
+            self.extractor,
+            draw,
+            self.protocol.num_generated,
+            metrics=self.metrics,
+            batch_size=self._batch_size,
+            team=self._team,
+        )
+        return on_leader(self._team, lambda: self._compare(summary))
+
+    def _compare(self, generated: Summary) -> dict[str, float]:
+        reference, device = self._reference, self._team.device
+        scores = {}
+        with isolated(device):
+            if "fid" in self.metrics:
+                scores["fid"] = frechet_distance(generated.gaussian, reference.gaussian)
+            scores |= generated.inception_score
+            if generated.features is not None and reference.features is not None:
+                if "kid" in self.metrics:
+                    scores |= kernel_distance(generated.features, reference.features)
+                if "pr" in self.metrics:
+                    scores |= precision_recall(generated.features.to(device), reference.features.to(device))
+        return scores
+
+
+@functools.cache  # Once in a process, however many scorers it builds.
+def _warn_of_few_images(count: int, width: int) -> None:
+    log.warning(
+        "Only %d images for %d features: with so few samples the Fréchet distance is biased upwards. "
+        "Compare it only with scores from the same counts.",
+        count,
+        width,
+    )

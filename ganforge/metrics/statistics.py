@@ -1,0 +1,143 @@
+"""Reference statistics as `.npz` files: ours, and those of TTUR, pytorch-fid, clean-fid and ADM."""
+
+import dataclasses
+import hashlib
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ganforge.errors import UserError
+from ganforge.files import atomic_write, check_format_version
+from ganforge.metrics.frechet import Gaussian
+
+FORMAT_VERSION = 1
+MAX_ARRAY_BYTES = 2**28
+MAX_FEATURE_BYTES = 2**34
+
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    TypeError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """Which extractor (its `identity`) saw which images (C×H×W in `shape`)."""
+
+    extractor: dict[str, Any]
+    name: str
+    fingerprint: str
+    count: int
+    shape: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Statistics:
+    """Another tool's file has no `provenance`. `features` (N×D) serve KID, precision and recall."""
+
+    gaussian: Gaussian
+    provenance: Provenance | None = None
+    features: torch.Tensor | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the images where they are known, else of the numbers themselves."""
+        if self.provenance:
+            return self.provenance.fingerprint
+        numbers = self.gaussian.mean.numpy().tobytes() + self.gaussian.covariance.numpy().tobytes()
+        return hashlib.sha256(numbers).hexdigest()
+
+    def write(self, path: Path) -> None:
+        arrays: dict[str, Any] = {"mu": self.gaussian.mean.numpy(), "sigma": self.gaussian.covariance.numpy()}
+        if self.provenance:
+            arrays["provenance"] = json.dumps(dataclasses.asdict(self.provenance))
+        if self.features is not None:
+            arrays["features"] = self.features.numpy()
+        with atomic_write(path) as file:
+            np.savez(file, format_version=FORMAT_VERSION, **arrays)
+
+
+def holds_statistics(path: Path) -> bool:
+    """Tells statistics from an `.npz` of images. A file with both, such as ADM's, counts as statistics."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not {"mu.npy", "sigma.npy"}.isdisjoint(archive.namelist())
+    except _UNREADABLE:
+        return False
+
+
+def read_statistics(path: Path, with_features: bool = False) -> Statistics:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _parse(archive, path, with_features)
+    except _UNREADABLE as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"Cannot read statistics from {path}: {reason}. "
+            "Write them with: ganforge stats --reference IMAGES --out FILE.npz"
+        ) from error
+
+
+def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statistics:
+    names = archive.namelist()
+    provenance = features = None
+    if "format_version.npy" in names:
+        check_format_version(_array(archive, "format_version").item(), FORMAT_VERSION, path)
+        if "provenance.npy" in names:
+            provenance = _provenance(_array(archive, "provenance").item())
+
+    mean, covariance = _numbers(archive, "mu").squeeze(), _numbers(archive, "sigma")
+    if mean.ndim != 1 or not len(mean) or covariance.shape != (len(mean), len(mean)):
+        raise ValueError(f"mu is {tuple(mean.shape)} and sigma {tuple(covariance.shape)}, not D and D×D")
+    lopsided = (covariance - covariance.T).abs().max() > 1e-4 * covariance.abs().max()
+    if lopsided or covariance.diagonal().min() < -1e-6:
+        raise ValueError("sigma is not a covariance matrix")
+
+    if provenance and with_features and "features.npy" in names:
+        features = _numbers(archive, "features", np.float32, MAX_FEATURE_BYTES)
+        if features.shape != (provenance.count, len(mean)):
+            raise ValueError("its features do not match its mean and image count")
+    return Statistics(Gaussian(mean, covariance), provenance, features)
+
+
+def _provenance(text: str) -> Provenance:
+    match json.loads(text):
+        case {
+            "extractor": dict(extractor),
+            "name": str(name),
+            "fingerprint": str(fingerprint),
+            "count": int(count),
+            "shape": [int(), int(), int()] as shape,
+        } if count >= 2:
+            return Provenance(extractor, name, fingerprint, count, list(shape))
+    raise ValueError("its provenance is incomplete")
+
+
+def _numbers(
+    archive: zipfile.ZipFile, name: str, dtype: type = np.float64, max_bytes: int = MAX_ARRAY_BYTES
+) -> torch.Tensor:
+    array = _array(archive, name, max_bytes)
+    if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+        raise ValueError(f"{name} is not all finite numbers")
+    return torch.from_numpy(np.ascontiguousarray(array, dtype))
+
+
+def _array(archive: zipfile.ZipFile, name: str, max_bytes: int = MAX_ARRAY_BYTES) -> np.ndarray:
+    member = f"{name}.npy"
+    if member not in archive.namelist():
+        raise ValueError(f"it has no array named {name}")
+    if archive.getinfo(member).file_size > max_bytes:
+        raise ValueError(f"{name} is over the limit of {max_bytes // 2**20:,} MiB")
+    with archive.open(member) as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
