@@ -1,0 +1,23 @@
+"""`ganforge leaderboard`: rank every result under some folders."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ganforge.console import log
+from ganforge.errors import UserError
+from ganforge.leaderboard import Table, gather, write
+
+
+def leaderboard(dirs: Sequence[str] = (), out: str | None = None) -> list[Table]:
+    """One table per protocol, from the results under `dirs` (default: logs), also written to `out`."""
+    folders = [Path(name).expanduser() for name in dirs or ["logs"]]
+    tables = gather(folders)
+    if not tables:
+        raise UserError(
+            f"Found no scored result.json under {', '.join(map(str, folders))}. "
+            "Run ganforge search, train or eval first, or name the folders that hold their results."
+        )
+    if out:
+        write(tables, Path(out).expanduser())
+        log.info(f"Wrote {out}")
+    return tables

@@ -1,0 +1,77 @@
+"""Finding result files, and grouping them into tables."""
+
+import dataclasses
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ganforge.console import log
+from ganforge.data.folders import walk_files
+from ganforge.errors import UserError
+from ganforge.leaderboard.table import METRICS, Row, Table, rank_key
+from ganforge.metrics.protocol import Protocol
+from ganforge.results import Result
+
+
+def gather(dirs: Sequence[Path]) -> list[Table]:
+    """One table per protocol, the largest first, from every `result.json` under `dirs`."""
+    by_protocol: dict[str, list[Result]] = defaultdict(list)
+    for path in _result_files(dirs):
+        try:
+            result = _read(path)
+        except UserError as error:
+            log.warning(f"Skipped a result. {error}")
+            continue
+        if result:
+            by_protocol[json.dumps(result.protocol, sort_keys=True)].append(result)
+    tables = [_table(results) for _, results in sorted(by_protocol.items())]
+    return sorted(tables, key=lambda table: -len(table.rows))
+
+
+def _result_files(dirs: Sequence[Path]) -> list[Path]:
+    """Each file once, the oldest first. A file may stand in place of a folder."""
+    found = set()
+    for place in dirs:
+        if place.is_file():
+            found.add(place)
+        elif place.is_dir():
+            names = walk_files(place, skip=lambda name: name in (".git", ".venv", "lost+found"))
+            found |= {place / name for name in names if name.rpartition("/")[2] == "result.json"}
+        else:
+            raise UserError(f"{place} does not exist. Name a folder that holds runs or searches.")
+    files = {path.resolve() for path in found if path.is_file()}
+    return sorted(files, key=lambda path: (path.stat().st_mtime_ns, path))
+
+
+def _read(path: Path) -> Result | None:
+    """The result with absolute paths, or nothing if the run computed no score."""
+    result = Result.read(path)
+    if not METRICS.keys() & result.scores.keys():
+        log.info(f"{path} holds no scores, so it is not ranked.")
+        return None
+    try:
+        protocol = Protocol.from_dict(result.protocol)
+    except UserError as error:
+        raise UserError(f"{path} is damaged. {error}") from error
+    checkpoint, samples = (
+        name and os.path.normpath(path.parent / name) for name in (result.checkpoint, result.samples)
+    )
+    return dataclasses.replace(result, protocol=protocol.to_dict(), checkpoint=checkpoint, samples=samples)
+
+
+def _table(results: list[Result]) -> Table:
+    # A repeated seed counts once. The newest stands, not the best: repeating must not improve a row.
+    designs: dict[str, dict[int | None, Result]] = defaultdict(dict)
+    for result in results:
+        designs[result.design][result.seed] = result
+    groups = [sorted(seeds.values(), key=lambda run: rank_key([run])) for seeds in designs.values()]
+    groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
+
+    rows, uses = [], Counter[str]()
+    for runs in groups:
+        name = min(run.name for run in runs)
+        uses[name] += 1
+        rows.append(Row(name if uses[name] == 1 else f"{name} ({uses[name]})", tuple(runs)))
+    return Table(Protocol.from_dict(results[0].protocol), tuple(rows))

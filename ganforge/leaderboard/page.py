@@ -1,0 +1,56 @@
+"""The leaderboard as one HTML file that needs nothing else."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Sequence
+
+import jinja2
+from PIL import Image
+
+from ganforge.console import log
+from ganforge.leaderboard import cells, charts, diagram, plots, published
+from ganforge.leaderboard.networks import diagrams
+from ganforge.leaderboard.search_report import SearchReport
+from ganforge.leaderboard.table import Table
+from ganforge.leaderboard.verdict import neighbours
+
+_MOST_GRIDS = 24
+_GRID_SIDE = 768
+
+
+def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ganforge.leaderboard", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["visible"] = lambda value: cells.visible(str(value))
+    environment.globals.update(
+        cells=cells, charts=charts, diagram=diagram, plots=plots, published=published,
+        diagrams=diagrams, neighbours=neighbours,
+    )  # fmt: skip
+    return environment.get_template("page.html.j2").render(
+        tables=tables,
+        grids=[[_grid(row.best.samples) for row in table.rows[:_MOST_GRIDS]] for table in tables],
+        search=search,
+        states=Counter(trial.state.lower() for trial in search.trials) if search else {},
+    )
+
+
+def _grid(path: str | None) -> str | None:
+    """A sample grid as a data URL. It is decoded first, so that only a picture can enter the page."""
+    if not path:
+        return None
+    try:
+        with Image.open(path, formats=("PNG", "JPEG")) as stored:
+            picture = stored.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        log.warning(f"The page leaves out the samples in {cells.visible(path)}: {error}")
+        return None
+    picture.thumbnail((_GRID_SIDE, _GRID_SIDE))
+    encoded = io.BytesIO()
+    picture.save(encoded, "PNG")
+    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -1,0 +1,91 @@
+"""Which charts a table and a search get."""
+
+import math
+
+from ganforge.leaderboard.cells import count, score
+from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
+from ganforge.leaderboard.search_report import SearchReport, TrialPoint
+from ganforge.leaderboard.table import Table
+
+_COLOURS = 8
+_MOST_CURVE_POINTS = 200
+
+
+def colour(place: int) -> str:
+    """The CSS class of the row at `place`, counted from 0. Rows past the palette are grey."""
+    return f"c{place}" if place < _COLOURS else "rest"
+
+
+def table_charts(table: Table) -> list[Chart]:
+    return list(filter(None, (_curves(table), _against_size(table))))
+
+
+def search_charts(search: SearchReport) -> list[Chart]:
+    return list(filter(None, (_history(search), _against_macs(search))))
+
+
+def _curves(table: Table) -> Chart:
+    dots, lines, legend = [], [], []
+    for place, row in enumerate(table.rows[:_COLOURS]):
+        for run in (run for run in row.runs if run.curve):
+            tip = f"{row.name}, seed {run.seed}"
+            stride = math.ceil(len(run.curve) / _MOST_CURVE_POINTS)
+            lines.append(Line(run.curve[::-stride], colour(place), tip))
+            step, last = run.curve[-1]
+            dots.append(Dot(step, last, colour(place), f"{tip}: {last:.2f} at step {step}"))
+        if any(run.curve for run in row.runs):
+            legend.append((colour(place), row.name))
+    label = table.protocol.label("fid")
+    return Chart("Validation, one line per seed", "generator steps", label, dots, lines, legend)
+
+
+def _against_size(table: Table) -> Chart:
+    label = table.protocol.label("fid")
+    dots = [
+        Dot(
+            row.params,
+            row.fid,
+            colour(place),
+            f"{row.name}: {score(row, 'fid')}, {count(row.params)} parameters",
+            label=str(place + 1),
+            spread=row.fid_std or 0,
+        )
+        for place, row in enumerate(table.rows)
+        if row.params and row.fid is not None
+    ]
+    line = Line(stairs(front([(dot.x, dot.y) for dot in dots])), "front")
+    legend = [("front", "Pareto front; numbers are ranks")]
+    return Chart(f"{label} against size", "generator parameters", label, dots, [line], legend, log_x=True)
+
+
+def _history(search: SearchReport) -> Chart:
+    dots = [_trial_dot(trial, trial.number, value) for trial, value in _scored(search)]
+    best = front([(dot.x, dot.y) for dot in dots if dot.style == "complete"])
+    if best:
+        best.append((max(dot.x for dot in dots), best[-1][1]))
+    legend = [*_state_legend(dots), ("front", "best so far")]
+    return Chart("History", "trial", search.score_label, dots, [Line(stairs(best), "front")], legend)
+
+
+def _against_macs(search: SearchReport) -> Chart:
+    sized = [(trial, _trial_dot(trial, trial.macs, value)) for trial, value in _scored(search) if trial.macs]
+    dots = [dot for _, dot in sized]
+    line = Line(stairs(sorted((dot.x, dot.y) for trial, dot in sized if trial.on_front)), "front")
+    legend = [*_state_legend(dots), ("front", "Pareto front")]
+    return Chart("Score against cost", "generator MACs", search.score_label, dots, [line], legend, log_x=True)
+
+
+def _scored(search: SearchReport) -> list[tuple[TrialPoint, float]]:
+    """A trial that failed or diverged has no place on an axis."""
+    return [(t, t.score) for t in search.trials if t.score is not None and math.isfinite(t.score)]
+
+
+def _trial_dot(trial: TrialPoint, x: float, value: float) -> Dot:
+    tip = f"trial {trial.number}, {trial.state.lower()}: {value:.2f} at step {trial.step}"
+    style = "complete" if trial.state.lower() == "complete" else "stopped"
+    return Dot(x, value, style, tip, label=str(trial.number) if trial.on_front else "")
+
+
+def _state_legend(dots: list[Dot]) -> list[tuple[str, str]]:
+    names = {"complete": "complete", "stopped": "stopped early, at its last rung"}
+    return [(style, name) for style, name in names.items() if any(dot.style == style for dot in dots)]

@@ -1,0 +1,110 @@
+"""Rows and tables: the seeds of one design form a row, and the rows of one protocol a table."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ganforge.metrics.protocol import Protocol
+from ganforge.results import Result
+
+# Each metric with the sign that makes lower better, in the order in which they decide a rank.
+METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1}
+
+
+@dataclass(frozen=True)
+class Row:
+    """`runs` holds one result per seed, best first, with absolute paths.
+
+    Scores and training costs are means over the seeds. Files and the command are the best seed's.
+    """
+
+    name: str
+    runs: tuple[Result, ...]
+
+    def values(self, metric: str) -> list[float]:
+        return [run.scores[metric] for run in self.runs if metric in run.scores]
+
+    def mean(self, metric: str) -> float | None:
+        return _mean(self.values(metric))
+
+    def spread(self, metric: str) -> float | None:
+        """The sample standard deviation over seeds. One seed has none."""
+        values = self.values(metric)
+        return statistics.stdev(values) if len(values) > 1 else None
+
+    @property
+    def best(self) -> Result:
+        return self.runs[0]
+
+    @property
+    def design(self) -> str:
+        return self.best.design
+
+    @property
+    def seeds(self) -> int:
+        return len(self.runs)
+
+    @property
+    def fid(self) -> float | None:
+        return self.mean("fid")
+
+    @property
+    def fid_std(self) -> float | None:
+        return self.spread("fid")
+
+    @property
+    def params(self) -> int | None:
+        return self.best.params
+
+    @property
+    def macs(self) -> int | None:
+        return self.best.macs
+
+    @property
+    def checkpoint(self) -> str | None:
+        return self.best.checkpoint
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        return self.best.architecture
+
+    @property
+    def train_images(self) -> int | None:
+        mean = _mean(run.train_images for run in self.runs)
+        return None if mean is None else round(mean)
+
+    @property
+    def train_seconds(self) -> float | None:
+        return _mean(run.train_seconds for run in self.runs)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that one protocol scored, best first."""
+
+    protocol: Protocol
+    rows: tuple[Row, ...]
+
+    @property
+    def metrics(self) -> list[str]:
+        """The metrics that any row has. The first one ranks the table."""
+        return [metric for metric in METRICS if any(row.values(metric) for row in self.rows)]
+
+    @property
+    def title(self) -> str:
+        label = self.protocol.label(self.metrics[0])
+        datasets = sorted({row.best.dataset for row in self.rows if row.best.dataset})
+        return f"{label} on {', '.join(datasets)}" if datasets else label
+
+
+def rank_key(runs: Sequence[Result]) -> list[float]:
+    """Sorts the best mean scores first. A score that was not measured goes after those that were."""
+    means = {metric: _mean(run.scores.get(metric) for run in runs) for metric in METRICS}
+    return [math.inf if mean is None else METRICS[metric] * mean for metric, mean in means.items()]
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,0 +1,70 @@
+"""Tables for terminals and for Markdown."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from ganforge.leaderboard import published
+from ganforge.leaderboard.cells import LEGEND, Column, columns, visible
+from ganforge.leaderboard.table import Table
+from ganforge.leaderboard.verdict import neighbours
+
+_WIDTH = 110
+
+
+def to_text(tables: Sequence[Table]) -> str:
+    """Plain aligned text. Published figures follow only where a table is about their data."""
+    parts = []
+    for table in tables:
+        parts.append(f"{visible(table.title)}\n{_wrap(table.protocol.describe())}")
+        parts.append(_aligned(columns(table)))
+        parts.append("\n".join(_wrap(verdict.sentence) for verdict in neighbours(table)))
+    parts.append(_wrap(LEGEND))
+    if any(re.search(r"(cifar|stl)[-_]?10(?!0)", table.title, re.IGNORECASE) for table in tables):
+        parts += [f"{published.TITLE}\n{_wrap(published.CAVEAT)}", _aligned(published.columns())]
+    return "\n\n".join(filter(None, parts))
+
+
+def to_markdown(tables: Sequence[Table]) -> str:
+    parts = ["# Leaderboard", LEGEND]
+    for table in tables:
+        parts += [f"## {_escape(table.title)}", _escape(table.protocol.describe()), _piped(columns(table))]
+        parts.append("\n".join(f"- {_escape_line(verdict.sentence)}" for verdict in neighbours(table)))
+    parts += [f"## {published.TITLE}", published.CAVEAT, _piped(published.columns())]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _wrap(sentence: str) -> str:
+    return textwrap.fill(visible(sentence), _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _aligned(table: list[Column]) -> str:
+    padded = []
+    for column in table:
+        width = max(map(cell_len, [column.heading, *column.texts]))
+        texts = [column.heading, "-" * width, *column.texts]
+        gaps = [" " * (width - cell_len(text)) for text in texts]
+        pairs = zip(gaps, texts, strict=True) if column.values else zip(texts, gaps, strict=True)
+        padded.append(["".join(pair) for pair in pairs])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+
+
+def _piped(table: list[Column]) -> str:
+    cells = [
+        [_escape(column.heading), "---:" if column.values else "---", *map(_escape, column.texts)]
+        for column in table
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*cells, strict=True))
+
+
+def _escape(text: str) -> str:
+    """Underscores inside a word are left alone, because they emphasise nothing there."""
+    text = visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _escape_line(text: str) -> str:
+    """At the start of a line, a name could also open a heading or a list."""
+    return re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", _escape(text).lstrip())
