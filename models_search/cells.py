@@ -43,7 +43,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.pre_activation:
             return self.conv(self.deconv(F.relu(self.bn(x))))
-        return F.relu(self.bn(self.conv(self.deconv(x))))
+        return F.relu_(self.bn(self.conv(self.deconv(x))))
 
 
 class Cell(nn.Module):
@@ -82,10 +82,11 @@ class Cell(nn.Module):
             skip = skips[source]
             if self.spec.up == "deconv":
                 skip = self.skip_deconvx2(skip) if source == len(skips) - 1 else self.skip_deconvx4(skip)
-            middle = middle + self.skip_in_ops[str(source)](skip)
+            # Adding into a tensor that no backward needs saves allocating a full-size one.
+            middle = self.skip_in_ops[str(source)](skip).add_(middle)
         out = self.block(2, middle)
         if self.spec.shortcut:
-            out = out + self.c_sc(self.deconv_sc(x))
+            out = self.c_sc(self.deconv_sc(x)).add_(out)
         return out, middle
 
 
@@ -112,7 +113,7 @@ class DisBlock(nn.Module):
         self.c_sc = Conv1x1Pool(inputs, outputs) if halve else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.c2(F.relu_(self.c1(x if self.first else F.relu(x)))) + self.c_sc(x)
+        return self.c2(F.relu_(self.c1(x if self.first else F.relu(x)))).add_(self.c_sc(x))
 
 
 def image_head(width: int, channels: int) -> nn.Sequential:

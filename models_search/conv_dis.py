@@ -20,7 +20,7 @@ class Block(nn.Module):
         self.conv, self.shortcut = conv, shortcut
 
     def forward(self, x: Tensor) -> Tensor:
-        out = F.leaky_relu_(self.conv(x), _SLOPE)
+        out = F.leaky_relu(self.conv(x), _SLOPE, inplace=True)
         return out if self.shortcut is None else out + self.shortcut(x)
 
 

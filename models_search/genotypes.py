@@ -93,6 +93,7 @@ def dag_discriminator_rows(arch: Sequence[int] | None) -> list[tuple[int, ...]]:
             )
         if (down0 == -1) != (down1 == -1):
             raise UserError(
-                f"--dis_arch halves only one branch of cell {number}. Set both down0 and down1 to -1, or neither."
+                f"--dis_arch halves only one branch of cell {number}. "
+                "Set both down0 and down1 to -1, or neither."
             )
     return rows

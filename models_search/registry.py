@@ -130,7 +130,7 @@ def measure(generator: nn.Module, latent_dim: int) -> tuple[int, int]:
     from torch.utils.flop_counter import FlopCounterMode
 
     parameters = list(generator.parameters())
-    z = parameters[0].new_zeros(1, latent_dim)
+    z = parameters[0].new_ones(2, latent_dim)
     modes = {module: module.training for module in generator.modules()}
     rewritten = [layer for layer in modes if isinstance(layer, RewrittenConv) and layer.rewrite]
     epoch = _epoch(generator)
@@ -152,4 +152,4 @@ def measure(generator: nn.Module, latent_dim: int) -> tuple[int, int]:
             layer.rewrite = True
         for module, training in modes.items():
             module.training = training
-    return sum(parameter.numel() for parameter in parameters), counter.get_total_flops() // 2
+    return sum(parameter.numel() for parameter in parameters), counter.get_total_flops() // (2 * len(z))

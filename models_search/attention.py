@@ -1,0 +1,68 @@
+"""TransGAN's self-attention (Jiang et al. 2021), with a learned bias for each relative position."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def small_normal(*shape: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.normal_(torch.empty(shape), std=0.02))
+
+
+def position_bias(table: Tensor, side: int) -> Tensor:
+    """A (2·side−1)²×heads table, by query-minus-key offset, as 1×heads×side²×side².
+
+    Each query's row is a window of the table, so sliding one needs no index and no scatter in backward.
+    """
+    grid = table.t().unflatten(1, (2 * side - 1, 2 * side - 1)).flip(1, 2)
+    rows = grid.unfold(2, side, 1).flip(2).contiguous()
+    windows = rows.unfold(1, side, 1).flip(1).transpose(3, 4)
+    return windows.reshape(1, -1, side**2, side**2).contiguous()
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Softmax attention over N×heads×tokens×width, with `bias` added to the scaled scores."""
+    if bias is None or not bias.requires_grad or query.is_cuda:
+        return F.scaled_dot_product_attention(query, key, value, bias)
+    # The CPU's fused kernel gives no gradient for a bias, and PyTorch's fallback is slower than this.
+    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3)
+    return scores.add_(bias).softmax(-1) @ value
+
+
+def _swap_tiles(x: Tensor, shape: tuple[int, int, int, int], tokens: int) -> Tensor:
+    return x.reshape(-1, *shape, x.shape[-1]).transpose(2, 3).reshape(-1, tokens, x.shape[-1])
+
+
+class Attention(nn.Module):
+    """Attention within `window`×`window` tiles of a square grid of tokens.
+
+    With `window` None, the tokens have no positions. `noisy` adds a learned amount of noise to each.
+    """
+
+    def __init__(self, width: int, heads: int, window: int | None, noisy: bool) -> None:
+        super().__init__()
+        self.heads, self.window, self.noisy = heads, window, noisy
+        if noisy:
+            self.noise_strength_1 = nn.Parameter(torch.zeros(()))
+        if window:
+            self.relative_position_bias_table = small_normal((2 * window - 1) ** 2, heads)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.proj = nn.Linear(width, width)
+
+    def _mix(self, x: Tensor, bias: Tensor | None, queries: int | None = None) -> Tensor:
+        query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        return self.proj(attend(query[:, :, :queries], key, value, bias).transpose(1, 2).flatten(2))
+
+    def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
+        """N×tokens×width to the same. Without positions, `queries` keeps only that many leading tokens."""
+        if self.noisy:
+            x = x + torch.randn_like(x[..., :1]) * self.noise_strength_1
+        if self.window is None:
+            return self._mix(x, None, queries)
+        side, tokens = self.window, x.shape[1]
+        across = math.isqrt(tokens) // side
+        tiles = _swap_tiles(x, (across, side, across, side), side**2)
+        mixed = self._mix(tiles, position_bias(self.relative_position_bias_table, side))
+        return _swap_tiles(mixed, (across, across, side, side), tokens)
