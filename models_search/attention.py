@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_CACHED_SCORES = 2**18
+
 
 def small_normal(*shape: int) -> nn.Parameter:
     return nn.Parameter(nn.init.normal_(torch.empty(shape), std=0.02))
@@ -24,11 +26,14 @@ def position_bias(table: Tensor, side: int) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """Softmax attention over N×heads×tokens×width, with `bias` added to the scaled scores."""
-    if bias is None or not bias.requires_grad or query.is_cuda:
+    if bias is None or not bias.requires_grad or not query.is_cpu or torch.compiler.is_compiling():
         return F.scaled_dot_product_attention(query, key, value, bias)
-    # The CPU's fused kernel gives no gradient for a bias, and PyTorch's fallback is slower than this.
-    scores = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3)
-    return scores.add_(bias).softmax(-1) @ value
+    # The CPU's fused kernel gives no gradient for a bias. PyTorch's fallback is bound by memory, so
+    # this takes a few images at a time, whose scores stay in the cache.
+    images = max(1, _CACHED_SCORES * torch.get_num_threads() // bias.numel())
+    scaled = query * query.shape[-1] ** -0.5
+    parts = zip(scaled.split(images), key.transpose(2, 3).split(images), value.split(images), strict=True)
+    return torch.cat([(q @ k).add_(bias).softmax(-1) @ v for q, k, v in parts])
 
 
 def _swap_tiles(x: Tensor, shape: tuple[int, int, int, int], tokens: int) -> Tensor:

@@ -1,0 +1,206 @@
+"""What every built-in network promises."""
+
+import copy
+import dataclasses
+import json
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ganforge.config.settings import Settings
+from ganforge.errors import UserError
+from models_search.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
+from models_search.registry import BUILT_IN, build_discriminator, build_generator, measure
+
+VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"
+SMALL_VIT = {"g_depth": "1,1,1", "d_depth": 1, "g_heads": 2, "d_heads": 2, "window_above": 8}
+SMALL_VIT |= {"gf_dim": 64, "df_dim": 8, "g_window_size": 2, "d_window_size": 2, "patch_size": 2}
+# Each pair is a generator, a discriminator and their settings.
+PAIRS = {
+    "deconv cells": ("shared_gan", "shared_gan", {"arch": (0, 1, 2, 1, 0, 2, 2, 0, 1, 1, 1, 2, 1, 3)}),
+    "resize cells": ("shared_gan", "conv_dis", {"arch": (0, 0, 0, 1, 0, 2, 1, 1, 1, 0, 1, 0, 0, 2)}),
+    "a": ("autogan_cifar10_a", "conv_dis", {"d_block": "pooled", "d_extra_blocks": 1}),
+    "b": ("autogan_cifar10_b", "conv_dis", {"d_block": "residual", "d_extra_blocks": 1, "d_readout": "sum"}),
+    "c": ("autogan_cifar10_c", "autogan_cifar10_c", {"g_spectral_norm": True}),
+    "dcgan": ("dcgan", "dcgan", {"g_spectral_norm": True}),
+    "sngan": ("sngan", "sngan", {}),
+    "eagan": ("dag_gan", "dag_gan", {"arch": EAGAN_G}),
+    "adversarial nas": (
+        "dag_gan",
+        "dag_gan",
+        {"arch": ADVERSARIAL_NAS_G, "dis_arch": (2, 3, 4, 5, 6, 1, 5) * 3},
+    ),
+    "vit": (VIT_G, VIT_D, SMALL_VIT),
+    "vit bn": (VIT_G, VIT_G, SMALL_VIT | {"g_norm": "bn", "d_norm": "bn", "dropout": 0.1}),
+    "vit in": (VIT_G, VIT_D, SMALL_VIT | {"g_norm": "in", "d_norm": "in", "g_spectral_norm": True}),
+    "vit none": (VIT_G, VIT_D, SMALL_VIT | {"g_norm": "pn", "d_norm": "none", "latent_norm": True}),
+}
+every_pair = pytest.mark.parametrize("pair", PAIRS)
+
+
+def settings_for(pair, size=16, channels=3):
+    generator, discriminator, extra = PAIRS[pair]
+    common = {"latent_dim": 7, "gf_dim": 4, "df_dim": 4, "d_spectral_norm": True}
+    bottom_width = size // (4 if generator == VIT_G else 8)
+    return Settings(
+        gen_model=generator,
+        dis_model=discriminator,
+        img_size=size,
+        channels=channels,
+        bottom_width=bottom_width,
+        **common | extra,
+    )
+
+
+def build(settings):
+    torch.manual_seed(0)
+    return build_generator(settings), build_discriminator(settings)
+
+
+def test_the_suite_covers_every_built_in_model():
+    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(BUILT_IN)
+
+
+@every_pair
+@pytest.mark.parametrize(("size", "channels"), [(16, 1), (32, 3), (48, 1), (64, 3), (128, 1)])
+def test_networks_take_every_size_and_use_all_their_parameters(pair, size, channels):
+    generator, discriminator = build(settings_for(pair, size, channels))
+    images = generator(torch.randn(2, 7))
+    scores = discriminator(images)
+    assert (images.shape, scores.shape) == ((2, channels, size, size), (2, 1))
+    assert images.is_contiguous()
+    assert PAIRS[pair][0] == VIT_G or images.abs().max() <= 1
+    scores.square().sum().backward()
+    for network in (generator, discriminator):
+        assert network.uses_all_parameters
+        assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+@every_pair
+def test_a_gradient_penalty_trains_the_discriminator(pair):
+    _, discriminator = build(settings_for(pair))
+    images = torch.randn(2, 3, 16, 16, requires_grad=True)
+    with sdpa_kernel(SDPBackend.MATH):
+        (gradient,) = torch.autograd.grad(discriminator(images).sum(), images, create_graph=True)
+    (gradient.square().sum() + 0 * discriminator(images).sum()).backward()
+    assert all(p.grad.abs().sum() > 0 for p in discriminator.parameters() if p.dim() == 4)
+
+
+@every_pair
+def test_per_sample_is_set_exactly_where_scores_ignore_the_rest_of_the_batch(pair):
+    _, discriminator = build(settings_for(pair))
+    images = torch.randn(4, 3, 16, 16)
+    apart = copy.deepcopy(discriminator)(images[:2])
+    independent = torch.allclose(discriminator(images)[:2], apart, rtol=1e-4, atol=1e-5)
+    assert getattr(discriminator, "per_sample", False) == independent
+
+
+@every_pair
+def test_networks_train_under_autocast(pair):
+    generator, discriminator = build(settings_for(pair))
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = discriminator(generator(torch.randn(2, 7))).float().square().sum()
+    loss.backward()
+    assert all(p.grad.isfinite().all() for p in (*generator.parameters(), *discriminator.parameters()))
+
+
+@every_pair
+def test_a_state_dict_holds_everything_that_decides_the_output(pair):
+    generator, _ = build(settings_for(pair))
+    z = torch.randn(3, 7)
+    generator(z)
+    other = build_generator(settings_for(pair))
+    other.load_state_dict(generator.state_dict())
+    assert torch.equal(other.eval()(z), generator.eval()(z))
+
+
+@every_pair
+def test_parameters_are_contiguous_as_fused_optimizers_and_flat_buffers_assume(pair):
+    assert all(p.is_contiguous() for network in build(settings_for(pair)) for p in network.parameters())
+
+
+class DeviceLog(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.devices = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if torch.is_tensor(result):
+            self.devices.add(result.device.type)
+        return result
+
+
+@pytest.mark.parametrize("pair", ["deconv cells", "b", "dcgan", "eagan", "vit"])
+def test_every_tensor_is_made_on_the_networks_device(pair):
+    generator, discriminator = (network.to("meta") for network in build(settings_for(pair)))
+    z = torch.empty(2, 7, device="meta")
+    with DeviceLog() as log:
+        discriminator(generator(z))
+    assert log.devices == {"meta"}
+
+
+@pytest.mark.parametrize("pair", ["a", "dcgan", "eagan", "vit"])
+def test_a_generator_measures_the_same_on_the_meta_device(pair):
+    with torch.device("meta"):
+        empty = build_generator(settings_for(pair))
+    assert measure(empty, 7) == measure(build_generator(settings_for(pair)), 7)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("autogan_cifar10_a_D", "autogan_cifar10_a"),
+        *((f"{model}_G", model) for model in AUTOGAN),
+        (f"transgan_{VIT_G}_G", VIT_G),
+        (f"transgan_{VIT_D}_D", VIT_D),
+        ("transgan_stl_G", VIT_G),
+        ("transgan_stl_D", VIT_D),
+    ],
+)
+def test_full_size_networks_have_upstreams_tensors(shared, name, model):
+    upstream = json.loads((shared / "upstream" / "shapes" / f"{name}.json").read_text())
+    settings = Settings(gen_model=model, dis_model=model, **upstream["flags"])
+    with torch.device("meta"):
+        network = (build_generator if name.endswith("G") else build_discriminator)(settings)
+    assert sum(p.numel() for p in network.parameters()) == upstream["num_parameters"]
+    expected = {key: shape for key, shape in upstream["state_dict"].items() if "position_index" not in key}
+    assert {key: list(value.shape) for key, value in network.state_dict().items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"),
+    [
+        (Settings(gen_model="dcgan", dis_model="dcgan", img_size=64, latent_dim=100), [3_576_704, 2_765_568]),
+        (Settings(gen_model="sngan", dis_model="sngan", gf_dim=256, df_dim=128), [4_276_739, 1_053_824]),
+        (Settings(arch=AUTOGAN["autogan_cifar10_a"], gf_dim=256, df_dim=128), [4_405_251, 1_053_824]),
+    ],
+    ids=["dcgan", "sngan", "shared_gan"],
+)
+def test_baselines_have_their_usual_parameter_counts(settings, counts):
+    with torch.device("meta"):
+        assert [sum(p.numel() for p in network.parameters()) for network in build(settings)] == counts
+
+
+@pytest.mark.parametrize(
+    ("pair", "change", "message"),
+    [
+        ("a", {"img_size": 32}, "Set --bottom_width 4"),
+        ("eagan", {"img_size": 28}, "--img_size that is a multiple of 8"),
+        ("vit", {"g_depth": "1,1"}, "Set --bottom_width 8"),
+        ("dcgan", {"img_size": 15}, "even --img_size"),
+        ("deconv cells", {"arch": None}, "needs --arch with 14 integers"),
+        ("deconv cells", {"grow_steps": (3, 1)}, "--grow_steps takes two epochs"),
+        ("a", {"grow_steps": (1, 2)}, "--dis_model conv_dis cannot grow"),
+        ("vit", {"g_depth": "1;1"}, "--g_depth takes"),
+        ("vit", {"gf_dim": 48}, "--gf_dim 48 .* multiple of 32"),
+        ("vit", {"df_dim": 12}, "--df_dim 12 .* multiple of 8"),
+        ("vit", {"patch_size": 3}, "--patch_size 3"),
+        ("vit", {"g_window_size": 3}, "--g_window_size 3"),
+    ],
+)
+def test_settings_that_make_no_network_are_refused_by_flag(pair, change, message):
+    with pytest.raises(UserError, match=message):
+        build(dataclasses.replace(settings_for(pair), **change))
