@@ -18,7 +18,7 @@ class Batches:
     that a single rank with the global batch size gets. An epoch leaves out its incomplete last batch.
     """
 
-    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, team: Team = Team()) -> None:  # noqa: B008
+    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, team: Team = Team()) -> None:
         self.images, self.batch_size, self.seed, self.team = images, batch_size, seed, team
         self._global_size = batch_size * team.size
         self.per_epoch = max(len(images) // self._global_size, 1)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`pixels` is uint8 N×C×H×W, read-only and usually memory-mapped.
+    """`pixels` is uint8 N×C×H×W, usually a read-only memory map.
 
     `fingerprint` is a hash of the pixels, in order. `files` names each image, relative to its folder
     or archive, and is empty where the source has no names.
@@ -28,8 +29,9 @@ class ImageSet:
         return cls(name, pixels, fingerprint(pixels))
 
 
-def fingerprint(pixels: np.ndarray) -> str:
-    digest = hashlib.sha256(str(pixels.shape).encode())
-    for image in pixels:
-        digest.update(image.tobytes())
+def fingerprint(images: Iterable[np.ndarray]) -> str:
+    """A hash of the shapes and values of uint8 C×H×W images, in order."""
+    digest = hashlib.sha256()
+    for image in images:
+        digest.update(str(image.shape).encode() + image.tobytes())
     return digest.hexdigest()[:16]

@@ -1,0 +1,62 @@
+"""The data sets that have names: the embedded one, and those that torchvision downloads."""
+
+import contextlib
+import http.client
+import sys
+import tarfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ganforge.data.arrays import map_npz
+from ganforge.data.cache import locked
+from ganforge.data.folders import stamp, walk_files
+from ganforge.errors import UserError
+
+
+class _Download(NamedTuple):
+    class_name: str
+    folder: str
+
+
+_DEMO = Path(__file__).with_name("demo.npz")
+_DOWNLOADS = {
+    "cifar10": _Download("CIFAR10", "cifar-10-batches-py"),
+    "cifar100": _Download("CIFAR100", "cifar-100-python"),
+    "stl10": _Download("STL10", "stl10_binary"),
+    "mnist": _Download("MNIST", "MNIST"),
+    "fashion_mnist": _Download("FashionMNIST", "FashionMNIST"),
+}
+DATASETS = ("demo", *_DOWNLOADS)
+
+
+def locate(name: str, root: Path) -> tuple[Path, str]:
+    """Where the data set lies, after a download if it is absent, and a stamp of its files."""
+    if name == "demo":
+        return _DEMO, stamp(_DEMO.parent, [_DEMO.name])
+    folder = root / _DOWNLOADS[name].folder
+    if not folder.exists():
+        load(name, root, "test")
+    return folder, stamp(folder, walk_files(folder))
+
+
+def load(name: str, root: Path, split: str) -> np.ndarray:
+    """uint8 images, in the layout that the data set keeps them in."""
+    if name == "demo":
+        return map_npz(_DEMO, split)
+    from torchvision import datasets
+
+    which: dict[str, Any] = {"train": split == "train"}
+    if name == "stl10":
+        which = {"split": "train+unlabeled" if split == "train" else "test"}
+    dataset = getattr(datasets, _DOWNLOADS[name].class_name)
+    try:
+        with locked(f"download {name} {root.resolve()}"), contextlib.redirect_stdout(sys.stderr):
+            return np.asarray(dataset(root, download=True, **which).data)
+    except (OSError, RuntimeError, EOFError, http.client.HTTPException, tarfile.TarError) as error:
+        raise UserError(
+            f"Could not get {name} into {root} ({' '.join(str(error).split())}). Check the connection, or "
+            "set --data_path to a folder that has torchvision's copy. Without a download, use "
+            "--dataset demo, or --dataset folder --data_path IMAGES."
+        ) from error
