@@ -117,19 +117,20 @@ def _dag_generator(diagram: Diagram, settings: Settings) -> None:
             diagram.bypass(earlier, n2, lane=number - 1 - source, style="skip")
         exported.append(n2)
         diagram.sums((0, [e2, e3, *diagram.row((0, c4, n2))]))
-    diagram.then("image", style="end")
+    diagram.then("image", "batch norm, ReLU, conv 3×3, tanh", style="end")
 
 
 def _dag_discriminator(diagram: Diagram, settings: Settings) -> None:
-    diagram.then("image", style="end")
-    for number, (*edges, down0, down1) in enumerate(genotypes.dag_discriminator_rows(settings.dis_arch), 1):
+    rows = genotypes.dag_discriminator_rows(settings.dis_arch or genotypes.EAGAN_D)
+    diagram.then("image", "conv 3×3", style="end")
+    for number, (*edges, down0, down1) in enumerate(rows, 1):
         c0, c1, c2, c3, c4 = (_EDGES[edge] for edge in edges)
         x = diagram.then(f"cell {number}, {settings.df_dim} wide", style="resize")
         (n1,) = diagram.row((0, c0, x if c2 or c3 else None))
         e1, e2, e3, e4 = diagram.row((-1.6, c1, x), (-0.6, c2, n1), (0.6, c3, n1), (1.6, c4, x))
         n2, n3 = diagram.sums((-1.1, [e1, e2]), (1.1, [e3, e4]))
         diagram.sums((0, diagram.row((-1.1, _DOWNS[down0], n2), (1.1, _DOWNS[down1], n3))))
-    diagram.then("score", style="end")
+    diagram.then("score", "ReLU, sum over positions, linear", style="end")
 
 
 def _transformer_generator(diagram: Diagram, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """The leaderboard as one HTML file that needs nothing else."""
 
 import base64
+import functools
 import io
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,16 @@ _GRID_SIDE = 768
 
 
 def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
+    return _template().render(
+        tables=tables,
+        grids=[[_grid(row.best.samples) for row in table.rows[:_MOST_GRIDS]] for table in tables],
+        search=search,
+        states=Counter(trial.state.lower() for trial in search.trials) if search else {},
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ganforge.leaderboard", "."),
         autoescape=True,
@@ -32,12 +43,7 @@ def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
         cells=cells, charts=charts, diagram=diagram, plots=plots, published=published,
         diagrams=diagrams, neighbours=neighbours,
     )  # fmt: skip
-    return environment.get_template("page.html.j2").render(
-        tables=tables,
-        grids=[[_grid(row.best.samples) for row in table.rows[:_MOST_GRIDS]] for table in tables],
-        search=search,
-        states=Counter(trial.state.lower() for trial in search.trials) if search else {},
-    )
+    return environment.get_template("page.html.j2")
 
 
 def _grid(path: str | None) -> str | None:

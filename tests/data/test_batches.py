@@ -1,0 +1,65 @@
+"""Batches depend on the seed and their number alone."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ganforge.data import batches as module
+from ganforge.data.batches import Batches
+from ganforge.data.images import ImageSet
+from ganforge.team import Team
+
+
+def numbered(count):
+    """Image i is filled with the value i."""
+    return ImageSet.from_pixels("set", np.arange(count, dtype=np.uint8).repeat(4).reshape(count, 1, 2, 2))
+
+
+def test_a_batch_holds_its_images_scaled_to_minus_one_and_one():
+    batches = Batches(numbered(256), 256, seed=0)
+    batch = batches[0]
+    assert (batch.dtype, batch.shape, batch.min(), batch.max()) == (torch.float32, (256, 1, 2, 2), -1, 1)
+    assert batch[:, 0, 0, 0].numpy() == pytest.approx(batches.indices(0) / 255 * 2 - 1, abs=1e-6)
+
+
+def test_an_epoch_repeats_no_image_and_the_next_has_another_order():
+    batches = Batches(numbered(50), 8, seed=0)
+    first, second = (np.concatenate([batches.indices(start + n) for n in range(6)]) for start in (0, 6))
+    assert batches.per_epoch == 6 and len(set(first)) == len(set(second)) == 48
+    assert not np.array_equal(first, second)
+
+
+def test_a_batch_does_not_depend_on_those_taken_before():
+    used = Batches(numbered(50), 8, seed=3)
+    for number in (20, 0, 13):
+        used[number].zero_()
+    assert torch.equal(used[20], Batches(numbered(50), 8, seed=3)[20])
+    assert not torch.equal(used[20], Batches(numbered(50), 8, seed=4)[20])
+
+
+@given(st.integers(1, 60), st.integers(1, 6), st.integers(1, 4), st.integers(0, 100))
+def test_the_ranks_together_get_the_batch_of_a_single_process(count, batch_size, ranks, number):
+    images = numbered(count)
+    parts = [Batches(images, batch_size, seed=1, team=Team(rank=r, size=ranks))[number] for r in range(ranks)]
+    assert torch.equal(torch.cat(parts), Batches(images, batch_size * ranks, seed=1)[number])
+
+
+def test_fewer_images_than_a_batch_repeat_evenly_with_one_notice(caplog):
+    batches = Batches(numbered(3), 8, seed=0)
+    assert [sorted(np.bincount(batches.indices(number))) for number in range(3)] == [[2, 3, 3]] * 3
+    assert batches.per_epoch == 1 and caplog.text.count("fewer than a batch") == 1
+
+
+@pytest.mark.parametrize("resident", [False, True])
+@pytest.mark.parametrize("device", ["cpu", "meta", "cuda"])
+def test_every_device_gets_the_same_batches_resident_or_not(device, resident, monkeypatch):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    expected = Batches(numbered(50), 8, seed=0)[7]
+    monkeypatch.setattr(module, "_fits", lambda pixels, device: resident)
+    batch = Batches(numbered(50), 8, seed=0, team=Team(torch.device(device)))[7]
+    assert (batch.device.type, batch.shape) == (device, expected.shape)
+    if device != "meta":
+        torch.testing.assert_close(batch.cpu(), expected)

@@ -1,0 +1,77 @@
+"""Every format carries the same ranking, and keeps names as text."""
+
+import csv
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from ganforge.commands.leaderboard import leaderboard
+from ganforge.errors import UserError
+from ganforge.leaderboard import to_text
+
+
+def test_json_has_the_documented_keys_best_row_first(record):
+    record("worse", 20)
+    record("better", 9, params=1234, macs=99)
+    record("better", 11, seed=1, params=1234, macs=99)
+    leaderboard(out="out/board.json")
+    (table,) = json.loads(Path("out/board.json").read_text())
+    expected = {"name": "better", "fid": 10, "fid_std": 2**0.5, "seeds": 2, "params": 1234, "macs": 99}
+    assert table["rows"][0].items() >= {**expected, "checkpoint": None}.items()
+    assert table["protocol"]["num_generated"] == 50_000
+
+
+def test_the_terminal_shows_spread_noise_and_lone_seeds(record):
+    for name, fids in {"a": [10, 12], "b": [11, 13], "c": [40]}.items():
+        for seed, fid in enumerate(fids):
+            record(name, fid, seed, params=4_405_251, train_seconds=300)
+    lines = [" ".join(line.split()) for line in to_text(leaderboard()).splitlines()]
+    assert "1 a 11.00 ± 1.41 2 4.41M 5.0 min within noise of #2" in lines
+    assert "3 c 40.00 1 4.41M 5.0 min one seed" in lines
+
+
+def test_a_name_cannot_drive_the_terminal(record):
+    record("a\x1b[2J\nb", 10)
+    record("c", 20)
+    text = to_text(leaderboard())
+    assert "\x1b" not in text and r"a\x1b[2J\nb" in text
+
+
+@pytest.mark.parametrize(("dataset", "quoted"), [("cifar10", True), ("cifar100", False), ("demo", False)])
+def test_the_terminal_quotes_published_figures_only_for_their_data(record, dataset, quoted):
+    record("a", 10, dataset=dataset)
+    assert ("quoted, not reproduced" in to_text(leaderboard())) is quoted
+
+
+def test_csv_keeps_names_as_text_and_numbers_as_numbers(record):
+    names = ["=1+1", " @SUM(A1)", "-2", "+3", 'a,"b"', "日本語"]
+    for fid, name in enumerate(names):
+        record(name, None, scores={"fid": fid, "kid": -0.001})
+    leaderboard(out="board.csv")
+    with Path("board.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["name"] for row in rows] == [f"'{name}" for name in names[:4]] + names[4:]
+    assert {row["kid"] for row in rows} == {"-0.001"}
+
+
+def test_markdown_renders_names_as_text(record):
+    names = ["a|b", "# x", "1. y", "<img src=x>", "*a* _b_ c_d `e`", "[a](b)", "&amp; \\", "last"]
+    for fid, name in enumerate(names):
+        record(name, fid)
+    leaderboard(out="board.md")
+    html = MarkdownIt().enable("table").render(Path("board.md").read_text(encoding="utf-8"))
+    page = ElementTree.fromstring(f"<page>{html}</page>")
+    assert [row[1].text for row in page.find("table/tbody")] == names
+    assert [item.text.partition(" leads")[0] for item in page.find("ul")] == names[:-1]
+
+
+@pytest.mark.parametrize("out", ["board.xlsx", "logs/run1/result.json"])
+def test_an_unknown_format_or_a_results_own_name_is_refused(record, out):
+    path = record("a", 10)
+    before = path.read_bytes()
+    with pytest.raises(UserError, match="--out"):
+        leaderboard(out=out)
+    assert path.read_bytes() == before and not Path("board.xlsx").exists()
