@@ -1,5 +1,7 @@
 """Initial weights, as `--init_type` and `--init_gain` choose them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -9,11 +11,11 @@ from torch.nn.utils import parametrize
 from models_search.spectral import start_power_iteration
 
 
-def _trained_weight(layer: nn.Module) -> Tensor:
+def _trained_weight(layer: Any) -> Tensor:
     """Under spectral norm, `weight` is computed from another tensor and writing to it does nothing."""
     if parametrize.is_parametrized(layer, "weight"):
-        return getattr(layer.get_submodule("parametrizations.weight"), "original", layer.weight)
-    return layer.get_parameter("weight_orig") if hasattr(layer, "weight_orig") else layer.weight
+        return getattr(layer.parametrizations.weight, "original", layer.weight)
+    return layer.weight_orig if hasattr(layer, "weight_orig") else layer.weight
 
 
 def _fill(weight: Tensor, init_type: str, gain: float | None) -> None:
