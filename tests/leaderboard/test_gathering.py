@@ -116,7 +116,7 @@ def test_nothing_to_rank_is_an_error():
 
 def test_the_command_does_not_load_torch(record):
     record("a", 10, architecture={"gen_model": "autogan_cifar10_a"})
-    code = "from ganforge.commands.leaderboard import *; leaderboard([], 'a.html'); import sys; print(*sys.modules)"
+    code = "import sys, ganforge.commands.leaderboard as c; c.leaderboard([], 'a.html'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert Path("a.html").exists() and not {"torch", "optuna"} & set(loaded)
 
