@@ -78,6 +78,6 @@ def _load_network(
             return NETWORKS[name](state).to(device).eval(), digest
     except ValueError as error:
         raise UserError(
-            f"{chosen} does not hold {name} weights: {error}. "
+            f"{chosen or 'The download'} does not hold {name} weights: {error}. "
             "Check --extractor_weights against --feature_extractor."
         ) from error

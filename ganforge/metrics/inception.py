@@ -1,7 +1,8 @@
 """Inception-2015-12-05, the network that defines FID, rearranged for speed.
 
 The features are torch-fidelity's, to rounding. Batch norm and ReLU are folded into the convolutions,
-and average pooling runs after its 1×1 convolution, on a fraction of the channels.
+average pooling runs after its 1×1 convolution, on a fraction of the channels, and the seven-tap
+convolutions run in the Fourier domain.
 """
 
 from typing import Any
@@ -9,20 +10,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from ganforge.metrics.convolutions import FusedConv, SpectralConv
 from ganforge.metrics.networks import FeatureNetwork, load_state
 
 
-class _Conv(nn.Module):
-    """One of torchvision's convolution, batch norm and ReLU units, as a single operation."""
-
-    def __init__(self, unit: Any, relu: bool = True) -> None:
-        super().__init__()
-        self.conv = nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn).to(memory_format=torch.channels_last)
-        self.relu = relu
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x = self.conv(x)
-        return x.relu_() if self.relu else x
+def _conv(unit: Any, relu: bool = True) -> nn.Module:
+    """One of torchvision's units of convolution, batch norm and ReLU, as a single operation."""
+    conv = nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn).to(memory_format=torch.channels_last)
+    return SpectralConv(conv) if 7 in conv.kernel_size else FusedConv(conv, relu)
 
 
 class _Branches(nn.ModuleList):
@@ -32,7 +27,7 @@ class _Branches(nn.ModuleList):
 
 def _branch(block: nn.Module, name: str) -> nn.Module:
     """The units `name_1`, `name_2`... in turn. Two last ones that end in a and b run side by side."""
-    units = {key: _Conv(unit) for key, unit in block.named_children() if key.partition("_")[0] == name}
+    units = {key: _conv(unit) for key, unit in block.named_children() if key.partition("_")[0] == name}
     fork = [units.pop(key) for key in list(units) if key.endswith(("a", "b"))]
     return nn.Sequential(*units.values(), *([_Branches(fork)] if fork else []))
 
@@ -43,10 +38,10 @@ def _mixed(name: str, block: nn.Module) -> nn.Module:
     if name in ("Mixed_6a", "Mixed_7a"):
         pooled = nn.MaxPool2d(3, stride=2)
     elif name == "Mixed_7c":  # The 2015 graph takes a maximum here, where the paper averages.
-        pooled = nn.Sequential(nn.MaxPool2d(3, stride=1, padding=1), _Conv(block.branch_pool))
+        pooled = nn.Sequential(nn.MaxPool2d(3, stride=1, padding=1), _conv(block.branch_pool))
     else:
         average = nn.AvgPool2d(3, stride=1, padding=1, count_include_pad=False)
-        pooled = nn.Sequential(_Conv(block.branch_pool, relu=False), average, nn.ReLU(inplace=True))
+        pooled = nn.Sequential(_conv(block.branch_pool, relu=False), average, nn.ReLU(inplace=True))
     return _Branches([*(_branch(block, branch) for branch in names), pooled])
 
 
@@ -73,7 +68,7 @@ class Inception(FeatureNetwork):
         self.body = nn.Sequential()
         for name, layer in net.named_children():
             if name.startswith("Conv2d"):
-                self.body.append(_Conv(layer))
+                self.body.append(_conv(layer))
             elif name.startswith("Mixed"):
                 self.body.append(_mixed(name, layer))
             elif name.startswith("maxpool"):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ganforge.errors import import_extra
+from ganforge.metrics.convolutions import FusedConv
 
 
 class FeatureNetwork(nn.Module):
@@ -60,7 +61,7 @@ class ResNet18(FeatureNetwork):
             children = list(parent.named_children())
             for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
                 if isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    setattr(parent, conv_name, FusedConv(nn.utils.fuse_conv_bn_eval(conv, norm), relu=False))
                     setattr(parent, norm_name, nn.Identity())
         self.classifier, net.fc = net.fc, nn.Identity()
         self.body = net.to(memory_format=torch.channels_last)
@@ -80,9 +81,16 @@ class DinoV2(FeatureNetwork):
 
         super().__init__()
         config = transformers.Dinov2Config(hidden_size=self.width, num_attention_heads=6, image_size=518)
-        with torch.device("meta"):
-            self.body = transformers.Dinov2Model(config)
-        load_state(self.body, state)
+        # The library's loader knows how its releases have renamed the tensors.
+        transformers.logging.disable_progress_bar()
+        if "embeddings.cls_token" not in state:
+            raise ValueError("it has no tensor embeddings.cls_token")
+        self.body, report = transformers.Dinov2Model.from_pretrained(
+            None, config=config, state_dict=state, ignore_mismatched_sizes=True, output_loading_info=True
+        )
+        if report["missing_keys"] or report["mismatched_keys"]:
+            raise ValueError("its tensors are not those of the small model")
+        self.body.float().requires_grad_(False)
         self.classifier = None
 
     def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:

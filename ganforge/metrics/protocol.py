@@ -66,15 +66,12 @@ class Protocol:
         return standard if self.network == "inception@299" else f"{other}-{self.network}"
 
     def describe(self) -> str:
-        reference = (
-            f"{self.num_reference:,} reference images"
-            if self.verified and self.num_reference is not None
-            else "unverified statistics"
-        )
-        return (
-            f"{self.network}, {self.resize} resize, {self.num_generated:,} generated images "
-            f"against {reference} ({self.reference[:8]})"
-        )
+        text = f"{self.network}, {self.resize} resize, {self.num_generated:,} generated images"
+        if not self.verified:
+            return f"{text} against unverified statistics ({self.reference[:8]})"
+        if self.num_reference:
+            return f"{text} against {self.num_reference:,} reference images ({self.reference[:8]})"
+        return text
 
     def differences(self, other: "Protocol") -> list[str]:
         """One phrase for each field that makes the two incomparable."""

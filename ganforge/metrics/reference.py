@@ -1,6 +1,6 @@
 """Choosing the statistics that generated images are compared with, and refusing the wrong ones."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ganforge.config.settings import ScoreSettings
@@ -38,8 +38,9 @@ def reference_statistics(
         path = Path(settings.fid_stat).expanduser()
     elif isinstance(reference, Path):
         path = reference
-    elif upstream := on_leader(team, lambda: _upstream_file(folder, reference, extractor, metrics)):
-        log.info("Using the reference statistics in %s.", upstream)
+    elif upstream := on_leader(
+        team, lambda: upstream_file(settings, reference.name, reference.pixels.shape[1:], metrics)
+    ):
         path = upstream
     else:
         return statistics_of(reference, extractor, metrics, folder, team)
@@ -55,14 +56,21 @@ def reference_statistics(
     return statistics
 
 
-def _upstream_file(
-    folder: Path, images: ImageSet, extractor: Extractor, metrics: Collection[str]
+def upstream_file(
+    settings: ScoreSettings, dataset: str, shape: Sequence[int], metrics: Collection[str]
 ) -> Path | None:
-    if (extractor.name, extractor.size) != ("inception", 299) or needs_features(metrics):
-        return None
+    """The published statistics of a data set at C×H×W `shape`, if they are present and will serve."""
+    standard = settings.feature_extractor == "inception" and settings.extractor_size in (None, 299)
     for name, described in UPSTREAM_FILES.items():
-        if described == (images.name, list(images.pixels.shape[1:])) and (folder / name).is_file():
-            return folder / name
+        path = Path(settings.stats_dir).expanduser() / name
+        if (
+            standard
+            and not needs_features(metrics)
+            and described == (dataset, list(shape))
+            and path.is_file()
+        ):
+            log.info("Using the reference statistics in %s.", path)
+            return path
     return None
 
 

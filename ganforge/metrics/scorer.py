@@ -1,6 +1,8 @@
 """Scoring generated images against one reference, under one protocol."""
 
+import dataclasses
 import functools
+from collections.abc import Collection
 from pathlib import Path
 
 from ganforge.config.settings import ScoreSettings
@@ -16,6 +18,7 @@ from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import reference_statistics
+from ganforge.metrics.statistics import Statistics
 from ganforge.team import Team
 
 METRICS = ("fid", "is", "kid", "pr")
@@ -43,28 +46,39 @@ def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
     return tuple(name for name in METRICS if name in names)
 
 
+def needs_reference(metrics: Collection[str]) -> bool:
+    """The Inception Score alone looks at no real image."""
+    return any(name != "is" for name in metrics)
+
+
 class Scorer:
     """Loads all that scoring needs when it is built, so that whatever can fail does so before training.
 
-    `reference` is the real images, or a statistics file. Every rank of `team` builds one, and every
-    rank calls `score`.
+    `reference` is the real images, a statistics file, or None where `needs_reference` is false. Every
+    rank of `team` builds one, and every rank calls `score`.
     """
 
-    def __init__(self, settings: ScoreSettings, reference: ImageSet | Path, team: Team = Team()) -> None:
+    def __init__(
+        self, settings: ScoreSettings, reference: ImageSet | Path | None, team: Team = Team()
+    ) -> None:
         self.metrics = wanted_metrics(settings)
         self.extractor = together(team, lambda: load_extractor(settings, team.device))
-        self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, team)
-        self._batch_size, self._team = settings.eval_batch_size, team
-
-        known = self._reference.provenance
         self.protocol = Protocol(
-            **self.extractor.identity,
-            reference=self._reference.fingerprint,
-            num_reference=known.count if known else None,
-            num_generated=settings.num_eval_imgs,
-            verified=known is not None,
+            **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
         )
-        fewest = min(settings.num_eval_imgs, known.count if known else settings.num_eval_imgs)
+        self._batch_size, self._team = settings.eval_batch_size, team
+        self._reference: Statistics | None = None
+        if reference is not None and needs_reference(self.metrics):
+            self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, team)
+            known = self._reference.provenance
+            self.protocol = dataclasses.replace(
+                self.protocol,
+                reference=self._reference.fingerprint,
+                num_reference=known.count if known else None,
+                verified=known is not None,
+            )
+
+        fewest = min(settings.num_eval_imgs, self.protocol.num_reference or settings.num_eval_imgs)
         if "pr" in self.metrics and fewest <= NEIGHBOURS:
             raise UserError(f"Precision and recall need over {NEIGHBOURS} images on each side, not {fewest}.")
         if "fid" in self.metrics and fewest < self.extractor.network.width:
@@ -84,6 +98,8 @@ class Scorer:
 
     def _compare(self, generated: Summary) -> dict[str, float]:
         reference, device = self._reference, self._team.device
+        if reference is None:
+            return generated.inception_score
         scores = {}
         with isolated(device):
             if "fid" in self.metrics:

@@ -26,7 +26,7 @@ _TIMEOUT_SECONDS = 20
 
 def read_weights(extractor: str, chosen: Path | None) -> tuple[dict[str, torch.Tensor], str]:
     """The tensors and the SHA-256 of the `chosen` file, or else of the extractor's published one."""
-    path = chosen or _fetch(extractor)
+    path = chosen or published_file(extractor)
     try:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -53,7 +53,8 @@ def read_weights(extractor: str, chosen: Path | None) -> tuple[dict[str, torch.T
         ) from error
 
 
-def _fetch(extractor: str) -> Path:
+def published_file(extractor: str) -> Path:
+    """The published weights, downloaded unless they are cached."""
     try:
         return _from_hub(HUB_MODELS[extractor]) if extractor in HUB_MODELS else _inception_file()
     except (OSError, http.client.HTTPException) as error:

@@ -1,0 +1,66 @@
+"""Copies of real training images are flagged, and honest images are not."""
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import torch
+
+from ganforge.data.images import ImageSet
+from ganforge.errors import UserError
+from ganforge.metrics.generated import draw_stored
+from ganforge.metrics.memorization import check_memorization
+
+
+def check(pixels, training, held_out=None):
+    return check_memorization(draw_stored(pixels), len(pixels), training, held_out, torch.device("cpu"))
+
+
+def noisy(pixels):
+    return (pixels + np.random.default_rng(0).normal(0, 8, pixels.shape)).clip(0, 255).astype(np.uint8)
+
+
+DISGUISES = {
+    "exact": lambda pixels: pixels,
+    "noisy": noisy,
+    "mirrored": lambda pixels: pixels[..., ::-1],
+    "enlarged": lambda pixels: pixels.repeat(2, axis=2).repeat(2, axis=3),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_replay_of_the_training_set_is_flagged(photos, disguise):
+    training = photos("train", 2)
+    found, rows = check(DISGUISES[disguise](training.pixels[::5]), training, photos("test", 5))
+    assert found.flagged
+    assert found.copy_rate > 0.9
+    assert found.held_out_rate < 0.02
+    assert rows.shape == (12, 6, 3, 32, 32)
+
+
+def test_a_few_copies_among_honest_images_are_flagged_and_shown_beside_their_sources(clothes):
+    training = clothes(0, 1500)
+    found, rows = check(np.concatenate([clothes(2000, 2270).pixels, training.pixels[::50]]), training)
+    assert found.flagged
+    assert found.copy_rate == pytest.approx(0.1, abs=0.03)
+    assert rows[:, 0].equal(rows[:, 1])
+
+
+@pytest.mark.parametrize("blur", [0, 1, 4])
+@pytest.mark.parametrize("data", ["photos", "clothes"])
+def test_new_images_are_not_flagged_however_blurry(request, data, blur):
+    part = request.getfixturevalue(data)
+    training, new = (
+        (part("train", 2), part("test", 4)) if data == "photos" else (part(0, 500), part(500, 750))
+    )
+    found, _ = check(scipy.ndimage.gaussian_filter(new.pixels, (0, 0, blur, blur)), training)
+    assert not found.flagged
+
+
+def test_duplicates_in_the_real_images_do_not_hide_a_replay(clothes):
+    training = ImageSet.from_pixels("twice", clothes(0, 100).pixels.repeat(2, axis=0))
+    assert check(training.pixels, training, held_out=training)[0].flagged
+
+
+def test_too_few_real_images_are_refused(clothes):
+    with pytest.raises(UserError, match="needs 20 real images"):
+        check(clothes(0, 30).pixels, clothes(0, 5))
