@@ -11,6 +11,8 @@ import rich.progress
 from rich.console import Console
 
 log = logging.getLogger("ganforge")
+# A run's text log is complete however little the terminal shows.
+log.setLevel(logging.INFO)
 
 _SECONDS_BETWEEN_LINES = 15.0
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -22,11 +24,28 @@ class _Handler(logging.Handler):
         _console.print(prefix + record.getMessage())
 
 
+_handler = _Handler(logging.WARNING)
+
+
 def show_messages(level: int = logging.INFO) -> None:
     """Print ganforge's messages from `level` up. Above INFO, progress is hidden too."""
-    log.setLevel(level)
-    if not any(isinstance(handler, _Handler) for handler in log.handlers):
-        log.addHandler(_Handler())
+    _handler.setLevel(level)
+    log.addHandler(_handler)
+
+
+def message_level() -> int:
+    return _handler.level
+
+
+@contextlib.contextmanager
+def quiet(warnings_too: bool = False) -> Iterator[None]:
+    """Hide messages and new progress bars for the duration."""
+    before = _handler.level
+    _handler.setLevel(max(before, logging.ERROR if warnings_too else logging.WARNING))
+    try:
+        yield
+    finally:
+        _handler.setLevel(before)
 
 
 class Bar:
@@ -35,8 +54,8 @@ class Bar:
     def __init__(self, label: str, total: float, done: float, live: rich.progress.Progress | None) -> None:
         self.label, self.total, self.done = label, total, done
         self._live = live
-        self._task = live.add_task(label, total=total, completed=done, left="") if live else None
-        self._done_at_start = done
+        self._task = live.add_task(label, total=total, completed=round(done), left="") if live else None
+        self._done_at_start, self._shown = done, message_level() <= logging.INFO
         self._started = self._printed = time.monotonic()
 
     def advance(self, amount: float = 1) -> None:
@@ -48,7 +67,7 @@ class Bar:
         left = self._time_left(now)
         if self._live and self._task is not None:
             self._live.update(self._task, completed=done, total=self.total, description=self.label, left=left)
-        elif now - self._printed > _SECONDS_BETWEEN_LINES and log.isEnabledFor(logging.INFO):
+        elif now - self._printed > _SECONDS_BETWEEN_LINES and self._shown:
             self._printed = now
             share = min(done / max(self.total, 1e-9), 1)
             _console.print(f"[{'#' * round(20 * share):<20}] {share:4.0%} {self.label}, {left}")
@@ -67,7 +86,7 @@ _open_displays: list[rich.progress.Progress] = []
 @contextlib.contextmanager
 def progress(label: str, total: float, done: float = 0) -> Iterator[Bar]:
     """A progress bar with the time remaining. Bars nest: an inner one shows below the outer."""
-    if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
+    if not (sys.stderr.isatty() and message_level() <= logging.INFO):
         yield Bar(label, total, done, None)
         return
     with contextlib.ExitStack() as stack:

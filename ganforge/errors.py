@@ -14,6 +14,14 @@ class Diverged(Exception):
     """A loss, a weight or a generated image stopped being finite."""
 
 
+class ProcessFailed(Exception):
+    """A child process was killed, or hit a bug. The message holds its traceback."""
+
+
+class Killed(ProcessFailed):
+    """A child process ended without a word."""
+
+
 class Interrupted(Exception):
     """A signal stopped the work, after it was saved."""
 

@@ -67,3 +67,30 @@ def inception_weights(shared, session_dir):
     with FileLock(f"{path}.lock"):
         subprocess.run([sys.executable, shared / "tools" / "inception_test_weights.py", path], check=True)
     return str(path)
+
+
+@pytest.fixture(scope="session")
+def tiny_images(tmp_path_factory):
+    """A `.npy` of 100 real images from the demo set."""
+    import numpy as np
+
+    from ganforge.data.sources import open_images
+
+    path = tmp_path_factory.mktemp("images") / "tiny.npy"
+    np.save(path, open_images("demo").pixels[:100])
+    return path
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `ganforge WORDS...` in this process, and requires that exit status."""
+    from ganforge.cli.main import main
+
+    def run(*words, status=0):
+        capfd.readouterr()
+        found = main([str(word) for word in words])
+        captured = capfd.readouterr()
+        assert found == status, captured.err
+        return captured
+
+    return run

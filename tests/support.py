@@ -13,3 +13,11 @@ def require(present, reason):
     """Skip where something that a test needs is absent, except in CI, where that is a failure."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+# A GAN that takes milliseconds a step, for `ganforge train` on the `tiny_images` fixture.
+TINY = (
+    "--dataset folder --img_size 16 --gen_model autogan_cifar10_a --dis_model conv_dis --gf_dim 8 --df_dim 8 "
+    "--latent_dim 8 -gen_bs 8 -dis_bs 8 --metrics none"
+).split()
+CHEAP_SCORES = "--feature_extractor resnet18 --extractor_size 32 --num_eval_imgs 32 --metrics fid".split()

@@ -4,19 +4,17 @@
 function can ask for just the group that it needs.
 """
 
-import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from ganforge.config.caption import CaptionDataSettings, CaptionModelSettings, CaptionRecipeSettings
+from ganforge.config.cyclegan import CycleModelSettings, CycleRecipeSettings
+from ganforge.config.option import option
 
 Extractor = Literal["inception", "resnet18", "dinov2"]
 TokenNorm = Literal["ln", "bn", "in", "pn", "none"]
 Activation = Literal["gelu", "leakyrelu"]
 Loss = Literal["hinge", "standard", "lsgan", "wgangp", "wgangp-eps", "wgangp-mode", "r3gan"]
-
-
-def option(default: Any, text: str = "", **limits: float) -> Any:
-    """A setting with its help text. Limits are `least`, `most`, `above` and `below`."""
-    return dataclasses.field(default=default, metadata={"help": text, "limits": limits})
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ class RecipeSettings:
     phi: float = option(1.0, "wgangp: the gradient norm that the penalty aims for", above=0)
     r1_gamma: float = option(1.0, "r3gan: weight of the R1 and R2 penalties", least=0)
     diff_aug: str | None = option(None, "comma list: translation, cutout, color, [stl_]erase_ratio")
-    share_fakes: bool = option(False, "one generator pass serves both networks' steps")
+    share_fakes: bool = option(False, "with equal batches, one generator pass serves both steps")
 
 
 @dataclass(frozen=True)
@@ -127,11 +125,15 @@ class OptimizerSettings:
     beta1: float = option(0.0, "Adam's first beta; momentum for sgd and rmsprop", least=0, below=1)
     beta2: float = option(0.9, "Adam's second beta; rmsprop's smoothing", least=0, below=1)
     wd: float = option(0.0, "weight decay, for adamw, rmsprop and sgd", least=0)
-    param_groups: dict[str, Any] | None = option(None, "per pattern, e.g. '{gen.l1.*: {lr_scale: 0.1, wd: 0}}'")
+    param_groups: dict[str, Any] | None = option(
+        None, "per pattern, e.g. '{gen.l1.*: {lr_scale: 0.1, wd: 0}}'"
+    )
     clip_grad: float = option(0.0, "largest gradient norm; 0 clips nothing", least=0)
     lr_decay: bool = option(False, "the same as --lr_policy linear")
     lr_policy: Literal["constant", "step", "linear"] = option("constant", "how the rates change")
-    lr_decay_start: float = option(0.0, "linear: first step of the decay; below 1, a share of the run", least=0)
+    lr_decay_start: float = option(
+        0.0, "linear: first step of the decay; below 1, a share of the run", least=0
+    )
     lr_decay_end: int | None = option(None, "linear: last step of the decay (default: the run's)", least=1)
     lr_target: float = option(0.0, "linear: the rate at the end of the decay", least=0)
     lr_step_size: int = option(10000, "step: generator steps between cuts", least=1)
@@ -169,7 +171,9 @@ class MachineSettings:
 
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     gpu: int | None = option(None, "the same as --device cuda:N where there is a GPU", least=0)
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = option("auto", "auto: bf16 on a recent GPU, else fp32")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
+        "auto", "auto: bf16 on a recent GPU, else fp32"
+    )
     compile: bool = option(False, "train through torch.compile")
     nproc: int | None = option(None, "training processes on this node", least=1)
     multiprocessing_distributed: bool = option(False, "one training process per GPU on this node")
@@ -180,7 +184,9 @@ class MachineSettings:
     dist_timeout: float = option(600.0, "seconds a rank waits for the others' gradients", above=0)
     sync_bn: bool = option(False, "batch-norm statistics across all ranks")
     backend: Literal["ddp", "deepspeed"] = option("ddp", "what synchronises and steps the networks")
-    zero_stage: int | None = option(None, "deepspeed: ZeRO stage (default: the file's, else 0)", least=0, most=2)
+    zero_stage: int | None = option(
+        None, "deepspeed: ZeRO stage (default: the file's, else 0)", least=0, most=2
+    )
     deepspeed_config: str | None = option(None, "deepspeed: a JSON file of its own settings")
 
 
@@ -201,7 +207,9 @@ class SearchSettings:
     g_widths: tuple[int, ...] = option((64, 128, 256), "generator widths to choose from")
     d_widths: tuple[int, ...] = option((64, 128), "discriminator widths to choose from")
     search_recipe: bool = option(False, "also search rates, loss, n_critic and augmentation")
-    hold: Literal["generator", "discriminator"] | None = option(None, "keep this network as the flags give it")
+    hold: Literal["generator", "discriminator"] | None = option(
+        None, "keep this network as the flags give it"
+    )
     max_params: float | None = option(None, "most generator parameters, such as 2e5", above=0)
     max_macs: float | None = option(None, "most generator multiply-accumulates per image", above=0)
     multi_objective: bool = option(False, "search for the front of score against MACs")
@@ -254,6 +262,27 @@ class Settings(
     ScoreSettings,
     MachineSettings,
     SearchSettings,
+    CycleModelSettings,
+    CycleRecipeSettings,
+    CaptionDataSettings,
+    CaptionModelSettings,
+    CaptionRecipeSettings,
     InertSettings,
 ):
     """All settings. Build one with `ganforge.config.resolve.resolve`, which layers and checks them."""
+
+
+# What a genotype may set, and what makes two runs seeds of one design.
+MODEL_GROUPS: tuple[type, ...] = (
+    ModelSettings,
+    TransformerSettings,
+    CycleModelSettings,
+    CaptionModelSettings,
+)
+RECIPE_GROUPS: tuple[type, ...] = (
+    RecipeSettings,
+    OptimizerSettings,
+    AverageSettings,
+    CycleRecipeSettings,
+    CaptionRecipeSettings,
+)

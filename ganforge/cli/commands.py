@@ -1,0 +1,120 @@
+"""The commands: what each is for, and the flags that it takes."""
+
+import dataclasses
+from typing import Any
+
+from ganforge.config import settings as groups
+
+_MODEL = (groups.ModelSettings, groups.TransformerSettings)
+_RECIPE = (groups.RecipeSettings, groups.OptimizerSettings, groups.AverageSettings)
+_TRAINING = (
+    groups.RunSettings,
+    groups.DataSettings,
+    *_MODEL,
+    *_RECIPE,
+    groups.ScoreSettings,
+    groups.MachineSettings,
+    groups.CycleModelSettings,
+    groups.CycleRecipeSettings,
+    groups.CaptionDataSettings,
+    groups.CaptionModelSettings,
+    groups.CaptionRecipeSettings,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """`shown` lists the settings in its help, as groups or by name. It accepts the others too."""
+
+    summary: str
+    shown: tuple[type | str, ...] = ()
+    # Options that are no settings, as argparse's keyword arguments.
+    options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+
+
+def _value(metavar: str, text: str, **more: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": text, **more}
+
+
+_JSON = {"json": {"action": "store_true", "help": "print one JSON value on stdout, and nothing else there"}}
+_READING = ("img_size", "channels", "skip_bad_images", "device")
+_INPUT = {"input": _value("FOLDER", "the images", required=True)}
+
+COMMANDS = {
+    "search": Command(
+        "Search for an architecture, retrain the finalists and a baseline, and rank them.",
+        (groups.SearchSettings, *_TRAINING),
+        _JSON,
+    ),
+    "train": Command(
+        "Train one architecture. `python train_derived.py` is the same command.", _TRAINING, _JSON
+    ),
+    "eval": Command(
+        "Score a checkpoint, or a set of generated images.",
+        (
+            "load_path",
+            "exp_name",
+            "log_dir",
+            "random_seed",
+            "dataset",
+            "data_path",
+            *_READING,
+            groups.ScoreSettings,
+            *_MODEL,
+        ),
+        {
+            "generated": _value("IMAGES", "images to score, in place of --load_path"),
+            "reference": _value("IMAGES", "real images or their statistics (default: the data set)"),
+            "memorization": {"action": "store_true", "help": "also check for copies of the reference images"},
+            "held_out": _value("IMAGES", "real images that were not trained on, to calibrate that check"),
+            "out": _value("FOLDER", "where the result goes (default: a new folder in --log_dir)"),
+            **_JSON,
+        },
+    ),
+    "stats": Command(
+        "Write reference statistics, which pytorch-fid can read too.",
+        (*_READING, "feature_extractor", "extractor_size", "extractor_weights", "eval_batch_size"),
+        {
+            "reference": _value("IMAGES", "a folder, zip, .npy, .npz or data set name", required=True),
+            "out": _value("FILE.npz", "the file to write", required=True),
+        },
+    ),
+    "sample": Command(
+        "Draw images from a checkpoint's averaged generator.",
+        ("load_path", "random_seed", "eval_batch_size", "img_size", "channels", "device", *_MODEL),
+        {
+            "out": _value(
+                "PATH", "X.png: a grid; X.npy: raw floats, NCHW; a folder: one PNG each", required=True
+            ),
+            "num_images": _value("N", "how many (default: 64)", type=int),
+            "latents": _value("Z.npy", "the generator's input, N×latent_dim, in place of random noise"),
+        },
+    ),
+    "leaderboard": Command(
+        "Rank every result under some folders, in one table per protocol.",
+        options={"out": _value("FILE", "also write it as .html, .csv, .md or .json"), **_JSON},
+    ),
+    "export": Command(
+        "Write a checkpoint's averaged generator for use without ganforge.",
+        ("load_path", "img_size", "channels", *_MODEL),
+        {"out": _value("FILE", "G.onnx or G.pt2", required=True)},
+    ),
+    "translate": Command(
+        "Translate images with a CycleGAN.",
+        ("load_path", "skip_bad_images", "device"),
+        {
+            **_INPUT,
+            "out": _value("FOLDER", "where the translations go", required=True),
+            "direction": {
+                "choices": ("AtoB", "BtoA"),
+                "help": "which way (default: AtoB, or the file's own)",
+            },
+            "reconstruct": {"action": "store_true", "help": "also write each image translated back"},
+        },
+    ),
+    "caption": Command(
+        "Caption images with a caption GAN.",
+        ("load_path", "random_seed", "skip_bad_images", "device"),
+        _INPUT,
+    ),
+}

@@ -1,0 +1,84 @@
+"""`ganforge`: runs a command, prints its result, and turns failures into exit codes."""
+
+import contextlib
+import importlib
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ganforge.cli.commands import COMMANDS
+from ganforge.cli.parser import parse
+from ganforge.console import show_messages
+from ganforge.errors import Diverged, Interrupted, ProcessFailed, UserError, suggestion
+
+
+def _overview() -> str:
+    listed = "\n".join(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items())
+    return (
+        "usage: ganforge COMMAND [flags]\n\n"
+        "Find a GAN architecture for your images, train it, and rank it honestly against others.\n\n"
+        f"commands:\n{listed}\n\n`ganforge COMMAND --help` explains a command's flags."
+    )
+
+
+def _module(name: str) -> Any:
+    """Commands load by name, so that `--help` imports neither PyTorch nor Optuna."""
+    return importlib.import_module(f"ganforge.{name}")
+
+
+def _run(command: str, given: dict[str, Any], options: dict[str, Any]) -> tuple[Any, str]:
+    """The command's result as a JSON value, and as text for people."""
+    match command:
+        case "search":
+            outcome = _module("search.command").search(given)
+            return outcome.summary, outcome.text
+        case "train":
+            summary = _module("tasks.launch").train(given)
+            return summary, f"Step {summary['step']:,}: {summary['run_dir']}"
+        case "eval":
+            module = _module("commands.evaluate")
+            report = module.evaluate(given, **options)
+            return report, module.describe(report)
+        case "stats":
+            _module("commands.stats").write_statistics(given, **options)
+            return None, f"Wrote {options['out']}"
+        case "leaderboard":
+            tables = _module("commands.leaderboard").leaderboard(**options)
+            return _module("leaderboard.output").to_json(tables), _module("leaderboard.text").to_text(tables)
+    return None, getattr(_module(f"commands.{command}"), command)(given, **options)
+
+
+def _dispatch(words: Sequence[str]) -> None:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+    elif words[0] == "--version":
+        print(importlib.import_module("importlib.metadata").version("ganforge"))
+    elif words[0] not in COMMANDS:
+        raise UserError(
+            f"There is no command {words[0]!r}.{suggestion(words[0], COMMANDS)} See `ganforge --help`."
+        )
+    else:
+        show_messages()
+        invocation = parse(words[0], words[1:])
+        as_json = invocation.options.pop("json", False)
+        # Libraries and users' model files print; stdout is for the result alone.
+        with contextlib.redirect_stdout(sys.stderr):
+            value, text = _run(words[0], invocation.given, invocation.options)
+        print(json.dumps(value) if as_json else text)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(sys.argv[1:] if words is None else words)
+    except (UserError, Diverged, ProcessFailed) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return {UserError: 2, Diverged: 3}.get(type(error), 1)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    return 0

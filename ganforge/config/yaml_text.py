@@ -1,0 +1,54 @@
+"""YAML, read without its guesses: `1e-4` is a number, and `007` or `no` can be a name."""
+
+import re
+from typing import Any
+
+import yaml
+
+from ganforge.errors import UserError
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # Aliases of collections can expand a few lines into gigabytes, and no setting needs one.
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias and not isinstance(node, yaml.ScalarNode):
+            raise yaml.YAMLError("aliases of lists and mappings are not supported; write the values out")
+        return node
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
+)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def parse_mapping(text: str) -> Any:
+    """A mapping typed inline, as a flag's value."""
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid YAML ({error}).") from error
+
+
+def parse_settings(text: str, source: str) -> dict[str, Any]:
+    """A file's top-level mapping. Scalars stay as typed, for each setting's own type to interpret."""
+    try:
+        # Word processors and web pages put no-break spaces where YAML wants plain ones.
+        loader = _Loader(text.replace("\u00a0", " ").replace("\t", "  "))
+        root = loader.get_single_node()
+        if root is None:
+            return {}
+        if not isinstance(root, yaml.MappingNode):
+            raise UserError(f"{source} must hold settings as `name: value` lines.")
+        values: dict[str, Any] = {}
+        for key, node in root.value:
+            name = str(key.value)
+            if name in values:
+                raise UserError(f"{source} sets {name} twice, again on line {key.start_mark.line + 1}.")
+            as_typed = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
+            values[name] = node.value if as_typed else loader.construct_object(node, deep=True)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{source} is not valid YAML: {error}") from error
+    return values

@@ -1,0 +1,1 @@
+"""Unpaired translation between two sets of images."""

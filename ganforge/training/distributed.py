@@ -1,0 +1,125 @@
+"""Starting a job's ranks: in this process, as its children, or under torchrun."""
+
+import contextlib
+import dataclasses
+import datetime
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from ganforge.config.settings import MachineSettings
+from ganforge.console import log, message_level, show_messages
+from ganforge.errors import Diverged, Interrupted, ProcessFailed, UserError
+from ganforge.team import Team
+from ganforge.training.devices import gpu_count, pick_device
+from ganforge.training.processes import Child, finished
+from ganforge.training.signals import handling_signals
+
+T = TypeVar("T")
+_LOOPBACK = "tcp://127.0.0.1:29500"
+# A dead rank closes its sockets, so only a slow one is ever waited for this long.
+_PATIENCE = datetime.timedelta(days=7)
+_SECONDS_FOR_THE_CAUSE = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    url: str
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+
+def run_on_all_ranks(settings: MachineSettings, work: Callable[[Team], T]) -> T:
+    """Call `work` on each of this node's ranks and return the first one's result. It must pickle."""
+    if {"RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys():
+        rank, size, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+        place = _Place("env://", rank, size, local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", size)))
+        return _as_rank(settings, place, work, message_level())
+
+    nodes, node = max(settings.world_size, 1), max(settings.rank, 0)
+    if node >= nodes or (nodes > 1 and settings.rank < 0):
+        raise UserError(f"--world-size {nodes} needs a --rank from 0 to {nodes - 1}: this node's number.")
+    local = settings.nproc or (max(gpu_count(settings), 1) if settings.multiprocessing_distributed else 1)
+    pick_device(settings, local - 1)
+    if nodes * local == 1:
+        if settings.multiprocessing_distributed:
+            log.info("There is at most one GPU, so one process trains, with no distributed backend.")
+        return work(Team(pick_device(settings)))
+
+    with tempfile.TemporaryDirectory() as scratch:
+        # Ranks of one node meet in a file, so two jobs never fight over a port.
+        url = (settings.dist_url or _LOOPBACK) if nodes > 1 else Path(scratch, "store").as_uri()
+        places = [_Place(url, node * local + slot, nodes * local, slot, local) for slot in range(local)]
+        threads, level = max(torch.get_num_threads() // local, 1), message_level()
+        return _supervise(
+            [Child(f"Rank {p.rank}", threads, _as_rank, settings, p, work, level) for p in places]
+        )
+
+
+def _supervise(children: list[Child]) -> Any:
+    """Wait for every rank. When one fails, end the others and raise its error."""
+
+    def pass_on(_number: int, _frame: Any) -> None:
+        for child in children:
+            child.ask_to_stop()
+
+    outcomes: dict[Child, Any] = {}
+    errors: list[Exception] = []
+    try:
+        with handling_signals(pass_on):
+            while waiting := [child for child in children if child not in outcomes]:
+                # A rank that was asked to stop may still be saving, so it is waited for.
+                failed = any(not isinstance(error, Interrupted) for error in errors)
+                if not (ready := finished(waiting, _SECONDS_FOR_THE_CAUSE if failed else None)):
+                    break
+                outcomes |= {child: child.outcome() for child in ready}
+                errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
+    finally:
+        for child in children:
+            child.close(wait=not errors)
+    if errors:
+        raise min(errors, key=_distance_from_cause)
+    return outcomes[children[0]]
+
+
+def _distance_from_cause(error: Exception) -> int:
+    """One rank's failure reaches the others as a broken connection, which explains nothing."""
+    if isinstance(error, UserError | Diverged | Interrupted):
+        return 0
+    return 2 if isinstance(error, ProcessFailed) and "gloo" in str(error).lower() else 1
+
+
+def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[Team], T], level: int) -> T:
+    show_messages(level if place.rank == 0 else logging.ERROR)
+    device = pick_device(settings, place.local_rank)
+    backend = settings.dist_backend if device.type == "cuda" else "gloo"
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if place.size == place.local_size and "lo" in dict(socket.if_nameindex()).values():
+        # gloo otherwise goes by the host's name, which a laptop or a container may not resolve.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+    timeout = datetime.timedelta(seconds=settings.dist_timeout)
+    try:
+        dist.init_process_group(backend, place.url, timeout, world_size=place.size, rank=place.rank)
+    except (dist.DistError, ValueError, RuntimeError) as error:
+        raise UserError(f"The ranks could not meet at {place.url}: {error}. Check --dist-url.") from error
+    log.info(f"{place.size} ranks over {backend}.")
+    team = Team(
+        device, place.rank, place.size, place.local_size, dist.new_group(backend="gloo", timeout=_PATIENCE)
+    )
+    result = work(team)
+    # No rank hangs up while another is still reading from it.
+    team.gather(None)
+    with contextlib.suppress(RuntimeError):
+        dist.destroy_process_group()
+    return result

@@ -1,0 +1,73 @@
+"""The moving average of a network's weights, and the statistics that belong to it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+from ganforge.config.settings import AverageSettings
+
+_POWER_ITERATIONS = 20
+
+
+def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int) -> float:
+    """The old average's weight after generator step `step`, counted from 0."""
+    if step < settings.ema_start or settings.ema == 0:
+        return 0.0
+    warm_up = settings.ema_warmup
+    by_half_life = settings.ema_mode == "half_life" or (settings.ema_mode == "auto" and warm_up > 0)
+    beta = 0.5 ** (batch / (1000 * settings.ema_kimg)) if by_half_life else settings.ema
+    return min(beta, 0.5 ** (batch / (warm_up * images_seen))) if warm_up else beta
+
+
+class Average:
+    """Keeps `averaged`'s parameters at a moving average of `live`'s."""
+
+    def __init__(self, live: nn.Module, averaged: nn.Module) -> None:
+        self.live, self.averaged = live, averaged.eval().requires_grad_(False)
+        self._sources, self._targets = list(live.parameters()), list(averaged.parameters())
+        self.reset()
+
+    def reset(self) -> None:
+        self.averaged.load_state_dict(self.live.state_dict())
+
+    @torch.no_grad()
+    def update(self, beta: float) -> None:
+        torch._foreach_lerp_(list(self._targets), list(self._sources), 1 - beta)
+
+    @torch.no_grad()
+    def refresh_buffers(self, calibrate: Callable[[], None]) -> None:
+        """Recompute spectral-norm vectors and running statistics for the averaged weights.
+
+        The live network's describe other weights. `calibrate` passes inputs through the average.
+        """
+        for target, source in zip(self.averaged.buffers(), self.live.buffers(), strict=True):
+            target.copy_(source)
+        for module in self.averaged.modules():
+            if hasattr(module, "weight_u") and hasattr(module, "weight_orig"):
+                _converge_singular_vectors(module)
+
+        norms = [m for m in self.averaged.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        if not norms:
+            return
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None  # a plain mean over the calibration batches
+            norm.train()
+        try:
+            calibrate()
+        finally:
+            self.averaged.eval()
+
+
+def _converge_singular_vectors(module: nn.Module) -> None:
+    weight, u, v = (
+        module.get_parameter("weight_orig"),
+        module.get_buffer("weight_u"),
+        module.get_buffer("weight_v"),
+    )
+    transposed = isinstance(module, nn.modules.conv._ConvTransposeNd)
+    matrix = (weight.transpose(0, 1) if transposed else weight).reshape(len(u), -1)
+    for _ in range(_POWER_ITERATIONS):
+        v.copy_(nn.functional.normalize(matrix.T @ u, dim=0))
+        u.copy_(nn.functional.normalize(matrix @ v, dim=0))

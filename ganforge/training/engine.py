@@ -1,0 +1,173 @@
+"""The training loop. Runs, search trials and every task use this one."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.errors import Diverged
+from ganforge.training.clock import Clock
+from ganforge.training.devices import prepare_for_training
+from ganforge.training.ema import Average, ema_beta
+from ganforge.training.optim import check_param_groups, learning_rate
+from ganforge.training.phase import Context
+from ganforge.training.seeds import derive_seed, reseed, seeded
+from ganforge.training.stepper import Stepper
+from ganforge.training.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """News after `step` generator steps. A step that is scored is yielded twice: before, then with scores."""
+
+    step: int
+    stats: dict[str, float] | None = None
+    about_to_score: bool = False
+    scores: dict[str, float] | None = None
+
+
+class Engine:
+    def __init__(self, task: Task) -> None:
+        self.task, self.settings, self.team = task, task.settings, task.team
+        self.step = self.scored_at = 0
+        self.clock = Clock(self.team.device, synchronize=self.settings.profile)
+        prepare_for_training(self.team.device)
+        owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
+        check_param_groups(self.settings.param_groups, owned)
+        self.averages = {name: Average(task.networks[name], copy) for name, copy in task.averaged.items()}
+        if self.settings.compile:
+            for network in task.networks.values():
+                network.compile()
+        self.steppers = {phase.name: Stepper(phase, self.settings, self.team) for phase in task.phases}
+        self._frozen_during = {
+            phase.name: [
+                p for network in phase.calls.values() for p in network.parameters() if p.requires_grad
+            ]
+            for phase in task.phases
+        }
+        self._context = Context(
+            self.team, torch.Generator("cuda" if self.team.device.type == "cuda" else "cpu")
+        )
+        self._rates: dict[str, float] = {}
+        self._window = (self.step, time.perf_counter())
+        self._averages_ready_at = -1
+
+    @property
+    def images_seen(self) -> int:
+        return self.step * self.task.batches_per_step * self.task.global_batch
+
+    def run(self, score_at: Container[int] = ()) -> Iterator[Progress]:
+        """Train to the last step, yielding after each. Scores come at `score_at` and at the end."""
+        total = self.task.total_steps
+        stats = None
+        self._window = (self.step, time.perf_counter())
+        while True:
+            # Checked before stepping, so a run that was stopped while scoring does that first.
+            if self.scored_at != self.step and (self.step in score_at or self.step == total):
+                scores = self.evaluate()
+                self.scored_at = self.step
+                yield Progress(self.step, scores=scores)
+            if self.step >= total:
+                return
+            if stats is not None:
+                self._window = (self.step, time.perf_counter())
+            self.advance()
+            scoring = self.step in score_at or self.step == total
+            stats = self.collect_stats() if scoring or self.step % self.settings.print_freq == 0 else None
+            yield Progress(self.step, stats, about_to_score=scoring)
+
+    def advance(self) -> None:
+        """One generator step. Nothing in it waits for the device."""
+        seed, context = self.settings.random_seed, self._context
+        reseed(self.team.device, seed, "rank", self.team.rank, self.step)
+        context.noise.manual_seed(derive_seed(seed, "team", self.step))
+        context.step = self.step
+        self.task.begin_step(self.step)
+        for name, stepper in self.steppers.items():
+            if stepper.phase.runs_at(self.step):
+                with self.clock.section(f"train/{name}"), _frozen(self._frozen_during[name]):
+                    self._run_phase(stepper)
+        context.shared.clear()
+
+        self.step += 1
+        with self.clock.section("train/ema"):
+            beta = ema_beta(self.settings, self.step - 1, self.task.global_batch, self.images_seen)
+            for average in self.averages.values():
+                average.update(beta)
+
+    def _run_phase(self, stepper: Stepper) -> None:
+        plan = stepper.phase.plan
+        # A phase with steps of its own follows the schedule from its start to its end.
+        span = plan.steps or range(self.task.total_steps)
+        for repeat in range(plan.repeats):
+            rate = learning_rate(
+                self.settings, plan.lr, self.step - span.start + repeat / plan.repeats, len(span)
+            )
+            self._rates[f"lr/{stepper.phase.name}"] = rate
+            stepper.step(
+                self._context, rate, first_batch=(self.step * plan.repeats + repeat) * plan.accumulate
+            )
+
+    def collect_stats(self) -> dict[str, float]:
+        """Means over all ranks since the last call. Raises Diverged if a loss was not finite."""
+        series: dict[str, list[Tensor]] = defaultdict(list)
+        for name, value in self._context.reported:
+            series[name].append(value)
+        self._context.reported.clear()
+        # Under loss scaling an overflow is routine: that step is skipped, and the scale falls.
+        scales = [stepper.scaler.get_scale() for stepper in self.steppers.values() if stepper.scaler]
+        tolerant = bool(scales) and min(scales) >= 1
+
+        stats = {}
+        for name in sorted(series):
+            values = torch.stack(series[name])
+            values = values[values.isfinite()] if tolerant else values
+            total, count = self.team.sum(torch.tensor([values.sum().item(), len(values)])).tolist()
+            if count and math.isfinite(total):
+                stats[name] = total / count
+            elif count and name.startswith("loss/"):
+                raise Diverged(f"Training diverged by step {self.step}: {name} is not finite.")
+
+        first_step, started = self._window
+        images = (self.step - first_step) * self.task.batches_per_step * self.task.global_batch
+        rates, self._rates = self._rates, {}
+        return stats | rates | {"images_per_second": images / (time.perf_counter() - started)}
+
+    def check_weights(self) -> None:
+        for name, network in self.task.networks.items():
+            if not all(parameter.isfinite().all() for parameter in network.parameters()):
+                raise Diverged(
+                    f"Training diverged by step {self.step}: the weights of {name} are not finite."
+                )
+
+    def prepare_averages(self) -> None:
+        """Give the averaged networks their own statistics, before they are scored, sampled or saved."""
+        if self._averages_ready_at == self.step:
+            return
+        self._averages_ready_at = self.step
+        for name, average in self.averages.items():
+            with seeded(self.team.device, self.settings.random_seed, "calibrate"):
+                average.refresh_buffers(lambda name=name: self.task.calibrate(name))  # type: ignore[misc]
+
+    def evaluate(self) -> dict[str, float]:
+        with self.clock.section("score"):
+            self.check_weights()
+            self.prepare_averages()
+            with seeded(self.team.device, self.settings.random_seed, "evaluate"):
+                return self.task.evaluate()
+
+
+@contextlib.contextmanager
+def _frozen(parameters: list[nn.Parameter]) -> Iterator[None]:
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)

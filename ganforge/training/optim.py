@@ -1,0 +1,65 @@
+"""Optimisers, their parameter groups and their learning rates."""
+
+import fnmatch
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ganforge.config.settings import OptimizerSettings
+from ganforge.errors import UserError, import_extra
+
+
+def learning_rate(settings: OptimizerSettings, base: float, step: float, total: int) -> float:
+    """The rate at `step` generator steps of `total`. Discriminator steps fall on fractions."""
+    if settings.lr_decay or settings.lr_policy == "linear":
+        start = settings.lr_decay_start * (total if settings.lr_decay_start < 1 else 1)
+        end = settings.lr_decay_end or total
+        if step <= start:
+            return base
+        done = min((step - start) / (end - start), 1) if end > start else 1
+        return base + (settings.lr_target - base) * done
+    if settings.lr_policy == "step":
+        return base * settings.lr_gamma ** (step // settings.lr_step_size)
+    return base
+
+
+def check_param_groups(rules: Mapping[str, Any] | None, names: list[str]) -> None:
+    for pattern, rule in (rules or {}).items():
+        valid = isinstance(rule, dict) and rule.keys() <= {"lr_scale", "wd"}
+        if not valid or not all(isinstance(value, int | float) and value >= 0 for value in rule.values()):
+            raise UserError(f"--param_groups: {pattern!r} must map lr_scale or wd to numbers from 0.")
+        if not any(fnmatch.fnmatchcase(name, str(pattern)) for name in names):
+            raise UserError(f"--param_groups: {pattern!r} matches no parameter. Names look like {names[-1]}.")
+
+
+def _groups(named: Iterable[tuple[str, nn.Parameter]], settings: OptimizerSettings) -> list[dict[str, Any]]:
+    """Each parameter joins the first pattern that matches its name, or else the plain group."""
+    rules = settings.param_groups or {}
+    groups: dict[Any, dict[str, Any]] = {}
+    for name, parameter in named:
+        pattern = next((p for p in rules if fnmatch.fnmatchcase(name, str(p))), None)
+        rule = rules.get(pattern, {}) if pattern is not None else {}
+        # TransGAN's published commands pass --wd to Adam, which ignores it there, and so here.
+        decay = 0.0 if settings.optimizer == "adam" else rule.get("wd", settings.wd)
+        empty = {"params": [], "lr_scale": rule.get("lr_scale", 1.0), "weight_decay": decay}
+        groups.setdefault(pattern, empty)["params"].append(parameter)
+    return list(groups.values())
+
+
+def build_optimizer(networks: nn.Module, settings: OptimizerSettings, lr: float) -> torch.optim.Optimizer:
+    """Each group carries an `lr_scale`, by which the engine multiplies the scheduled rate."""
+    groups = _groups(((n, p) for n, p in networks.named_parameters() if p.requires_grad), settings)
+    fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
+    match settings.optimizer:
+        case "adam":
+            return torch.optim.Adam(groups, lr, (settings.beta1, settings.beta2), fused=fused)
+        case "adamw":
+            return torch.optim.AdamW(groups, lr, (settings.beta1, settings.beta2), fused=fused)
+        case "rmsprop":
+            return torch.optim.RMSprop(groups, lr, alpha=settings.beta2, momentum=settings.beta1)
+        case "sgd":
+            return torch.optim.SGD(groups, lr, momentum=settings.beta1)
+    library = import_extra("pytorch_optimizer", "optimizers", f"--optimizer {settings.optimizer}")
+    return getattr(library, {"fromage": "Fromage", "madam": "Madam"}[settings.optimizer])(groups, lr)

@@ -1,0 +1,87 @@
+"""A phase: one optimiser's share of a training step, and the context in which it runs."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.team import Team
+
+
+@dataclasses.dataclass
+class Context:
+    """What a phase knows about the step that it is part of.
+
+    It is a plain object, not a mapping, so DDP hands it to the phase without copying it.
+    """
+
+    team: Team
+    noise: torch.Generator
+    step: int = 0
+    # Counts the calling phase's forward passes from the start of the run: its position in the data.
+    batch: int = 0
+    scaler: torch.amp.GradScaler | None = None
+    # Tensors that one phase hands to a later one. Emptied after every step.
+    shared: dict[str, Any] = dataclasses.field(default_factory=dict)
+    reported: list[tuple[str, Tensor]] = dataclasses.field(default_factory=list)
+
+    def report(self, name: str, value: Tensor) -> None:
+        """Log the mean of `value`, without waiting for the device."""
+        self.reported.append((name, value.detach().float().mean()))
+
+    def randn(self, count: int, *shape: int) -> Tensor:
+        """This rank's rows of one draw for the whole team, so noise is the same on any number of ranks."""
+        return self._own_rows(torch.randn, count, shape)
+
+    def rand(self, count: int, *shape: int) -> Tensor:
+        return self._own_rows(torch.rand, count, shape)
+
+    def _own_rows(self, draw: Any, count: int, shape: Sequence[int]) -> Tensor:
+        rows = draw(count * self.team.size, *shape, generator=self.noise, device=self.team.device)
+        return rows[count * self.team.rank : count * (self.team.rank + 1)]
+
+    def gradient(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+        """The differentiable gradient of `outputs.sum()` for a penalty, safe from fp16 underflow."""
+        total = outputs.float().sum()
+        with torch.autocast(inputs.device.type, enabled=False):
+            if self.scaler is None:
+                return torch.autograd.grad(total, inputs, create_graph=True)[0]
+            # Dividing by the batch gives this pass the magnitudes of a mean loss, which the scale suits.
+            scale = self.scaler.scale(total.new_ones(())) / len(outputs)
+            return torch.autograd.grad(total * scale, inputs, create_graph=True)[0] / scale
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """When and how the engine steps a phase."""
+
+    lr: float
+    # Optimiser steps in each engine step: `n_critic` for a discriminator.
+    repeats: int = 1
+    # Forward passes whose gradients are averaged in each optimiser step.
+    accumulate: int = 1
+    # The engine steps on which the phase runs; None is all of them.
+    steps: range | None = None
+
+
+class Phase(nn.Module):
+    """Owns the networks that one optimiser steps. `forward(context)` returns their loss.
+
+    Networks that the phase only calls must not become its submodules, or the optimiser and DDP would
+    claim them: hold them in `calls`, a plain dict. The engine freezes those for the phase's duration.
+    """
+
+    def __init__(
+        self, name: str, plan: Plan, owns: dict[str, nn.Module], calls: dict[str, nn.Module] | None = None
+    ) -> None:
+        super().__init__()
+        self.name, self.plan, self.calls = name, plan, calls or {}
+        self.owns = nn.ModuleDict(owns)
+
+    def forward(self, context: Context) -> Tensor:
+        raise NotImplementedError
+
+    def runs_at(self, step: int) -> bool:
+        return self.plan.steps is None or step in self.plan.steps

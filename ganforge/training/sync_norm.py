@@ -1,0 +1,39 @@
+"""Batch norm over the batches of all ranks, on GPUs and on CPUs."""
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.nn.functional import all_reduce
+
+from ganforge.team import Team
+
+
+class _PortableSyncBatchNorm(nn.SyncBatchNorm):
+    """PyTorch's refuses CPUs and has no second derivative. This one sums moments differentiably."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        values, axes = input.float(), [0, *range(2, input.dim())]
+        shape = [1, -1] + [1] * (input.dim() - 2)
+        count = values.numel() // values.shape[1] * torch.distributed.get_world_size()
+        mean = all_reduce(values.sum(axes)) / count
+        centred = values - mean.view(shape)
+        variance = all_reduce(centred.square().sum(axes)) / count
+        if self.running_mean is not None and self.running_var is not None:
+            self.running_mean.lerp_(mean.detach(), self.momentum or 0.1)
+            self.running_var.lerp_(variance.detach() * count / max(count - 1, 1), self.momentum or 0.1)
+        output = centred * (variance + self.eps).rsqrt().view(shape)
+        return (output * self.weight.view(shape) + self.bias.view(shape) if self.affine else output).to(
+            input.dtype
+        )
+
+
+def synchronize_batch_norm(network: nn.Module, team: Team) -> nn.Module:
+    """The network with its batch norms replaced. State-dict keys and parameter order do not change."""
+    if team.size == 1:
+        return network
+    network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    for module in network.modules():
+        if isinstance(module, nn.SyncBatchNorm):
+            module.__class__ = _PortableSyncBatchNorm
+    return network

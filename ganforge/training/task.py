@@ -1,0 +1,120 @@
+"""What the engine needs from a task."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from ganforge.config.record import design
+from ganforge.config.settings import Settings
+from ganforge.errors import UserError
+from ganforge.metrics.protocol import Protocol
+from ganforge.team import Team
+from ganforge.training.phase import Phase
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A task's data and scorers. They are slow to load, so a search's trials share one."""
+
+    # A hash of the training data's content.
+    fingerprint: str
+    # How the task scores, or None if it does not.
+    protocol: Protocol | None
+
+
+class Task(abc.ABC):
+    """Networks, data, phases, samples and evaluation. A task has no loop and steps nothing.
+
+    The constructor runs under a seed that all ranks share, and puts its networks on `team.device`.
+    """
+
+    # A checkpoint holds these as `NAME_state_dict`.
+    networks: dict[str, nn.Module]
+    # Copies, by the same names, that the engine keeps at the moving average: `avg_NAME_state_dict`.
+    averaged: dict[str, nn.Module]
+    # In the order in which they run. A checkpoint holds their optimisers as `NAME_optimizer`.
+    phases: list[Phase]
+    # Batches in one pass over the data.
+    batches_per_epoch: int
+    # The score that picks the best checkpoint, and which way is better.
+    monitor = "fid"
+    higher_is_better = False
+
+    def __init__(self, settings: Settings, team: Team, inputs: Inputs) -> None:
+        self.settings, self.team = settings, team
+        self.fingerprint, self.protocol = inputs.fingerprint, inputs.protocol
+
+    @staticmethod
+    @abc.abstractmethod
+    def load_inputs(settings: Settings, team: Team) -> Inputs:
+        """Read the data and load the extractor, so that a mistake in either shows before training."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def measure(settings: Settings) -> tuple[int, int]:
+        """The generator's parameters, and its multiply-accumulates for one sample."""
+
+    @property
+    def batches_per_step(self) -> int:
+        """Batches of real data that one engine step consumes."""
+        return self.settings.n_critic * self.settings.accumulated_times
+
+    @property
+    def global_batch(self) -> int:
+        """Real images in one batch, over all ranks."""
+        return self.rank_batch("dis_batch_size") * self.team.size
+
+    @property
+    def total_steps(self) -> int:
+        by_epochs = self.settings.max_epoch * self.batches_per_epoch // self.settings.accumulated_times
+        return self.settings.max_iter or max(by_epochs, 1)
+
+    @property
+    def design(self) -> str:
+        """A name that is the same for exactly the other seeds of this run."""
+        return design(self.settings, data=self.fingerprint, steps=self.total_steps, batch=self.global_batch)
+
+    def epoch_at(self, step: int) -> float:
+        return step * self.batches_per_step / self.batches_per_epoch
+
+    def rank_batch(self, setting: str) -> int:
+        """This rank's part of a per-node batch size."""
+        size, ranks = getattr(self.settings, setting), self.team.local_size
+        if size % ranks:
+            raise UserError(f"--{setting} {size} must be a multiple of the {ranks} processes on this node.")
+        return size // ranks
+
+    @abc.abstractmethod
+    def evaluate(self, fresh: bool = False) -> dict[str, float]:
+        """Scores of the averaged networks, the same on every rank; empty if none were asked for.
+
+        Validations all use one draw of noise, so they compare. A `fresh` one uses another, so the
+        reported score is not the luckiest of many.
+        """
+
+    @abc.abstractmethod
+    def samples(self) -> dict[str, Tensor]:
+        """Named picture grids, uint8 C×H×W, from fixed inputs. The first goes on the leaderboard."""
+
+    def begin_step(self, step: int) -> None:  # noqa: B027
+        """Called before the phases run."""
+
+    def calibrate(self, name: str) -> None:  # noqa: B027
+        """Pass typical inputs through `averaged[name]`, while the engine collects its statistics."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Further top-level entries for the checkpoint."""
+        return {}
+
+    def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:  # noqa: B027
+        """Read back what `state_dict` added."""
+
+    def rank_state(self) -> dict[str, Any]:
+        """State that differs between ranks, such as a pool of past fakes."""
+        return {}
+
+    def load_rank_state(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+        """Read back this rank's `rank_state`."""
