@@ -1,0 +1,43 @@
+"""A generator's size, and whether `--max_params` and `--max_macs` allow it."""
+
+import contextlib
+from typing import NamedTuple
+
+from ganforge.config.genotype import Genotype
+from ganforge.tasks.registry import task_class
+
+from .plan import SearchPlan
+
+
+class Size(NamedTuple):
+    params: int
+    macs: int
+
+
+class Budget:
+    def __init__(self, plan: SearchPlan) -> None:
+        self._plan = plan
+        self._limits = (plan.settings.max_params, plan.settings.max_macs)
+        self._sizes: dict[str, Size] = {}
+
+    @property
+    def limited(self) -> bool:
+        return any(self._limits)
+
+    def size(self, genotype: Genotype) -> Size:
+        if genotype.key not in self._sizes:
+            settings = self._plan.trial_settings(genotype)
+            self._sizes[genotype.key] = Size(*task_class(settings).measure(settings))
+        return self._sizes[genotype.key]
+
+    def allows(self, genotype: Genotype) -> bool:
+        """A generator that cannot be built passes, so that its trial fails and shows why."""
+        if self.limited:
+            with contextlib.suppress(Exception):
+                pairs = zip(self.size(genotype), self._limits, strict=True)
+                return all(limit is None or used <= limit for used, limit in pairs)
+        return True
+
+    def describe(self) -> str:
+        pairs = zip(("--max_params", "--max_macs"), self._limits, strict=True)
+        return " and ".join(f"{flag} {limit:,.0f}" for flag, limit in pairs if limit)

@@ -1,0 +1,44 @@
+"""`ganforge search`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ganforge.console import log, progress
+from ganforge.errors import Interrupted
+
+from .monitor import Monitor
+from .plan import make_plan
+from .report import Outcome, conclude
+from .session import Session
+from .storage import database_errors
+from .workers import run_workers
+
+
+def search(given: Mapping[str, Any]) -> Outcome:
+    plan = make_plan(given)
+    settings = plan.settings
+    if "config" not in given:
+        log.info(
+            "Using the demo profile's small budgets and cheap extractors. --config cifar10 is a full-size search."
+        )
+    if settings.hold:
+        log.info(f"The {settings.hold} is held fixed.")
+
+    with database_errors(settings.storage):
+        session = Session(plan)
+        log.info(f"Search folder: {plan.folder}")
+        log.info(
+            f"{settings.n_trials} trials in the {settings.space} space, scored at steps "
+            f"{', '.join(map(str, session.rungs))}; then finals of {session.final_steps:,} steps."
+        )
+        session.shared.start_clock()
+        try:
+            with progress("search", 1) as bar:
+                monitor = Monitor(session, bar)
+                if settings.workers == 1:
+                    session.work(monitor.on_step)
+                else:
+                    run_workers(given, settings.workers, monitor.look)
+        except Interrupted as stop:
+            raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
+        return conclude(session)

@@ -1,0 +1,99 @@
+"""Showing a search's progress, read from the study so that it covers every worker and host."""
+
+import itertools
+import time
+from typing import Any
+
+from optuna.trial import FrozenTrial, TrialState
+
+from ganforge.console import Bar, log
+
+from .session import Session
+from .trials import STATES, last_score
+
+
+class Monitor:
+    """Progress is counted in training steps, with a trial at the number that one takes on average."""
+
+    def __init__(self, session: Session, bar: Bar) -> None:
+        self._session, self._bar = session, bar
+        settings, rungs = session.plan.settings, session.rungs
+        # Early in a study there is little to compare with, so more trials go on than the rule's share.
+        going_on = (
+            1 if settings.pruner == "none" or settings.multi_objective else min(1.5 / settings.reduction, 1)
+        )
+        self._trial_steps = sum(
+            (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *rungs]))
+        )
+        self._final_count = (settings.finalists + len(session.plan.space.baselines())) * settings.final_seeds
+        self._told: set[Any] = {trial.number for trial in session.shared.trials if trial.state.is_finished()}
+        self._told |= set(self._finals())
+        self._earlier_finals = len(self._finals())
+        self._started = (time.time(), self._trials_ended())
+        self._done, self._in_finals = 0.0, False
+        self.look()
+
+    def _finals(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in self._session.shared.study.user_attrs.items()
+            if key.startswith("final:")
+        }
+
+    def _trials_ended(self) -> int:
+        return sum(trial.state.is_finished() for trial in self._session.shared.used())
+
+    def on_step(self, step: int) -> None:
+        if step == 0:
+            self.look()
+        else:
+            self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
+
+    def look(self) -> None:
+        """Tell of what has ended since the last look, and move the bar."""
+        for trial in self._session.shared.trials:
+            if trial.state.is_finished() and trial.number not in self._told:
+                self._told.add(trial.number)
+                log.info(f"trial {trial.number}: {self._describe(trial)}")
+        finals = self._finals()
+        for key in finals.keys() - self._told:
+            self._told.add(key)
+            log.info(
+                f"final {key.removeprefix('final:').rpartition('_')[0]}: {self._describe_final(finals[key])}"
+            )
+
+        ended, finals_ended = self._trials_ended(), len(finals) - self._earlier_finals
+        expected = self._expected_trials(ended)
+        self._in_finals = ended >= expected
+        # Only this launch's work goes on the bar, so that its pace gives the time left.
+        before = self._started[1]
+        self._done = (ended - before) * self._trial_steps + finals_ended * self._session.final_steps
+        total = (expected - before) * self._trial_steps + self._final_count * self._session.final_steps
+        final_label = f"final {min(finals_ended + 1, self._final_count)} of {self._final_count}"
+        self._bar.update(
+            self._done, total, final_label if self._in_finals else f"trial {ended + 1} of {expected}"
+        )
+
+    def _expected_trials(self, ended: int) -> int:
+        """`--n_trials`, or fewer if the pace so far says that `--timeout` comes first."""
+        wanted, (since, before), now = self._session.plan.settings.n_trials, self._started, time.time()
+        left = self._session.shared.deadline - now
+        more = (ended - before) * max(left, 0) / (now - since) if ended > before else wanted
+        return max(round(min(wanted, ended + more)), ended)
+
+    def _describe(self, trial: FrozenTrial) -> str:
+        facts, protocol = trial.user_attrs, self._session.inputs.protocol
+        if trial.state == TrialState.FAIL:
+            return f"failed ({facts['failure']})" if "failure" in facts else "interrupted, and queued again"
+        if not (last := last_score(trial)) or protocol is None:
+            return "diverged"
+        size = f"{facts['params']:,} parameters"
+        return f"{STATES[trial.state]} at step {last[0]:,}, {protocol.label()} {last[1]:.2f}, {size}"
+
+    def _describe_final(self, outcome: dict[str, Any]) -> str:
+        protocol = self._session.final_inputs.protocol
+        return (
+            f"{protocol.label()} {outcome['scores']['fid']:.2f}"
+            if protocol and "scores" in outcome
+            else "diverged"
+        )

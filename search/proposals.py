@@ -1,0 +1,81 @@
+"""Choosing the next genotype: new, and within the budget.
+
+Proposals are drafted in throw-away studies, so one that is rejected never becomes a trial.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import optuna
+from optuna.trial import BaseTrial, FrozenTrial, TrialState
+
+from ganforge.config.genotype import Genotype
+from ganforge.config.settings import Settings
+from ganforge.training.seeds import derive_seed
+
+from .spaces.base import Values
+from .strategy import LeaningSampler, directions, make_sampler
+
+_SAMPLER_TRIES = 5
+_RANDOM_TRIES = 500
+# After this many proposals over the budget, every choice is as cheap as it can be.
+_TRIES_TO_LEAN_FULLY = 25
+
+Draft = tuple[Values, Genotype]
+
+
+@dataclasses.dataclass(frozen=True)
+class Proposer:
+    settings: Settings
+    suggest: Callable[[BaseTrial], Genotype]
+    allows: Callable[[Genotype], bool]
+    published: Sequence[Values] = ()
+
+    def cheapest(self) -> Genotype:
+        return self._draft(optuna.create_study(sampler=LeaningSampler(0, lean=1)))[1]
+
+    def propose(self, history: Sequence[FrozenTrial], tried: Collection[str]) -> Values | None:
+        """The parameters of a genotype whose key is not in `tried`, or None if none can be found."""
+        # Seeded by the study's length, so a resumed search or a second worker repeats nothing.
+        seed = derive_seed(self.settings.random_seed, "propose", len(history)) % 2**32
+        for params, genotype in self._drafts(history, seed):
+            if genotype.key not in tried and self.allows(genotype):
+                return params
+        return None
+
+    def _drafts(self, history: Sequence[FrozenTrial], seed: int) -> Iterator[Draft]:
+        for choices in self.published:
+            if not any(_made(choices, trial) for trial in history):
+                yield from self._at_random(seed, _TRIES_TO_LEAN_FULLY + 1, choices)
+
+        sampler = make_sampler(self.settings, seed, len(self.published))
+        scratch = optuna.create_study(directions=directions(self.settings), sampler=sampler)
+        scratch.add_trials(
+            trial for trial in history if trial.state not in (TrialState.FAIL, TrialState.WAITING)
+        )
+        for _ in range(_SAMPLER_TRIES):
+            yield self._draft(scratch)
+        yield from self._at_random(seed + 1, _RANDOM_TRIES)
+
+    def _at_random(self, seed: int, tries: int, fixed: Values | None = None) -> Iterator[Draft]:
+        """Random drafts that grow cheaper while they are over the budget."""
+        sampler = LeaningSampler(seed % 2**32)
+        scratch = optuna.create_study(sampler=sampler)
+        for _ in range(tries):
+            params, genotype = self._draft(scratch, fixed)
+            yield params, genotype
+            change = -1 if self.allows(genotype) else 1
+            sampler.lean = min(max(sampler.lean + change / _TRIES_TO_LEAN_FULLY, 0), 1)
+
+    def _draft(self, scratch: optuna.Study, fixed: Values | None = None) -> Draft:
+        if fixed:
+            scratch.enqueue_trial(fixed)
+        trial = scratch.ask()
+        genotype = self.suggest(trial)
+        scratch.tell(trial, state=TrialState.FAIL)
+        return trial.params, genotype
+
+
+def _made(choices: Values, trial: FrozenTrial) -> bool:
+    """Whether the trial made these choices, of those that are being searched."""
+    return all(trial.params.get(name, value) == value for name, value in choices.items())

@@ -1,0 +1,40 @@
+"""Finding a space by name or path."""
+
+import hashlib
+import importlib
+from pathlib import Path
+
+from ganforge.errors import UserError, suggestion
+from ganforge.files import import_file
+
+from .base import Space
+
+_BUILT_IN = {
+    "autogan": "AutoGanSpace",
+    "dag": "DagSpace",
+    "transformer": "TransformerSpace",
+    "cyclegan": "CycleSpace",
+}
+
+
+def space_class(name: str) -> type[Space]:
+    if name in _BUILT_IN:
+        return getattr(importlib.import_module(f".{name}", __package__), _BUILT_IN[name])
+    if not name.endswith(".py"):
+        raise UserError(
+            f"--space {name} is not a .py file or one of {', '.join(_BUILT_IN)}.{suggestion(name, _BUILT_IN)}"
+        )
+    own = getattr(import_file(Path(name)), "Space", None)
+    if not isinstance(own, type) or not all(
+        hasattr(own, method) for method in ("generator", "discriminator")
+    ):
+        raise UserError(
+            f"{name} must define a class Space with generator(trial) and discriminator(trial) methods."
+        )
+    # The base class supplies whatever optional parts the user's leaves out.
+    return type("UserSpace", (own, Space), {})
+
+
+def space_identity(name: str) -> str:
+    """A built-in space's name, or the hash of a user's file, wherever it lies."""
+    return name if name in _BUILT_IN else f"file {hashlib.sha256(Path(name).read_bytes()).hexdigest()[:12]}"

@@ -1,0 +1,145 @@
+"""Where a study lives, and the locks by which its workers share it.
+
+A lock is the operating system's or the database server's, so it vanishes with its holder. That is
+how a trial or a final that was orphaned by `kill -9` is told, at once, from one that is running.
+"""
+
+import contextlib
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import optuna
+import sqlalchemy
+
+from ganforge.errors import UserError, import_extra
+
+_SECONDS_BETWEEN_TRIES = 0.05
+
+
+class Locks:
+    """Named locks. This base class is for a study in one process's memory."""
+
+    def __init__(self) -> None:
+        self._held: set[str] = set()
+
+    def _take(self, name: str) -> bool:
+        return True
+
+    def _give_back(self, name: str) -> None: ...
+
+    def acquire(self, name: str) -> bool:
+        """Take the lock if nobody holds it, this process included."""
+        if name in self._held or not self._take(name):
+            return False
+        self._held.add(name)
+        return True
+
+    def release(self, name: str) -> None:
+        self._held.remove(name)
+        self._give_back(name)
+
+    @contextlib.contextmanager
+    def holding(self, name: str) -> Iterator[None]:
+        while not self.acquire(name):
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+        try:
+            yield
+        finally:
+            self.release(name)
+
+
+class FileLocks(Locks):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+        self._files: dict[str, filelock.BaseFileLock] = {}
+
+    def _take(self, name: str) -> bool:
+        lock = filelock.FileLock(self._folder / f"{zlib.crc32(name.encode()):08x}")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return False
+        self._files[name] = lock
+        return True
+
+    def _give_back(self, name: str) -> None:
+        self._files.pop(name).release()
+
+
+class AdvisoryLocks(Locks):
+    """PostgreSQL's session locks, on a connection of their own."""
+
+    def __init__(self, url: sqlalchemy.URL, study: str) -> None:
+        super().__init__()
+        self._study = study
+        engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
+        self._connection = engine.connect()
+        # A host that loses power closes no socket. With these the server notices within a minute.
+        for setting in ("idle = 30", "interval = 10", "count = 3"):
+            self._connection.exec_driver_sql(f"SET tcp_keepalives_{setting}")
+
+    def _call(self, function: str, name: str) -> bool:
+        query = sqlalchemy.text(f"SELECT {function}(hashtext(:study), hashtext(:name))")
+        return bool(self._connection.execute(query, {"study": self._study, "name": name}).scalar())
+
+    def _take(self, name: str) -> bool:
+        return self._call("pg_try_advisory_lock", name)
+
+    def _give_back(self, name: str) -> None:
+        self._call("pg_advisory_unlock", name)
+
+
+def _parse(url: str) -> sqlalchemy.URL:
+    # No message repeats the URL, since one that does not parse cannot have its password hidden.
+    try:
+        parsed = sqlalchemy.make_url(url.replace("postgres://", "postgresql://", 1))
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        raise UserError("--storage is not a URL like postgresql://USER:PASSWORD@HOST/DATABASE.") from None
+    if "@" in (parsed.host or "") + (parsed.database or "") and parsed.get_backend_name() != "sqlite":
+        raise UserError("--storage has a second @. In a password, write @ as %40 and / as %2F.")
+    if parsed.drivername == "postgresql":
+        import_extra("psycopg", "postgres", "--storage postgresql://")
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.get_backend_name() != "postgresql" and not (parsed.drivername == "sqlite" and parsed.database):
+        raise UserError(f"--storage supports postgresql:// and sqlite:///FILE, not {parsed.drivername}://.")
+    return parsed
+
+
+@contextlib.contextmanager
+def database_errors(url: str | None) -> Iterator[None]:
+    """Report a database's failure in one message that never holds the password."""
+    try:
+        yield
+    except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        message = " ".join(str(getattr(error.__cause__ or error, "orig", error.__cause__ or error)).split())
+        parsed = _parse(url) if url else None
+        secrets = [parsed.password, parsed.query.get("password")] if parsed else []
+        for secret in filter(None, secrets):
+            message = re.sub(re.escape(str(secret)), "***", message)
+        where = "The --storage database" if url else "study.db"
+        raise UserError(f"{where} failed: {message}. Once it is back, the same command continues.") from None
+
+
+def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.storages.RDBStorage, Locks]:
+    parsed = _parse(url) if url else sqlalchemy.URL.create("sqlite", database=os.fspath(folder / "study.db"))
+    locks: Locks
+    options: dict[str, Any]
+    if parsed.drivername == "sqlite":
+        home = Path(str(parsed.database)).parent / ".locks"
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot make {home.parent}: {error.strerror}. Check --log_dir.") from error
+        locks, options = FileLocks(home), {"connect_args": {"timeout": 300}}
+    else:
+        locks, options = AdvisoryLocks(parsed, study), {"pool_pre_ping": True}
+    # Two workers that both find the tables missing would both create them.
+    with locks.holding("schema"):
+        return optuna.storages.RDBStorage(parsed.render_as_string(hide_password=False), options), locks

@@ -1,0 +1,74 @@
+"""Reading what a study's trials recorded."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from optuna.trial import FrozenTrial, TrialState
+
+from ganforge.config.genotype import Genotype
+
+STATES = {
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+    TrialState.RUNNING: "running",
+}
+
+
+def genotype_of(trial: FrozenTrial) -> Genotype:
+    return Genotype.from_json(trial.user_attrs["genotype"], f"trial {trial.number}")
+
+
+def scores_of(trial: FrozenTrial) -> dict[int, float]:
+    """The score at each step where there was one."""
+    return dict(trial.user_attrs.get("scores", []))
+
+
+def last_score(trial: FrozenTrial) -> tuple[int, float] | None:
+    """The last step at which a trial was scored, and that score. A trial that diverged has none."""
+    scores = scores_of(trial)
+    return max(scores.items()) if scores and "diverged" not in trial.user_attrs else None
+
+
+def is_orphan(trial: FrozenTrial) -> bool:
+    """It failed without saying why: its process was stopped or killed."""
+    return trial.state == TrialState.FAIL and "failure" not in trial.user_attrs
+
+
+def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Scored trials, best first: those that trained longest, then by score."""
+    ended = (TrialState.COMPLETE, TrialState.PRUNED)
+    keyed = [(last, trial) for trial in trials if trial.state in ended and (last := last_score(trial))]
+    return [trial for _, trial in sorted(keyed, key=lambda pair: (-pair[0][0], pair[0][1]))]
+
+
+def front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Complete trials that no other beats in both score and MACs, best score first."""
+    kept, fewest = [], math.inf
+    for trial in ranked(trials):
+        if trial.state == TrialState.COMPLETE and trial.user_attrs["macs"] < fewest:
+            kept.append(trial)
+            fewest = trial.user_attrs["macs"]
+    return kept
+
+
+def counts(trials: Sequence[FrozenTrial]) -> dict[str, int]:
+    found = Counter(trial.state for trial in trials)
+    return {name: found[state] for state, name in STATES.items()}
+
+
+def rung_correlations(
+    trials: Sequence[FrozenTrial], rungs: Sequence[int]
+) -> list[tuple[int, int, float | None, int]]:
+    """For each pair of rungs: Spearman's correlation among the trials scored at both, and their number."""
+    from scipy.stats import spearmanr
+
+    curves = [scores_of(trial) for trial in trials]
+    found = []
+    for early, late in itertools.combinations(rungs, 2):
+        pairs = [(curve[early], curve[late]) for curve in curves if early in curve and late in curve]
+        defined = len(pairs) > 2 and all(len(set(side)) > 1 for side in zip(*pairs, strict=True))
+        found.append((early, late, float(spearmanr(pairs).statistic) if defined else None, len(pairs)))
+    return found
