@@ -73,6 +73,8 @@ def evaluate(
     real = _reference(reference, settings, subject.shape) if needs_reference(metrics) else None
     training = _training_images(reference, real, settings, subject, given) if memorization else None
     controls = open_as_given(held_out, settings, subject.shape) if held_out else None
+    if generated and isinstance(real, ImageSet):
+        _warn_of_two_sizes(subject.draw(range(1)).shape[2:], real.pixels.shape[2:])
     scorer = Scorer(settings, real, Team(subject.device)) if metrics else None
 
     report: dict[str, Any] = {}
@@ -132,7 +134,7 @@ def _stored_images(given: Mapping[str, Any], source: str) -> _Subject:
         )
     settings = dataclasses.replace(settings, num_eval_imgs=count)
     fields = {"name": settings.exp_name or images.name, "design": f"images-{images.fingerprint}"}
-    return _Subject(settings, pick_device(settings), draw_stored(images.pixels), given, fields)
+    return _Subject(settings, pick_device(settings), draw_stored(images.pixels, count), given, fields)
 
 
 def _checkpoint(given: Mapping[str, Any]) -> _Subject:
@@ -147,7 +149,7 @@ def _checkpoint(given: Mapping[str, Any]) -> _Subject:
 
 
 def _reference(source: str | None, settings: Settings, shape: Mapping[str, Any]) -> ImageSet | Path:
-    if source and not holds_statistics(Path(source).expanduser()):
+    if source and not holds_statistics(source):
         return open_as_given(source, settings, shape)
     if source and settings.fid_stat:
         raise UserError("--reference and --fid_stat both name statistics. Give only one.")
@@ -168,11 +170,21 @@ def _training_images(
 ) -> ImageSet:
     if isinstance(real, ImageSet):
         return real
-    if source and not holds_statistics(Path(source).expanduser()):
+    if source and not holds_statistics(source):
         return open_as_given(source, settings, subject.shape)
     if given.keys() & {"load_path", "dataset", "config"}:
         return open_dataset(settings)
     raise UserError("--memorization needs the training images themselves. Name them with --reference.")
+
+
+def _warn_of_two_sizes(generated: tuple[int, ...], real: tuple[int, ...]) -> None:
+    if generated != real:
+        log.warning(
+            "The generated images are %d×%d and the real ones %d×%d, so the score also measures the "
+            "difference in sharpness. --img_size brings both to one size.",
+            *generated,
+            *real,
+        )
 
 
 def _sample_grid(subject: _Subject) -> torch.Tensor:

@@ -36,7 +36,7 @@ class SpectralConv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        self.conv = conv
+        self.conv: Any = conv
         self._axis = 3 if conv.kernel_size[0] == 1 else 2
         self._plans: dict[int, list[torch.Tensor]] = {}
 
@@ -54,7 +54,7 @@ class SpectralConv(nn.Module):
 
     def _plan(self, length: int) -> list[torch.Tensor]:
         """Matrices into and out of the M products: M×length, M×C_in×C_out and length×M."""
-        kernel = self.conv.weight.flatten(2).cpu().double()
+        kernel = self.conv.weight.flatten(2)
         reach = kernel.shape[2] // 2
         # A cycle this long keeps the two ends of a line from meeting.
         cycle = length + reach
@@ -69,7 +69,5 @@ class SpectralConv(nn.Module):
         mixing = torch.cat([taps.real, taps.imag - taps.real, taps.real + taps.imag])
         synthesis = torch.cat([real + imaginary, imaginary, -real])
         used = analysis.norm(dim=1) * synthesis.norm(dim=1) > 1e-9
-        weights = torch.einsum("mk,oik->mio", mixing[used], kernel)
-        return [
-            part.to(self.conv.weight).contiguous() for part in (analysis[used], weights, synthesis[used].T)
-        ]
+        analysis, mixing, synthesis = (part[used].to(kernel) for part in (analysis, mixing, synthesis))
+        return [analysis, torch.einsum("mk,oik->mio", mixing, kernel).contiguous(), synthesis.T]

@@ -43,6 +43,10 @@ def draw_from(
     return draw
 
 
-def draw_stored(pixels: np.ndarray) -> Draw:
-    """Images from a uint8 N×C×H×W array, which may be memory-mapped."""
-    return lambda indices: torch.from_numpy(np.array(pixels[indices.start : indices.stop : indices.step]))
+def draw_stored(pixels: np.ndarray, count: int | None = None) -> Draw:
+    """Images from a uint8 N×C×H×W array, which may be memory-mapped.
+
+    With `count`, that many are spaced evenly through it: the first few are often all of one class.
+    """
+    total = len(pixels)
+    return lambda indices: torch.from_numpy(pixels[np.asarray(indices) * total // (count or total)])

@@ -24,6 +24,7 @@ MIN_IMAGES = 20
 _SIDE = 32
 _NEIGHBOURS = 10
 _BLOCK = 1000
+_IDENTICAL = 0.5  # RMS grey levels
 # The threshold is the ratio that this share of the held-out images fall under, within these bounds.
 # Near-duplicates in the real images would otherwise push it towards 0, and a small set towards 1.
 _CHANCE_RATE, _THRESHOLD_BOUNDS = 0.01, (1 / 3, 1 / 2)
@@ -68,8 +69,12 @@ def check_memorization(
     with isolated(device):
         generated = _sample(draw, count, channels, size, batch_size)
         controls = _sample(draw_stored(real.pixels), len(real), channels, size, batch_size)
-        distances, nearest = _search(generated, controls, training.pixels, device)
-    ratios = (distances[:, 0] / distances[:, 1:].mean(dim=1)).where(distances[:, 0] > 0, 0)
+        queries = torch.cat([_thumbnails(generated, device), _thumbnails(controls, device)])
+        distances, nearest = _search(queries, len(generated), training.pixels)
+    # An untrained generator's blank image is nearest to the blankest training image, yet copies nothing.
+    contrast = queries.var(dim=(2, 3), correction=0).mean(dim=1).sqrt().cpu()
+    otherwise = torch.minimum(distances[:, 1:].mean(dim=1), contrast)
+    ratios = distances[:, 0] / otherwise.clamp(min=_IDENTICAL)
     ours, theirs = ratios.split([len(generated), len(controls)])
 
     threshold = float(theirs.quantile(_CHANCE_RATE).clamp(*_THRESHOLD_BOUNDS))
@@ -104,21 +109,23 @@ def _thumbnails(images: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def _search(
-    generated: torch.Tensor, controls: torch.Tensor, training: np.ndarray, device: torch.device
+    queries: torch.Tensor, first_control: int, training: np.ndarray
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each image's nearest training images, mirrored or not: RMS distances in grey levels, and indices."""
-    queries = torch.cat([_thumbnails(generated, device), _thumbnails(controls, device)])
+    device = queries.device
     views = [queries.flatten(1), queries.flip(3).flatten(1)]
     best = queries.new_empty(len(queries), 0)
     indices = best.long()
     with progress("nearest training images", len(training)) as bar:
         for start in range(0, len(training), _BLOCK):
-            block = _thumbnails(draw_stored(training)(range(start, start + _BLOCK)), device).flatten(1)
+            block = _thumbnails(
+                draw_stored(training)(range(start, min(start + _BLOCK, len(training)))), device
+            ).flatten(1)
             distances = torch.minimum(*(torch.cdist(view, block) for view in views)) / block.shape[1] ** 0.5
-            identical = distances < 0.5
+            identical = distances < _IDENTICAL
             distances[identical] = 0
             # A control that is itself a training image is not held out until that image is ignored.
-            distances[len(generated) :][identical[len(generated) :]] = 255
+            distances[first_control:][identical[first_control:]] = 255
 
             numbers = torch.arange(start, start + len(block), device=device).expand(len(queries), -1)
             best, kept = torch.cat([best, distances], dim=1).topk(_NEIGHBOURS + 1, largest=False)

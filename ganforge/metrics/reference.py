@@ -121,8 +121,8 @@ def _check_images(statistics: Statistics, path: Path, images: ImageSet, extracto
 
 def _mean_shift(statistics: Statistics, images: ImageSet, extractor: Extractor) -> float:
     """The squared distance between the two means, beyond sampling noise, over the total variance."""
-    sample = images.pixels[:: max(1, len(images) // _PROBE_IMAGES)]
-    mean = summarize(extractor, draw_stored(sample), len(sample), label="checking statistics").gaussian.mean
+    count = min(_PROBE_IMAGES, len(images))
+    mean = summarize(extractor, draw_stored(images.pixels, count), count, label="checking").gaussian.mean
     shift = (mean - statistics.gaussian.mean).square().sum() / statistics.gaussian.covariance.trace()
-    noise = 1 / len(sample) + (1 / statistics.provenance.count if statistics.provenance else 0)
+    noise = 1 / count + (1 / statistics.provenance.count if statistics.provenance else 0)
     return float(shift) - 2 * noise

@@ -68,10 +68,10 @@ class Statistics:
             np.savez(file, format_version=FORMAT_VERSION, **arrays)
 
 
-def holds_statistics(path: Path) -> bool:
+def holds_statistics(source: str | Path) -> bool:
     """Tells statistics from an `.npz` of images. A file with both, such as ADM's, counts as statistics."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(Path(source).expanduser()) as archive:
             return not {"mu.npy", "sigma.npy"}.isdisjoint(archive.namelist())
     except _UNREADABLE:
         return False

@@ -74,6 +74,18 @@ def test_each_evaluation_leaves_its_own_result_and_samples():
             assert picture.width > 3 * 28
 
 
+def test_fewer_images_than_there_are_come_from_the_whole_set():
+    np.save("thirds.npy", np.load("fake.npy")[::3])
+    assert evaluate(CHEAP | {"num_eval_imgs": 10}, generated="fake.npy", reference="thirds.npy")["fid"] < 1e-4
+
+
+@pytest.mark.parametrize("size", [None, 20])
+def test_images_keep_their_own_sizes_with_a_warning_unless_one_is_given(size, caplog):
+    np.save("large.npy", np.load("fake.npy").repeat(2, axis=2).repeat(2, axis=3))
+    evaluate(CHEAP | ({"img_size": size} if size else {}), generated="large.npy", reference="real.npy")
+    assert ("56×56 and the real ones 28×28" in caplog.text) == (size is None)
+
+
 def test_a_score_outlives_a_folder_that_cannot_be_written(caplog):
     assert evaluate(CHEAP, generated="fake.npy", reference="real.npy", out="real.npy/result")["fid"] > 0
     assert "not stored" in caplog.text

@@ -13,7 +13,7 @@ from ganforge.metrics.convolutions import FusedConv, SpectralConv
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.weights import read_weights
+from ganforge.metrics.weights import HUB_MODELS, read_weights
 
 CPU = torch.device("cpu")
 
@@ -52,7 +52,7 @@ def test_dinov2_is_the_published_model(cheap, clothes):
 
     images = torch.tensor(clothes(0, 2).pixels)
     features = load_extractor(cheap(feature_extractor="dinov2", extractor_size=56), CPU)(images)
-    peer = Dinov2Model.from_pretrained("facebook/dinov2-small")
+    peer = Dinov2Model.from_pretrained(HUB_MODELS["dinov2"])
     expected = peer(imagenet_input(images, 56, "bicubic")).pooler_output
     torch.testing.assert_close(features, expected, atol=1e-3, rtol=1e-3)
 
@@ -90,6 +90,14 @@ def test_inceptions_logits_are_torch_fidelitys_when_shrinking_an_oblong_image(in
     extractor = load_extractor(ScoreSettings(extractor_weights=inception_weights), CPU)
     (expected,) = FeatureExtractorInceptionV3("peer", ["logits_unbiased"], inception_weights)(image)
     torch.testing.assert_close(extractor.network.classifier(extractor(image)), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_dinov2_refuses_weights_that_are_incomplete(cheap):
+    torch.save({"embeddings.cls_token": torch.zeros(1, 1, 384)}, "part.pth")
+    with pytest.raises(UserError, match="does not hold dinov2 weights"):
+        load_extractor(
+            cheap(feature_extractor="dinov2", extractor_size=56, extractor_weights="part.pth"), CPU
+        )
 
 
 def test_one_loaded_network_serves_every_size(cheap):

@@ -56,6 +56,13 @@ def test_new_images_are_not_flagged_however_blurry(request, data, blur):
     assert not found.flagged
 
 
+def test_blank_images_copy_nothing_though_one_training_image_is_nearly_blank(photos):
+    pixels = photos("train", 5).pixels.copy()
+    pixels[0] = 112 + pixels[0] // 8
+    found, _ = check(np.full_like(pixels, 128), ImageSet.from_pixels("with fog", pixels))
+    assert found.copy_rate == 0
+
+
 def test_duplicates_in_the_real_images_do_not_hide_a_replay(clothes):
     training = ImageSet.from_pixels("twice", clothes(0, 100).pixels.repeat(2, axis=0))
     assert check(training.pixels, training, held_out=training)[0].flagged
