@@ -1,0 +1,66 @@
+"""`ganforge export`: the averaged generator, for use without ganforge."""
+
+import io
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.errors import UserError, import_extra
+from ganforge.files import atomic_write
+from ganforge.metrics.generated import latents
+from ganforge.tasks.stored import open_generator
+
+_TOLERANCE = 1e-3
+# The file's bytes, and a function that runs those very bytes.
+Exported = tuple[bytes, Callable[[Tensor], Tensor]]
+
+
+def export(given: Mapping[str, Any], *, out: str) -> str:
+    path = Path(out)
+    if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
+        raise UserError(f"--out {out} must end in .onnx or .pt2.")
+    stored = open_generator({**given, "device": "cpu"})
+    network, width = stored.network, stored.settings.latent_dim
+    content, run = convert(network, latents(range(2), width, seed=0))
+
+    # Batches of other sizes than the traced one show that the batch really is dynamic.
+    inputs = [latents(range(count), width, seed=1) for count in (1, 5)]
+    gap = max((run(z) - network(z)).abs().max().item() for z in inputs)
+    if not gap <= _TOLERANCE:
+        raise UserError(
+            f"The exported generator differs from PyTorch's output by {gap:.2g}, so {out} was not written. "
+            "A generator that draws noise of its own, or whose weights are not finite, cannot be checked."
+        )
+    with atomic_write(path) as file:
+        file.write(content)
+    return f"Wrote {out}: N×{width} latents to N×C×H×W images, within {gap:.1g} of PyTorch's output."
+
+
+def _trace(network: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
+    try:
+        return torch.export.export(
+            network, (example,), dynamic_shapes=({0: torch.export.Dim("batch", min=1)},)
+        )
+    except RuntimeError as error:
+        raise UserError(f"torch.export cannot trace this generator with a dynamic batch: {error}") from error
+
+
+def _to_pt2(network: nn.Module, example: Tensor) -> Exported:
+    content = io.BytesIO()
+    torch.export.save(_trace(network, example), content)
+    return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
+
+
+def _to_onnx(network: nn.Module, example: Tensor) -> Exported:
+    import_extra("onnxscript", "onnx", "Exporting to ONNX")
+    runtime = import_extra("onnxruntime", "onnx", "Exporting to ONNX")
+    program = torch.onnx.export(
+        _trace(network, example), input_names=["z"], output_names=["images"], verbose=False
+    )
+    assert program is not None
+    content = program.model_proto.SerializeToString()
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, lambda z: torch.from_numpy(session.run(None, {"z": z.numpy()})[0])

@@ -1,0 +1,86 @@
+"""`ganforge sample`."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ganforge.console import progress
+from ganforge.errors import UserError
+from ganforge.files import atomic_write
+from ganforge.metrics import generated
+from ganforge.tasks.pictures import grid
+from ganforge.tasks.stored import StoredGenerator, open_generator
+from ganforge.training.journal import write_picture
+
+_DEFAULT_COUNT = 64
+_MOST_IN_A_GRID = 4096
+_NOT_WRITTEN = (".jpg", ".jpeg", ".npz", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".zip", ".pt", ".pth")
+
+
+def sample(given: Mapping[str, Any], *, out: str, num_images: int | None, latents: str | None) -> str:
+    path = Path(out)
+    kind = path.suffix.lower()
+    if kind in _NOT_WRITTEN or (kind not in (".npy", ".png") and path.is_file()):
+        raise UserError(f"--out {out} must be a .png, a .npy or a folder.")
+    if num_images is not None and num_images < 1:
+        raise UserError(f"--num_images cannot be {num_images}: it must be at least 1.")
+    stored = open_generator(given)
+    fixed = _read_latents(Path(latents), stored.settings.latent_dim) if latents else None
+    count = num_images or (_DEFAULT_COUNT if fixed is None else len(fixed))
+    if fixed is not None and count > len(fixed):
+        raise UserError(f"--num_images is {count}, but {latents} holds only {len(fixed)} latents.")
+    if kind == ".png" and count > _MOST_IN_A_GRID:
+        raise UserError(f"A grid holds at most {_MOST_IN_A_GRID:,} images. Give --out a folder or a .npy.")
+
+    with contextlib.closing(_batches(stored, count, fixed)) as batches:
+        if kind == ".npy":
+            _write_array(batches, count, path)
+        elif kind == ".png":
+            write_picture(grid(torch.cat([generated.quantize(batch) for batch in batches])), path)
+        else:
+            for number, image in enumerate(image for batch in batches for image in generated.quantize(batch)):
+                write_picture(image, path / f"{number:06d}.png")
+    return f"Wrote {count:,} images to {out}"
+
+
+def _read_latents(path: Path, latent_dim: int) -> Tensor:
+    try:
+        array = np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise UserError(f"--latents {path} is not a readable .npy of numbers: {error}") from error
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise UserError(f"--latents {path} must be a .npy of finite numbers.")
+    array = np.atleast_2d(array)
+    if array.shape[1:] != (latent_dim,) or not len(array):
+        raise UserError(f"--latents {path} has shape {array.shape}; this generator takes N×{latent_dim}.")
+    return torch.from_numpy(array.astype(np.float32))
+
+
+def _batches(stored: StoredGenerator, count: int, fixed: Tensor | None) -> Generator[Tensor, None, None]:
+    """Float N×C×H×W on the CPU, a batch at a time."""
+    settings = stored.settings
+    with progress("sampling", count) as bar:
+        for start in range(0, count, settings.eval_batch_size):
+            part = range(start, min(start + settings.eval_batch_size, count))
+            z = (
+                generated.latents(part, settings.latent_dim, settings.random_seed)
+                if fixed is None
+                else fixed[start : part.stop]
+            )
+            yield stored.network(z.to(stored.device)).cpu()
+            bar.update(part.stop)
+
+
+def _write_array(batches: Iterator[Tensor], count: int, path: Path) -> None:
+    """Streamed, so that the images need not fit in memory."""
+    with atomic_write(path) as file:
+        for index, batch in enumerate(batches):
+            if index == 0:
+                header = {"descr": "<f4", "fortran_order": False, "shape": (count, *batch.shape[1:])}
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(batch.numpy().astype("<f4").tobytes())
