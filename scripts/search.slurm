@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# One search on several nodes. Run `bash scripts/setup.sh postgres` once, then, from the checkout:
+#
+#   export GANFORGE_STORAGE=postgresql://USER@HOST/DATABASE    # the password goes in ~/.pgpass
+#   sbatch scripts/search.slurm --config cifar10 --exp_name cifar
+#
+# Every node runs the same command and joins one study. A job that is preempted or runs out of
+# time continues where it stopped when it is requeued or submitted again.
+#
+#SBATCH --job-name=ganforge-search
+#SBATCH --nodes=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=2
+#SBATCH --cpus-per-task=8
+#SBATCH --time=24:00:00
+#SBATCH --requeue
+#SBATCH --signal=TERM@120
+set -euo pipefail
+cd "${SLURM_SUBMIT_DIR:-.}"
+exec srun "${GANFORGE:-.venv/bin/ganforge}" search \
+  --storage "${GANFORGE_STORAGE:?set it to the URL of a PostgreSQL database}" \
+  --workers "${SLURM_GPUS_ON_NODE:-1}" "$@"
