@@ -2,7 +2,7 @@
 dataset: demo
 latent_dim: 64
 g_widths: [16, 24, 32]
-d_widths: [16, 32]
+d_widths: [16, 32, 48]
 d_spectral_norm: true
 init_type: "false"
 # AutoGAN-a, for `ganforge train --config demo` and for `--hold generator`.
@@ -11,11 +11,11 @@ arch: [1, 0, 1, 1, 1, 0, 0, 1, 1, 1, 0, 1, 0, 3]
 gen_batch_size: 32
 dis_batch_size: 32
 share_fakes: true
-g_lr: 0.003
-d_lr: 0.003
-beta1: 0.5
-beta2: 0.999
+g_lr: 0.005
+d_lr: 0.005
+beta2: 0.99
 lr_decay: true
+lr_decay_start: 0.6
 ema_warmup: 0.05
 
 n_trials: 16
