@@ -1,0 +1,131 @@
+"""`ganforge translate`: a CycleGAN's translation of each image, as a PNG of the same size."""
+
+import itertools
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ganforge.config.resolve import resolve
+from ganforge.console import log, progress
+from ganforge.data.sources import list_images, read_image
+from ganforge.errors import UserError
+from ganforge.tasks.cyclegan.scoring import translate_pixels
+from ganforge.tasks.cyclegan.stored import open_translators
+from ganforge.training.devices import is_out_of_memory
+from ganforge.training.journal import write_picture
+from models_search.cyclegan import Translator
+
+# An image's pixels times the generator's width: 4 GiB of float32, and a pass holds a few such tensors.
+_MAX_FEATURES = 2**30
+
+
+def translate(
+    given: Mapping[str, Any],
+    *,
+    input: str,
+    out: str,
+    direction: str | None = None,
+    reconstruct: bool = False,
+) -> str:
+    source, folder = (Path(os.path.expanduser(path)) for path in (input, out))  # noqa: PTH111 (~photos)
+    root, files = (source.parent, [source]) if source.is_file() else (source, list_images(source))
+    names = [file.relative_to(root) for file in files]
+    suffixes = ("", "_reconstructed") if reconstruct else ("",)
+    targets = {
+        file: [folder / name for name in outputs]
+        for file, outputs in zip(files, output_names(names, suffixes), strict=True)
+    }
+    _check_targets(source, folder, targets)
+    networks = open_translators(given, direction, reconstruct)
+    usable = _usable(files, networks, resolve(given).skip_bad_images)
+
+    with progress("translating", len(usable)) as bar:
+        for file in usable:
+            _translate_file(file, networks, targets[file])
+            bar.advance()
+    return f"Translated {len(usable):,} image{'s' * (len(usable) != 1)} into {folder}"
+
+
+def output_names(names: Sequence[Path], suffixes: Sequence[str]) -> list[list[Path]]:
+    """For each relative name, one PNG's name per suffix. No two are alike, on any file system.
+
+    `a.jpg` gives `a.png`; beside an `a.png`, the two give `a.jpg.png` and `a.png.png`.
+    """
+
+    def folded(name: Path) -> str:
+        return unicodedata.normalize("NFC", str(name)).casefold()
+
+    stems = Counter(folded(name.with_name(f"{name.stem}.png")) for name in names)
+    taken = {folded(folder) for name in names for folder in name.parents}
+
+    def claim(name: Path, suffix: str) -> Path:
+        stem = name.stem if stems[folded(name.with_name(f"{name.stem}.png"))] == 1 else name.name
+        numbers = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+        candidates = (name.with_name(f"{stem}{suffix}{number}.png") for number in numbers)
+        free = next(candidate for candidate in candidates if folded(candidate) not in taken)
+        taken.add(folded(free))
+        return free
+
+    # Translations choose first, so asking for reconstructions too renames none of them.
+    by_suffix = [[claim(name, suffix) for name in names] for suffix in suffixes]
+    return [list(outputs) for outputs in zip(*by_suffix, strict=True)]
+
+
+def _check_targets(source: Path, folder: Path, targets: Mapping[Path, Sequence[Path]]) -> None:
+    """Compare files, not names, so that no link or difference of case hides an input."""
+
+    def identity(path: Path) -> tuple[int, int] | None:
+        try:
+            found = path.stat()
+        except OSError:
+            return None
+        return found.st_dev, found.st_ino
+
+    if folder.is_file():
+        raise UserError(f"--out {folder} is a file. Name a folder.")
+    inputs = {identity(path) for path in (source, *targets)} - {None}
+    outputs = list(itertools.chain(*targets.values()))
+    folders = {Path(os.path.realpath(path)) for path in {output.parent for output in outputs}}
+    for path in (*outputs, *{above for inner in folders for above in (inner, *inner.parents)}):
+        if identity(path) in inputs:
+            raise UserError(
+                f"--out {folder} would write over or among the images of --input {source}. "
+                "Choose a folder outside it."
+            )
+
+
+def _usable(files: Sequence[Path], networks: Sequence[Translator], skip_bad: bool) -> list[Path]:
+    """Read every file first, so that a bad one shows before the slow part and not in the middle of it."""
+    most = _MAX_FEATURES // max(network.width for network in networks)
+    usable = []
+    with progress("reading images", len(files)) as bar:
+        for file in files:
+            try:
+                if read_image(file, networks[0].inputs)[0].size > most:
+                    raise UserError(f"{file} is over this generator's limit of {most:,} pixels.")
+                usable.append(file)
+            except UserError as error:
+                if not skip_bad:
+                    raise UserError(f"{error} Replace or remove it, or pass --skip_bad_images.") from error
+                log.warning(f"{error} Skipping it.")
+            bar.advance()
+    if not usable:
+        raise UserError("None of the images in --input can be translated.")
+    return usable
+
+
+def _translate_file(file: Path, networks: Sequence[Translator], targets: Sequence[Path]) -> None:
+    pixels = torch.from_numpy(read_image(file, networks[0].inputs))[None]
+    for network, target in zip(networks, targets, strict=True):
+        try:
+            pixels = translate_pixels(network, pixels)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise UserError(f"Out of memory on {file}. Make it smaller, or use another --device.") from error
+        write_picture(pixels[0].cpu(), target)

@@ -1,0 +1,78 @@
+"""Finding the two domains' images: `trainA` and `trainB`, and `testA` and `testB` where they exist."""
+
+import dataclasses
+import re
+from pathlib import Path, PurePosixPath
+
+from ganforge.config.settings import DataSettings
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_images
+from ganforge.errors import UserError
+
+# Each direction's source and target domain.
+DIRECTIONS = {"AtoB": ("A", "B"), "BtoA": ("B", "A")}
+_LAYOUT = "Give --data_path a folder or zip that holds trainA and trainB, and optionally testA and testB."
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """`held_out` is what validation translates and compares with: the test images, else `train` itself."""
+
+    train: ImageSet
+    held_out: ImageSet
+
+
+def open_domain(settings: DataSettings, letter: str, channels: int) -> Domain:
+    root = Path(settings.data_path).expanduser()
+    if settings.dataset != "folder":
+        raise UserError(f"--task cyclegan cannot use --dataset {settings.dataset}. {_LAYOUT}")
+    if not root.exists():
+        raise UserError(f"{root} does not exist. {_LAYOUT}")
+
+    def read(path: Path) -> ImageSet:
+        skip_bad, workers = settings.skip_bad_images, settings.num_workers
+        return open_images(
+            path, size=settings.img_size, channels=channels, skip_bad=skip_bad, workers=workers
+        )
+
+    parts = (f"train{letter}", f"test{letter}")
+    if root.is_dir():
+        train, test = (read(path) if (path := _find(root, part)) else None for part in parts)
+    else:
+        archive = read(root)
+        train, test = (_cut(archive, part) for part in parts)
+    if train is None:
+        raise UserError(f"{root} has no train{letter}. {_LAYOUT}")
+    if test is None:
+        log.info(f"{root} has no test{letter}, so validation uses train{letter}.")
+    return Domain(train, train if test is None else test)
+
+
+def _is_called(name: str, part: str) -> bool:
+    """`trainA`, `train_a` and `Train A` are one name."""
+    return re.sub(r"[ _-]", "", name).lower() == part.lower()
+
+
+def _find(root: Path, part: str) -> Path | None:
+    """The folder, zip or array file in `root` that is called `part`. A folder wins over its own zip."""
+    try:
+        named = sorted(path for path in root.iterdir() if _is_called(path.stem, part))
+    except OSError as error:
+        raise UserError(f"Cannot list {root}: {error.strerror}.") from error
+    folders = [path for path in named if path.is_dir() and not path.suffix]
+    found = folders or [path for path in named if path.suffix.lower() in (".zip", ".npy", ".npz")]
+    if len(found) > 1:
+        raise UserError(f"Both {found[0]} and {found[1]} could be {part}. Move one of them away.")
+    return found[0] if found else None
+
+
+def _cut(archive: ImageSet, part: str) -> ImageSet | None:
+    """The images of an archive that lie in a folder called `part`. Sorted by name, they are adjacent."""
+    folders = (PurePosixPath(file).parent.parts for file in archive.files)
+    rows = [row for row, names in enumerate(folders) if any(_is_called(name, part) for name in names)]
+    if not rows:
+        return None
+    if rows[-1] - rows[0] >= len(rows):
+        raise UserError(f"{archive.name} holds several folders called {part}. Unpack it, and name one set.")
+    return ImageSet.from_pixels(part, archive.pixels[rows[0] : rows[-1] + 1])

@@ -1,0 +1,59 @@
+"""Scoring both directions under one protocol: translated images against the other domain's real ones."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.config.genotype import digest
+from ganforge.config.settings import ScoreSettings
+from ganforge.data.images import ImageSet
+from ganforge.errors import UserError
+from ganforge.metrics.generated import Draw, draw_stored, quantize
+from ganforge.metrics.scorer import Scorer
+from ganforge.tasks.cyclegan.domains import DIRECTIONS
+from ganforge.team import Team
+
+
+@torch.no_grad()
+def translate_pixels(generator: nn.Module, pixels: Tensor) -> Tensor:
+    """uint8 N×C×H×W to the same, on the device of a generator that is in eval mode."""
+    return quantize(generator(pixels.to(next(generator.parameters()).device) / 127.5 - 1))
+
+
+class TwoWayScorer:
+    """`images` are each domain's. Each is translated once, up to `num_eval_imgs` in each direction."""
+
+    def __init__(self, settings: ScoreSettings, images: Mapping[str, ImageSet], team: Team) -> None:
+        if settings.fid_stat:
+            raise UserError("--fid_stat describes one set of images, and CycleGAN has two. Leave it out.")
+        self._scorers, self._sources = {}, {}
+        for direction, (source, target) in DIRECTIONS.items():
+            count = min(settings.num_eval_imgs, len(images[source]))
+            self._sources[direction] = draw_stored(images[source].pixels, count)
+            own = dataclasses.replace(settings, num_eval_imgs=count)
+            self._scorers[direction] = Scorer(own, images[target], team)
+        protocols = [scorer.protocol for scorer in self._scorers.values()]
+        self.protocol = dataclasses.replace(
+            protocols[0],
+            reference=digest([domain.fingerprint for domain in images.values()]),
+            num_reference=sum(protocol.num_reference or 0 for protocol in protocols),
+            num_generated=sum(protocol.num_generated for protocol in protocols),
+        )
+
+    def score(self, generators: Mapping[str, nn.Module]) -> dict[str, float]:
+        """Each metric's mean over the directions, then its value in each, such as `fid_AtoB`."""
+        found = {way: self._scorers[way].score(self._draw(way, generators[way])) for way in DIRECTIONS}
+        means = {name: _of_mean(name, [scores[name] for scores in found.values()]) for name in found["AtoB"]}
+        return means | {f"{name}_{way}": found[way][name] for name in means for way in DIRECTIONS}
+
+    def _draw(self, direction: str, generator: nn.Module) -> Draw:
+        return lambda indices: translate_pixels(generator, self._sources[direction](indices))
+
+
+def _of_mean(name: str, values: list[float]) -> float:
+    """The mean, or for a `_std`, the deviation of that mean."""
+    return math.hypot(*values) / len(values) if name.endswith("_std") else statistics.fmean(values)

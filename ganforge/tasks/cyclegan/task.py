@@ -1,0 +1,142 @@
+"""Translating between two sets of images that come in no pairs."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.config.genotype import digest
+from ganforge.config.record import changed
+from ganforge.config.settings import Settings
+from ganforge.console import log
+from ganforge.data.batches import Batches
+from ganforge.errors import UserError
+from ganforge.metrics.generated import draw_stored
+from ganforge.metrics.scorer import wanted_metrics
+from ganforge.tasks import losses
+from ganforge.tasks.augment import augmentation, mirror
+from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
+from ganforge.tasks.cyclegan.phases import Cycle, DiscriminatorPhase, GeneratorPhase, Pair
+from ganforge.tasks.cyclegan.pool import Pool
+from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
+from ganforge.tasks.pictures import grid
+from ganforge.team import Team
+from ganforge.training.phase import Context, Plan
+from ganforge.training.seeds import derive_seed
+from ganforge.training.task import Inputs, Task
+from models_search.cyclegan import (
+    build_patch_discriminator,
+    build_translator,
+    domain_channels,
+    measure_translator,
+)
+
+_SAMPLES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class CycleInputs(Inputs):
+    domains: dict[str, Domain]
+    scorer: TwoWayScorer | None
+
+
+class CycleTask(Task):
+    def __init__(self, settings: Settings, team: Team, inputs: CycleInputs) -> None:
+        super().__init__(settings, team, inputs)
+        self._domains, self._scorer = inputs.domains, inputs.scorer
+        self._pools = {domain: Pool(settings.pool_size) for domain in self._domains}
+        gen_size, dis_size = self.rank_batch("gen_batch_size"), self.rank_batch("dis_batch_size")
+        batches = {size: self._batches_of(size) for size in {gen_size, dis_size}}
+        self.batches_per_epoch = max(stream.per_epoch for stream in batches[dis_size].values())
+
+        def translator(direction: str) -> nn.Module:
+            return build_translator(settings, *DIRECTIONS[direction]).to(team.device)
+
+        cycle = Cycle(
+            into={target: translator(direction) for direction, (_, target) in DIRECTIONS.items()},
+            judge={name: build_patch_discriminator(settings, name).to(team.device) for name in self._domains},
+            adversarial_loss=settings.loss,
+            augment=augmentation(settings.diff_aug),
+        )
+        self.networks = cycle.generators | cycle.discriminators
+        self._translators = {direction: translator(direction) for direction in DIRECTIONS}
+        self.averaged = {f"gen_{direction}": network for direction, network in self._translators.items()}
+
+        real_images = {size: functools.partial(self._real_images, batches[size]) for size in batches}
+        gen_plan = Plan(settings.g_lr, 1, settings.g_accumulated_times)
+        dis_plan = Plan(settings.d_lr, settings.n_critic, settings.accumulated_times)
+        self.phases = [
+            GeneratorPhase(cycle, gen_plan, real_images[gen_size], settings),
+            DiscriminatorPhase(cycle, dis_plan, real_images[dis_size], self._pools),
+        ]
+
+    @staticmethod
+    def load_inputs(settings: Settings, team: Team) -> CycleInputs:
+        _check(settings)
+        scored, channels = wanted_metrics(settings), domain_channels(settings)
+        domains = {letter: open_domain(settings, letter, count) for letter, count in channels.items()}
+        if channels["A"] != channels["B"] and settings.identity_weight:
+            log.info("The domains' channels differ, so there is no identity loss.")
+        held_out = {letter: domain.held_out for letter, domain in domains.items()}
+        scorer = TwoWayScorer(settings, held_out, team) if scored else None
+        fingerprint = digest([domain.train.fingerprint for domain in domains.values()])
+        return CycleInputs(fingerprint, scorer.protocol if scorer else None, domains, scorer)
+
+    @staticmethod
+    def measure(settings: Settings) -> tuple[int, int]:
+        return measure_translator(settings)
+
+    def _batches_of(self, size: int) -> dict[str, Batches]:
+        # Each domain has its own seed, or two sets of one length would be paired the same way for ever.
+        seed = functools.partial(derive_seed, self.settings.random_seed, "order")
+        return {
+            letter: Batches(domain.train, size, seed=seed(letter), team=self.team)
+            for letter, domain in self._domains.items()
+        }
+
+    def _real_images(self, batches: Mapping[str, Batches], context: Context) -> Pair:
+        real = {letter: stream[context.batch] for letter, stream in batches.items()}
+        if self.settings.flip:
+            real = {letter: mirror(images, context.rand(len(images))) for letter, images in real.items()}
+        return real
+
+    def evaluate(self, fresh: bool = False) -> dict[str, float]:
+        """Translation draws no noise, so `fresh` changes nothing."""
+        return self._scorer.score(self._translators) if self._scorer else {}
+
+    def samples(self) -> dict[str, Tensor]:
+        """For each direction, three rows: real images, their translations, and those translated back."""
+        pictures = {}
+        for direction, (source, target) in DIRECTIONS.items():
+            pixels = self._domains[source].held_out.pixels
+            count = min(_SAMPLES, len(pixels))
+            real = draw_stored(pixels, count)(range(count))
+            translated = translate_pixels(self._translators[direction], real)
+            back = translate_pixels(self._translators[f"{target}to{source}"], translated)
+            rows = [row.cpu().expand(-1, 3, -1, -1) for row in (real, translated, back)]
+            pictures[direction] = grid(torch.cat(rows), columns=count)
+        return pictures
+
+    def rank_state(self) -> dict[str, Any]:
+        return {
+            f"pool_{letter}": [fake.cpu() for fake in pool.images] for letter, pool in self._pools.items()
+        }
+
+    def load_rank_state(self, state: Mapping[str, Any]) -> None:
+        for letter, pool in self._pools.items():
+            shape = self._domains[letter].train.pixels.shape[1:]
+            pool.restore(state.get(f"pool_{letter}", []), shape, self.team.device)
+
+
+def _check(settings: Settings) -> None:
+    augmentation(settings.diff_aug)
+    if settings.loss in losses.PENALIZED:
+        raise UserError(f"--task cyclegan has no --loss {settings.loss}. Choose lsgan, hinge or standard.")
+    for name in changed(settings, ["gen_model", "dis_model", "arch", "dis_arch", "grow_steps"]):
+        raise UserError(
+            f"--task cyclegan has networks of its own, which this --{name} does not describe. "
+            "Shape them with --gf_dim, --res_blocks, --upsampling, --df_dim and --patch_layers."
+        )
