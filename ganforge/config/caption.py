@@ -5,7 +5,24 @@ from typing import Any
 
 from ganforge.config.option import option
 
-RECIPE: dict[str, Any] = {"dataset": "folder"}
+RECIPE: dict[str, Any] = {
+    "dataset": "folder",
+    "img_size": 224,
+    "feature_extractor": "resnet18",
+    "gf_dim": 256,
+    "df_dim": 256,
+    "latent_dim": 32,
+    "max_iter": 20000,
+    "val_iter": 1000,
+    "num_eval_imgs": 5000,
+    "g_lr": 0.001,
+    "d_lr": 0.001,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "clip_grad": 5.0,
+    "ema_mode": "beta",
+    "ema_warmup": 0.05,
+}
 
 
 @dataclass(frozen=True)
@@ -13,13 +30,26 @@ class CaptionDataSettings:
     """caption data"""
 
     captions: str | None = option(None, "COCO or Karpathy JSON, a Flickr token file, or CSV")
+    val_captions: str | None = option(None, "captions of other images in --data_path, to score on")
+    val_share: float = option(
+        0.05, "without those, the share of images held out; 0 scores on training images", least=0, below=1
+    )
 
 
 @dataclass(frozen=True)
 class CaptionModelSettings:
-    """caption networks"""
+    """caption networks (also --gf_dim, --df_dim, --latent_dim and --feature_extractor)"""
+
+    max_words: int = option(16, "words in the longest caption; longer ones are cut", least=1, most=64)
+    vocab_size: int = option(10000, "most words in the vocabulary", least=1, most=100000)
+    min_word_count: int = option(1, "rarer words are left out of the vocabulary", least=1)
 
 
 @dataclass(frozen=True)
 class CaptionRecipeSettings:
     """caption recipe"""
+
+    likelihood_iter: float = option(0.6, "steps of likelihood training; below 1, a share of the run", least=0)
+    evaluator_iter: float = option(0.15, "steps that then train the evaluator alone, likewise", least=0)
+    policy_lr: float = option(0.00005, "the decoder's learning rate in the remaining steps", least=0)
+    rollouts: int = option(4, "completions that estimate each word's reward", least=1, most=64)

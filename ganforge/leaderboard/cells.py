@@ -11,7 +11,7 @@ LEGEND = (
     "Scores are the mean ± standard deviation over seeds. Parameters and MACs are the generator's. "
     "Neighbours are compared by Welch's t-test at 5%."
 )
-_DECIMALS = {"fid": 2, "is": 2, "kid": 4, "precision": 3, "recall": 3}
+_DECIMALS = {"fid": 2, "is": 2, "kid": 4, "precision": 3, "recall": 3, "bleu": 2, "diversity": 3}
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 

@@ -11,7 +11,7 @@ from ganforge.console import log
 from ganforge.data.folders import walk_files
 from ganforge.errors import UserError
 from ganforge.leaderboard.table import METRICS, Row, Table, rank_key
-from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.caption_protocol import read_protocol
 from ganforge.results import Result
 
 
@@ -49,10 +49,10 @@ def _read(path: Path) -> Result | None:
     """The result with absolute paths, or nothing if the run computed no score."""
     result = Result.read(path)
     if not METRICS.keys() & result.scores.keys():
-        log.info(f"{path} holds no scores, so it is not ranked.")
+        log.info(f"{path} is from a run that computed no scores (--metrics none), so it is not ranked.")
         return None
     try:
-        protocol = Protocol.from_dict(result.protocol)
+        protocol = read_protocol(result.protocol)
     except UserError as error:
         raise UserError(f"{path} is damaged. {error}") from error
     checkpoint, samples = (
@@ -74,4 +74,4 @@ def _table(results: list[Result]) -> Table:
         name = min(run.name for run in runs)
         uses[name] += 1
         rows.append(Row(name if uses[name] == 1 else f"{name} ({uses[name]})", tuple(runs)))
-    return Table(Protocol.from_dict(results[0].protocol), tuple(rows))
+    return Table(read_protocol(results[0].protocol), tuple(rows))

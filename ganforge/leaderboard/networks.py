@@ -20,7 +20,9 @@ _DOWNS = ("average ↓", "max ↓", "3×3 ↓", "5×5 ↓", "dil. 3×3 ↓", "di
 
 
 def diagrams(architecture: Mapping[str, Any]) -> list[Diagram]:
-    """The generator's and the discriminator's, for those that `architecture` names."""
+    """The generator's and the discriminator's, where `architecture` names them; one box for other tasks."""
+    if (task := architecture.get("task")) not in (None, "unconditional"):
+        return [_plain("Networks", str(task), architecture)]
     roles = (("Generator", "gen_model", _GENERATORS), ("Discriminator", "dis_model", _DISCRIMINATORS))
     return [
         _draw(role, str(architecture[key]), drawers, architecture)
@@ -39,9 +41,13 @@ def _draw(role: str, model: str, drawers: Mapping[str, Drawer], architecture: Ma
         return diagram
 
     others = ("d_", "df_", "dis_") if role == "Generator" else ("g_", "gf_", "gen_", "arch", "latent_")
-    own = [f"{key} {value}" for key, value in given.items() if not key.startswith(others) and value != model]
+    return _plain(role, model, {key: value for key, value in given.items() if not key.startswith(others)})
+
+
+def _plain(role: str, model: str, settings: Mapping[str, Any]) -> Diagram:
+    listed = [f"{key} {value}" for key, value in settings.items() if value not in (None, model)]
     diagram = Diagram(f"{role}: {model}")
-    diagram.then(*(line for text in (model, *own[:24]) for line in textwrap.wrap(text, 42, max_lines=3)))
+    diagram.then(*(line for text in (model, *listed[:24]) for line in textwrap.wrap(text, 42, max_lines=3)))
     return diagram
 
 

@@ -5,7 +5,7 @@ import math
 from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
-from ganforge.leaderboard.table import Table
+from ganforge.leaderboard.table import METRICS, Table
 
 _COLOURS = 8
 _MOST_CURVE_POINTS = 200
@@ -35,25 +35,27 @@ def _curves(table: Table) -> Chart:
             dots.append(Dot(step, last, colour(place), f"{tip}: {last:.2f} at step {step}"))
         if any(run.curve for run in row.runs):
             legend.append((colour(place), row.name))
-    label = table.protocol.label("fid")
+    label = table.protocol.label(table.metrics[0])
     return Chart("Validation, one line per seed", "generator steps", label, dots, lines, legend)
 
 
 def _against_size(table: Table) -> Chart:
-    label = table.protocol.label("fid")
+    metric = table.metrics[0]
+    label, sign = table.protocol.label(metric), METRICS[metric]
     dots = [
         Dot(
             row.params,
-            row.fid,
+            mean,
             colour(place),
-            f"{row.name}: {score(row, 'fid')}, {count(row.params)} parameters",
+            f"{row.name}: {score(row, metric)}, {count(row.params)} parameters",
             label=str(place + 1),
-            spread=row.fid_std or 0,
+            spread=row.spread(metric) or 0,
         )
         for place, row in enumerate(table.rows)
-        if row.params and row.fid is not None
+        if row.params and (mean := row.mean(metric)) is not None
     ]
-    line = Line(stairs(front([(dot.x, dot.y) for dot in dots])), "front")
+    best = front([(dot.x, sign * dot.y) for dot in dots])
+    line = Line(stairs([(x, sign * y) for x, y in best]), "front")
     legend = [("front", "Pareto front; numbers are ranks")]
     return Chart(f"{label} against size", "generator parameters", label, dots, [line], legend, log_x=True)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.caption_protocol import AnyProtocol
 from ganforge.results import Result
 
 # Each metric with the sign that makes lower better, in the order in which they decide a rank.
-METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1}
+METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Row:
 class Table:
     """The rows that one protocol scored, best first."""
 
-    protocol: Protocol
+    protocol: AnyProtocol
     rows: tuple[Row, ...]
 
     @property

@@ -14,6 +14,8 @@ from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
 from ganforge.leaderboard import Row, compare, to_json, to_text
 from ganforge.leaderboard.page import to_html
+from ganforge.leaderboard.plots import table_charts
+from ganforge.metrics.caption_protocol import CaptionProtocol
 from ganforge.results import Result
 
 JSON = st.recursive(
@@ -146,3 +148,32 @@ def test_the_verdict_says_whether_a_lead_is_noise(behind, distinct, phrase):
 
 def test_identical_scores_cannot_be_told_apart():
     assert compare(row("a", [5, 5]), row("b", [5, 5])).distinct is False
+
+
+def test_captions_have_a_table_of_their_own_with_the_highest_bleu_first(record):
+    record("images", 10)
+    for name, bleu, params, held_out in (
+        ("low", 9, 10, True),
+        ("high", 30, 20, True),
+        ("fit", 99, 10, False),
+    ):
+        protocol = CaptionProtocol("abc", 100, held_out).to_dict()
+        record(name, None, protocol=protocol, scores={"bleu": bleu}, params=params, curve=[(5, bleu)])
+    tables = leaderboard()
+    assert sorted([row.name for row in table.rows] for table in tables) == [
+        ["fit"],
+        ["high", "low"],
+        ["images"],
+    ]
+    curves, sizes = table_charts(tables[0])
+    assert curves.y_label == "BLEU" and sizes.lines[0].points == [(10, 9), (20, 9), (20, 30)]
+    assert "100 training images" in to_text(tables)
+
+
+def test_a_cyclegans_scores_per_direction_stay_out_of_the_columns(record):
+    record(
+        "horses", None, scores={"fid": 20, "fid_AtoB": 10, "fid_BtoA": 30}, architecture={"task": "cyclegan"}
+    )
+    (table,) = leaderboard()
+    assert table.metrics == ["fid"] and to_json([table])[0]["rows"][0]["runs"][0]["scores"]["fid_AtoB"] == 10
+    assert "Networks: cyclegan" in to_html([table])

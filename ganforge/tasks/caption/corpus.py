@@ -1,0 +1,140 @@
+"""Captions joined to their images, and divided between training and validation."""
+
+import dataclasses
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from ganforge.config.caption import CaptionDataSettings
+from ganforge.config.genotype import digest
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.data.listing import printable, some_of
+from ganforge.errors import UserError
+from ganforge.tasks.caption.formats import Caption, read_captions
+from ganforge.tasks.caption.vocabulary import normalize
+
+# Each image's normalised captions, by its row in the image set.
+Captioned = dict[int, list[str]]
+# A file's name and content.
+CaptionFile = tuple[str, list[Caption]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """`held_out` shares no image with `train`, and may be empty. Both are in a fixed, shuffled order."""
+
+    train: Captioned
+    held_out: Captioned
+
+
+def image_names(images: ImageSet) -> Sequence[str]:
+    """An array's images are named by their rows, from 0."""
+    return images.files or [str(row) for row in range(len(images))]
+
+
+def read_files(settings: CaptionDataSettings) -> list[CaptionFile]:
+    """`--captions`, then any `--val_captions`. Read first, a mistake shows before any image is decoded."""
+    if not settings.captions:
+        raise UserError("--task caption needs --captions: COCO or Karpathy JSON, Flickr tokens, or CSV.")
+    sources = filter(None, (settings.captions, settings.val_captions))
+    return [(source, read_captions(Path(source).expanduser())) for source in sources]
+
+
+def load_corpus(files: Sequence[CaptionFile], names: Sequence[str], val_share: float) -> Corpus:
+    """Validation images are a second file's, else the first file's val split, else a share of the rest."""
+    splits, *others = (_match(*file, names) for file in files)
+    train, held_out = splits["train"], splits["val"]
+    for other in others:
+        held_out = other["val"] or other["train"] or other["test"]
+
+    def shuffled(captioned: Captioned) -> Captioned:
+        # By name and not by seed, so that every run on this data is scored on the same images.
+        rows = sorted(captioned, key=lambda row: digest(_parts(names[row])[-1]))
+        return {row: sorted(captioned[row]) for row in rows}
+
+    if not held_out:
+        held_out = dict(list(shuffled(train).items())[: math.ceil(val_share * len(train))])
+    elif shared := [names[row] for row in held_out if row in train]:
+        log.warning(f"Not training on images that are also for validation: {some_of(shared)}.")
+    train = {row: captions for row, captions in train.items() if row not in held_out}
+    if len(train) < 2:
+        raise UserError(
+            f"Training needs at least 2 captioned images, and {files[0][0]} leaves {len(train)} beside "
+            f"the {len(held_out):,} held out. Add images, or hold out fewer (--val_share, --val_captions)."
+        )
+    return Corpus(shuffled(train), shuffled(held_out))
+
+
+def _match(source: str, captions: list[Caption], names: Sequence[str]) -> dict[str, Captioned]:
+    """One file's captions by split. Those that cannot be used are reported."""
+    finder = _Finder(names, source)
+    rows = {name: finder.row_of(name) for name in dict.fromkeys(caption.image for caption in captions)}
+    if all(row is None for row in rows.values()):
+        raise UserError(
+            f"None of the images that {source} names ({some_of(list(rows))}) is in --data_path, "
+            f"which holds {some_of(names)}."
+        )
+    splits: dict[str, Captioned] = defaultdict(dict)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for caption in captions:
+        if (row := rows[caption.image]) is None:
+            left_out["have no image in --data_path"].append(caption.image or "(no name)")
+        elif text := normalize(caption.text):
+            splits[caption.split].setdefault(row, []).append(text)
+        else:
+            left_out["have no words"].append(caption.image)
+    for reason, images in left_out.items():
+        log.warning(
+            f"{len(images):,} of the {len(captions):,} captions in {source} {reason}, and are left out: "
+            f"{some_of(list(dict.fromkeys(images)))}."
+        )
+    return splits
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/")).parts or ("",)
+
+
+def _same_ending(first: Sequence[str], second: Sequence[str]) -> bool:
+    return all(a.lower() == b.lower() for a, b in zip(first[::-1], second[::-1], strict=False))
+
+
+class _Finder:
+    """Finds the image that a name means, with more or fewer folders, another case, or no extension."""
+
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        self._names, self._source = names, source
+        self._paths = list(map(_parts, names))
+        self._exact = {path: row for row, path in enumerate(self._paths)}
+        self._by_file: dict[str, list[int]] = defaultdict(list)
+        for row, path in enumerate(self._paths):
+            for key in {path[-1].lower(), path[-1].lower().rsplit(".", 1)[0]}:
+                self._by_file[key].append(row)
+        self._claimed: dict[int, str] = {}
+
+    def row_of(self, name: str) -> int | None:
+        path = _parts(name)
+        # The longest ending that is an image's whole name settles it.
+        endings = (path[start:] for start in range(max(len(path) - 64, 0), len(path)))
+        rows = [self._exact[ending] for ending in endings if ending in self._exact][:1] or [
+            row
+            for row in self._by_file.get(path[-1].lower(), [])
+            if _same_ending(path[:-1], self._paths[row][:-1])
+        ]
+        if len(rows) > 1:
+            raise UserError(
+                f"{self._source} names {printable(name)}, which could be any of "
+                f"{some_of([self._names[row] for row in rows])}. Write its path from --data_path."
+            )
+        if not rows:
+            return None
+        rival = self._claimed.setdefault(rows[0], name)
+        if not _same_ending(path[:-1], _parts(rival)[:-1]):
+            raise UserError(
+                f"{self._source} names {some_of([rival, name])}, and --data_path has one image for both. "
+                "Set --data_path to the folder that those paths start from."
+            )
+        return rows[0]

@@ -1,0 +1,86 @@
+"""Everything that a caption run reads before it trains, and what a checkpoint says about it."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ganforge.compat.checkpoints import read_checkpoint
+from ganforge.config.genotype import digest
+from ganforge.config.settings import Settings
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_dataset
+from ganforge.errors import UserError
+from ganforge.metrics.caption_protocol import CaptionProtocol
+from ganforge.metrics.extractors import load_extractor
+from ganforge.tasks.caption.corpus import Captioned, Corpus, image_names, load_corpus, read_files
+from ganforge.tasks.caption.features import check_encoder, features_of
+from ganforge.tasks.caption.scores import is_scored
+from ganforge.tasks.caption.vocabulary import Vocabulary
+from ganforge.training.task import Inputs
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptionInputs(Inputs):
+    """`scored` is held out where anything is. Each set of features has a row for each of its images."""
+
+    images: ImageSet
+    vocabulary: Vocabulary
+    encoder: dict[str, Any]
+    train: Captioned
+    train_features: Tensor
+    scored: Captioned
+    scored_features: Tensor
+
+
+def load_inputs(settings: Settings, device: torch.device) -> CaptionInputs:
+    scoring = is_scored(settings)
+    images, corpus, vocabulary = load_text(settings)
+    encoder = load_extractor(settings, device)
+    if source := settings.load_path or settings.init_from:
+        check_encoder(encoder, read_checkpoint(source)["encoder"])
+    log.info(
+        f"{sum(map(len, corpus.train.values())):,} captions of {len(corpus.train):,} images to train on, "
+        f"{len(corpus.held_out):,} images held out, {len(vocabulary) - 2:,} words."
+    )
+    train = corpus.train
+    scored = dict(itertools.islice((corpus.held_out or train).items(), settings.num_eval_imgs))
+    features = features_of(images, [*train, *scored], encoder)
+    protocol = CaptionProtocol(digest(list(scored.values())), len(scored), held_out=bool(corpus.held_out))
+    return CaptionInputs(
+        # The features are the data, so runs on two encoders are not seeds of one design.
+        fingerprint=digest([images.fingerprint, encoder.identity, list(train.items())]),
+        protocol=protocol if scoring else None,
+        images=images,
+        vocabulary=vocabulary,
+        encoder=encoder.identity,
+        train=train,
+        train_features=features[: len(train)],
+        scored=scored,
+        scored_features=features[len(train) :],
+    )
+
+
+def load_text(settings: Settings) -> tuple[ImageSet, Corpus, Vocabulary]:
+    """Trained weights keep the vocabulary that they were trained with, whatever the captions now hold."""
+    captions = read_files(settings)
+    images = open_dataset(settings)
+    corpus = load_corpus(captions, image_names(images), settings.val_share)
+    if source := settings.load_path or settings.init_from:
+        return images, corpus, stored_vocabulary(read_checkpoint(source), Path(source))
+    texts = itertools.chain.from_iterable(corpus.train.values())
+    vocabulary = Vocabulary.count(texts, settings.vocab_size, settings.min_word_count)
+    if len(vocabulary) <= 2:
+        raise UserError(f"No word occurs {settings.min_word_count} times. Lower --min_word_count.")
+    return images, corpus, vocabulary
+
+
+def stored_vocabulary(checkpoint: Mapping[str, Any], source: Path) -> Vocabulary:
+    if not {"vocabulary", "encoder", "avg_gen_state_dict"} <= checkpoint.keys():
+        raise UserError(f"{source} holds no caption decoder. Give a checkpoint of `train --task caption`.")
+    return Vocabulary(checkpoint["vocabulary"])

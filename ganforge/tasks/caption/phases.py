@@ -1,0 +1,119 @@
+"""The three phases: the decoder by likelihood, the evaluator, and the decoder by policy gradient."""
+
+import dataclasses
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ganforge.config.caption import CaptionRecipeSettings
+from ganforge.errors import UserError
+from ganforge.tasks.caption.decoding import log_likelihood, roll_out, sample
+from ganforge.tasks.caption.examples import Examples
+from ganforge.tasks.caption.networks import Decoder, Evaluator, State
+from ganforge.training.phase import Context, Phase, Plan
+
+# The rows of `Players.history`.
+CURVES = ("likelihood loss", "evaluator loss", "policy reward")
+
+
+def boundaries(recipe: CaptionRecipeSettings, total: int) -> tuple[int, int]:
+    """The steps at which the evaluator and the policy gradient begin."""
+    first, second = (
+        int(length * total + 1e-6 if length < 1 else length)
+        for length in (recipe.likelihood_iter, recipe.evaluator_iter)
+    )
+    if first + second > total:
+        raise UserError(
+            f"--likelihood_iter and --evaluator_iter come to {first + second:,} steps, and the run has "
+            f"{total:,}. Lower them, or raise --max_iter."
+        )
+    return first, first + second
+
+
+@dataclasses.dataclass(frozen=True)
+class Players:
+    """What the phases share. `history` has a column for each step, NaN where a phase did not run."""
+
+    decoder: Decoder
+    evaluator: Evaluator
+    examples: Examples
+    history: Tensor
+
+    def begin(self, context: Context, size: int) -> tuple[Tensor, Tensor, State]:
+        """A batch's images, their features, and the decoder's first state under fresh noise."""
+        images = self.examples.images(context, size)
+        features = self.examples.features[images]
+        return (
+            images,
+            features,
+            self.decoder.start(features, context.randn(size, self.decoder.l1.in_features)),
+        )
+
+    def note(self, context: Context, curve: str, value: Tensor) -> None:
+        self.history[CURVES.index(curve), context.step] = value.detach()
+
+
+class LikelihoodPhase(Phase):
+    """The loss is a caption's negative log-likelihood, in nats."""
+
+    def __init__(self, players: Players, plan: Plan, batch_size: int) -> None:
+        super().__init__("likelihood", plan, owns={"gen": players.decoder})
+        self.players, self.batch_size = players, batch_size
+
+    def forward(self, context: Context) -> Tensor:
+        players = self.players
+        images, _, state = players.begin(context, self.batch_size)
+        captions = players.examples.captions(context, images)
+        loss = -log_likelihood(players.decoder, state, captions).sum(1).mean()
+        players.note(context, "likelihood loss", loss)
+        return loss
+
+
+class EvaluatorPhase(Phase):
+    """Tells an image's real caption from a generated one, and from another image's."""
+
+    def __init__(self, players: Players, plan: Plan, batch_size: int) -> None:
+        super().__init__("evaluator", plan, owns={"dis": players.evaluator}, calls={"gen": players.decoder})
+        self.players, self.batch_size = players, batch_size
+
+    def forward(self, context: Context) -> Tensor:
+        players, examples = self.players, self.players.examples
+        images, features, state = players.begin(context, self.batch_size)
+        kinds = {
+            "real": examples.captions(context, images),
+            "generated": sample(players.decoder, state, context.rand(len(images), examples.length))[0],
+            "mismatched": examples.mismatched(context, images),
+        }
+        logits = players.evaluator(features, torch.stack(list(kinds.values())))
+        for kind, row in zip(kinds, logits, strict=True):
+            context.report(f"evaluator/{kind}", row.sigmoid())
+        # The two kinds of wrong caption together weigh as much as the real one.
+        loss = F.softplus(-logits[0]).mean() + F.softplus(logits[1:]).mean()
+        players.note(context, "evaluator loss", loss)
+        return loss
+
+
+class PolicyPhase(Phase):
+    """REINFORCE: the loss's gradient is an unbiased estimate of minus that of the evaluator's approval."""
+
+    def __init__(self, players: Players, plan: Plan, batch_size: int, rollouts: int) -> None:
+        super().__init__("policy", plan, owns={"gen": players.decoder}, calls={"dis": players.evaluator})
+        self.players, self.batch_size, self.rollouts = players, batch_size, rollouts
+
+    def forward(self, context: Context) -> Tensor:
+        players, length = self.players, self.players.examples.length
+        images, features, state = players.begin(context, self.batch_size)
+        captions, log_probabilities = sample(players.decoder, state, context.rand(len(images), length))
+        uniform = context.rand(len(images), length, self.rollouts, length).movedim(0, 2)
+        completions = roll_out(players.decoder, state, captions, uniform)
+
+        rewards = players.evaluator(
+            features, torch.cat([completions.flatten(0, 1), captions[None]])
+        ).sigmoid()
+        # (T+1)×N: the reward to expect after 0, 1, ... T words.
+        values = torch.cat([rewards[:-1].unflatten(0, (length, self.rollouts)).mean(1), rewards[-1:]])
+        context.report("policy/reward", values[-1])
+        players.note(context, "policy reward", values[-1].mean())
+        # A word's baseline is the value before it, which cannot depend on the word and so adds no bias.
+        return -(values.diff(dim=0).T * log_probabilities).sum(1).mean()
