@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import torch
+from scipy.linalg.lapack import dsygst
 
 from ganforge.team import Team
 
@@ -17,12 +18,26 @@ class Gaussian:
     mean: torch.Tensor
     covariance: torch.Tensor
 
+    def eigenvalues_with(self, other: torch.Tensor) -> torch.Tensor:
+        """The eigenvalues of `covariance @ other`, for another covariance matrix.
+
+        With covariance = R Rᵀ they are those of the symmetric Rᵀ other R: real, and far cheaper than
+        a matrix square root. R is kept for the next call.
+        """
+        if self._cholesky is None:
+            return torch.linalg.eigvalsh(self._thin_root.T @ other @ self._thin_root)
+        # LAPACK forms the lower half of that product from a triangular R in a quarter of the operations.
+        product, _ = dsygst(other.numpy().T, self._cholesky.numpy(), itype=2, lower=True)
+        return torch.linalg.eigvalsh(torch.from_numpy(product), UPLO="L")
+
     @functools.cached_property
-    def root(self) -> torch.Tensor:
-        """A D×rank matrix R with R Rᵀ = covariance."""
+    def _cholesky(self) -> torch.Tensor | None:
         factor, singular = torch.linalg.cholesky_ex(self.covariance)
-        if not singular:
-            return factor
+        return None if singular else factor
+
+    @functools.cached_property
+    def _thin_root(self) -> torch.Tensor:
+        """D×rank, for a covariance of fewer images than dimensions."""
         values, vectors = torch.linalg.eigh(self.covariance)
         kept = values > values[-1].abs() * len(values) * _EPSILON
         return vectors[:, kept] * values[kept].sqrt()
@@ -48,13 +63,8 @@ class Moments:
 
 
 def frechet_distance(generated: Gaussian, reference: Gaussian) -> float:
-    """|μ₁ - μ₂|² + tr Σ₁ + tr Σ₂ - 2 tr √(Σ₁Σ₂).
-
-    With Σ₂ = R Rᵀ, the eigenvalues of Σ₁Σ₂ are those of the symmetric Rᵀ Σ₁ R. They are real, and
-    far cheaper than a matrix square root. R is kept for the next call.
-    """
-    root = reference.root
-    values = torch.linalg.eigvalsh(root.T @ generated.covariance @ root)
+    """|μ₁ - μ₂|² + tr Σ₁ + tr Σ₂ - 2 tr √(Σ₁Σ₂). Later calls with the same `reference` are faster."""
+    values = reference.eigenvalues_with(generated.covariance)
     # With fewer images than dimensions most are rounding error, which the square root would magnify.
     overlap = values[values > values.abs().sum() * _EPSILON].sqrt().sum()
     shift = (generated.mean - reference.mean).square().sum()
