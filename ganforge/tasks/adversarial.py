@@ -113,7 +113,13 @@ class GeneratorPhase(Phase):
         (scores,) = game.score(fake)
         if kind == "r3gan":
             with torch.no_grad():
-                (real_scores,) = game.score(game.real_images(context))
+                (real_scores,) = game.score(game.real_images(self._among_this_steps_batches(context)))
             scores = scores - real_scores[torch.arange(len(scores), device=scores.device) % len(real_scores)]
         loss = losses.generator_loss(kind, scores)
         return loss + losses.mode_seeking(fake, latents) if kind == "wgangp-mode" else loss
+
+    def _among_this_steps_batches(self, context: Context) -> Context:
+        """The generator takes fewer batches, so by its own count it would fall epochs behind."""
+        per_step = self.game.recipe.n_critic * self.game.recipe.accumulated_times
+        offset = context.batch % self.plan.accumulate % per_step
+        return dataclasses.replace(context, batch=context.step * per_step + offset)

@@ -11,28 +11,39 @@ from ganforge.config.resolve import resolve
 from ganforge.config.settings import Settings
 from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.metrics.isolation import on_leader, together
 from ganforge.tasks.registry import build_task
 from ganforge.team import Team
 from ganforge.training.checkpoint import load_networks, restore
+from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import is_out_of_memory
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
 from ganforge.training.run import Run
 from ganforge.training.run_folder import RunFolder
-from ganforge.training.task import Inputs
+from ganforge.training.task import Inputs, Task
 
 
 def train(given: Mapping[str, Any]) -> dict[str, Any]:
     settings = training_settings(given)
+    if settings.backend == "deepspeed":
+        deepspeed_config(settings)  # A conflict shows before any data is read.
     return run_on_all_ranks(settings, functools.partial(train_rank, settings))
 
 
 def training_settings(given: Mapping[str, Any]) -> Settings:
     """Resolve flags against the checkpoint that `--load_path`, `--resume` or `--init_from` leads to."""
     settings = resolve(given)
-    if settings.resume and (run := RunFolder.newest(Path(settings.log_dir), run_name(settings))):
-        given = {**given, "load_path": str(run.latest), "init_from": None}
-        settings = resolve(given)
+    if settings.resume:
+        # Without --exp_name, the run may have taken its name from the checkpoint that it began with.
+        name = settings.exp_name or run_name(_with_checkpoint(given))
+        if run := RunFolder.newest(Path(settings.log_dir), name):
+            given = {**given, "load_path": str(run.latest), "init_from": None}
+    return _with_checkpoint(given)
+
+
+def _with_checkpoint(given: Mapping[str, Any]) -> Settings:
+    settings = resolve(given)
     if not (source := settings.load_path or settings.init_from):
         return settings
     path = find_checkpoint(Path(source))
@@ -55,44 +66,51 @@ def train_rank(
         if not is_out_of_memory(error):
             raise
         raise UserError(
-            "Out of memory. Halve --gen_batch_size and --dis_batch_size, and double --g_accumulated_times and "
-            "--accumulated_times to keep the same effective batch. If scoring failed, lower --eval_batch_size."
+            "Out of memory. Halve --gen_batch_size and --dis_batch_size, and double --g_accumulated_times "
+            "and --accumulated_times to keep the same effective batch. If scoring failed, lower "
+            "--eval_batch_size."
         ) from error
     return run.summary()
 
 
 def _open_run(settings: Settings, team: Team, inputs: Inputs | None) -> Run:
     task = build_task(settings, team, inputs)
-    checkpoint: dict[str, Any] = {}
-    if source := settings.load_path or settings.init_from:
-        path = find_checkpoint(Path(source))
-        checkpoint = read_checkpoint(path)
-        load_networks(task, checkpoint, path)
+    # Reading data and weights may take one rank much longer than another, so they meet again here.
+    path, checkpoint = together(team, lambda: _load_weights(task))
     engine = Engine(task)
-
-    folder = None
-    if settings.load_path:
-        restore(engine, checkpoint)
-        protocol = task.protocol.to_dict() if task.protocol else None
-        if checkpoint.get("data") == task.fingerprint and checkpoint.get("protocol") == protocol:
-            folder = RunFolder.of_latest(path)
-        if folder is None and engine.step >= task.total_steps:
-            raise UserError(
-                f"{path} is already at step {engine.step:,} of {task.total_steps:,}. To train it further, raise "
-                "--max_iter, or use --init_from to start again from its weights."
-            )
-        if folder is None:
-            log.info(
-                f"{path} is not the latest checkpoint of a run on this data and protocol: starting a new run."
-            )
+    resumed = checkpoint if settings.load_path else {}
+    if resumed:
+        restore(engine, resumed)
     if len(set(team.gather(engine.step))) > 1:
         raise UserError(
             "The nodes found different checkpoints. Put --log_dir and --load_path on shared storage."
         )
 
-    continues = folder is not None
-    if folder is None and team.is_leader:
-        folder = RunFolder.create(Path(settings.log_dir), run_name(settings))
-    shared_folder = team.from_leader(folder)
-    assert shared_folder is not None
-    return Run(engine, shared_folder, checkpoint if settings.load_path else {}, continues)
+    own = on_leader(team, lambda: _own_folder(engine, resumed, path) if path and resumed else None)
+    folder = own or on_leader(team, lambda: RunFolder.create(Path(settings.log_dir), run_name(settings)))
+    return Run(engine, folder, resumed, continues=own is not None)
+
+
+def _load_weights(task: Task) -> tuple[Path | None, dict[str, Any]]:
+    if not (source := task.settings.load_path or task.settings.init_from):
+        return None, {}
+    path = find_checkpoint(Path(source))
+    checkpoint = read_checkpoint(path)
+    load_networks(task, checkpoint, path)
+    return path, checkpoint
+
+
+def _own_folder(engine: Engine, checkpoint: Mapping[str, Any], path: Path) -> RunFolder | None:
+    """The folder that the checkpoint lies in, if training may continue there."""
+    task = engine.task
+    protocol = task.protocol.to_dict() if task.protocol else None
+    comparable = checkpoint.get("data") == task.fingerprint and checkpoint.get("protocol") == protocol
+    if comparable and (folder := RunFolder.of_latest(path)):
+        return folder
+    if engine.step >= task.total_steps:
+        raise UserError(
+            f"{path} is already at step {engine.step:,} of {task.total_steps:,}. To train it further, "
+            "raise --max_iter, or use --init_from to start again from its weights."
+        )
+    log.info(f"{path} is not the latest checkpoint of a run on this data and protocol: starting a new run.")
+    return None

@@ -105,9 +105,8 @@ class UnconditionalTask(Task):
     def calibrate(self, name: str) -> None:
         # In batches of the size that training normalises over, so the statistics mean the same.
         size = max(self.settings.gen_batch_size, 2)
-        for batch in self._latents("calibrate", range(math.ceil(_CALIBRATION_IMAGES / size) * size)).split(
-            size
-        ):
+        count = math.ceil(_CALIBRATION_IMAGES / size) * size
+        for batch in self._latents("calibrate", range(count)).split(size):
             self.averaged[name](batch)
 
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
@@ -121,7 +120,9 @@ class UnconditionalTask(Task):
     @torch.no_grad()
     def samples(self) -> dict[str, Tensor]:
         batches = self._fixed_z.split(self.settings.eval_batch_size)
-        return {"samples": grid(torch.cat([quantize(self.averaged["gen"](z)) for z in batches]))}
+        images = torch.cat([self.averaged["gen"](z) for z in batches])
+        # A generator that is still growing draws smaller images.
+        return {"samples": grid(quantize(nn.functional.interpolate(images, self.settings.img_size)))}
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -133,7 +134,7 @@ class UnconditionalTask(Task):
 
     def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         stored = checkpoint.get("fixed_z")
-        if isinstance(stored, Tensor) and stored.shape[1:] == self._fixed_z.shape[1:]:
+        if isinstance(stored, Tensor) and stored.numel() and stored.shape[1:] == self._fixed_z.shape[1:]:
             self._fixed_z = stored.to(self._fixed_z)
 
 

@@ -85,8 +85,8 @@ def restore(engine: Engine, checkpoint: Mapping[str, Any]) -> None:
     task.load_state_dict(checkpoint)
     # Upstream counts whole epochs, and saves after validating.
     by_epoch = round(checkpoint.get("epoch", 0) * task.batches_per_epoch / task.batches_per_step)
-    engine.step = checkpoint.get("step", by_epoch)
-    engine.scored_at = checkpoint.get("scored_at", engine.step)
+    step = checkpoint.get("step", by_epoch)
+    engine.continue_from(step, checkpoint.get("scored_at", step), checkpoint.get("train_images"))
     if rank_states := checkpoint.get("rank_states"):
         task.load_rank_state(rank_states[task.team.rank % len(rank_states)])
 

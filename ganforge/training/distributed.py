@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 from ganforge.config.settings import MachineSettings
 from ganforge.console import log, message_level, show_messages
-from ganforge.errors import Diverged, Interrupted, ProcessFailed, UserError
+from ganforge.errors import Diverged, Interrupted, Killed, ProcessFailed, UserError
 from ganforge.team import Team
 from ganforge.training.devices import gpu_count, pick_device
 from ganforge.training.processes import Child, finished
@@ -49,11 +49,10 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[Team], T]) -> T:
     if node >= nodes or (nodes > 1 and settings.rank < 0):
         raise UserError(f"--world-size {nodes} needs a --rank from 0 to {nodes - 1}: this node's number.")
     local = settings.nproc or (max(gpu_count(settings), 1) if settings.multiprocessing_distributed else 1)
-    pick_device(settings, local - 1)
+    device = pick_device(settings, local - 1)
     if nodes * local == 1:
-        if settings.multiprocessing_distributed:
-            log.info("There is at most one GPU, so one process trains, with no distributed backend.")
-        return work(Team(pick_device(settings)))
+        log.info("One process trains, so no distributed backend is needed.")
+        return work(Team(device))
 
     with tempfile.TemporaryDirectory() as scratch:
         # Ranks of one node meet in a file, so two jobs never fight over a port.
@@ -67,10 +66,12 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[Team], T]) -> T:
 
 def _supervise(children: list[Child]) -> Any:
     """Wait for every rank. When one fails, end the others and raise its error."""
+    received: list[int] = []
 
-    def pass_on(_number: int, _frame: Any) -> None:
+    def pass_on(number: int, _frame: Any) -> None:
+        received.append(number)
         for child in children:
-            child.ask_to_stop()
+            child.ask_to_stop(number)
 
     outcomes: dict[Child, Any] = {}
     errors: list[Exception] = []
@@ -87,7 +88,9 @@ def _supervise(children: list[Child]) -> Any:
         for child in children:
             child.close(wait=not errors)
     if errors:
-        raise min(errors, key=_distance_from_cause)
+        cause = min(errors, key=_distance_from_cause)
+        # A rank that was still starting had nothing to save, and no handler for the signal.
+        raise Interrupted("Stopped.", received[0]) if received and isinstance(cause, Killed) else cause
     return outcomes[children[0]]
 
 
@@ -98,22 +101,36 @@ def _distance_from_cause(error: Exception) -> int:
     return 2 if isinstance(error, ProcessFailed) and "gloo" in str(error).lower() else 1
 
 
+def _keep_to_loopback() -> None:
+    """gloo otherwise goes by the host's name, which a laptop or a container may not resolve."""
+    if "lo" in dict(socket.if_nameindex()).values():
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
+def ensure_process_group(device: torch.device) -> None:
+    """Give a lone process a group of one, for a library that cannot do without."""
+    if not dist.is_initialized():
+        _keep_to_loopback()
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+
+
 def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[Team], T], level: int) -> T:
     show_messages(level if place.rank == 0 else logging.ERROR)
     device = pick_device(settings, place.local_rank)
     backend = settings.dist_backend if device.type == "cuda" else "gloo"
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if place.size == place.local_size and "lo" in dict(socket.if_nameindex()).values():
-        # gloo otherwise goes by the host's name, which a laptop or a container may not resolve.
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if place.size == place.local_size:
+        _keep_to_loopback()
 
     timeout = datetime.timedelta(seconds=settings.dist_timeout)
     try:
         dist.init_process_group(backend, place.url, timeout, world_size=place.size, rank=place.rank)
     except (dist.DistError, ValueError, RuntimeError) as error:
         raise UserError(f"The ranks could not meet at {place.url}: {error}. Check --dist-url.") from error
-    log.info(f"{place.size} ranks over {backend}.")
+    reason = "" if backend == settings.dist_backend else f", because {settings.dist_backend} needs GPUs"
+    log.info(f"{place.size} ranks over {backend}{reason}.")
     team = Team(
         device, place.rank, place.size, place.local_size, dist.new_group(backend="gloo", timeout=_PATIENCE)
     )

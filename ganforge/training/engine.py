@@ -10,6 +10,7 @@ from collections.abc import Container, Iterator
 import torch
 from torch import Tensor, nn
 
+from ganforge.console import log
 from ganforge.errors import Diverged
 from ganforge.training.clock import Clock
 from ganforge.training.devices import prepare_for_training
@@ -34,7 +35,7 @@ class Progress:
 class Engine:
     def __init__(self, task: Task) -> None:
         self.task, self.settings, self.team = task, task.settings, task.team
-        self.step = self.scored_at = 0
+        self.step = self.scored_at = self.images_seen = 0
         self.clock = Clock(self.team.device, synchronize=self.settings.profile)
         prepare_for_training(self.team.device)
         owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
@@ -43,23 +44,24 @@ class Engine:
         if self.settings.compile:
             for network in task.networks.values():
                 network.compile()
-        self.steppers = {phase.name: Stepper(phase, self.settings, self.team) for phase in task.phases}
+        self.steppers = _steppers(task)
         self._frozen_during = {
             phase.name: [
                 p for network in phase.calls.values() for p in network.parameters() if p.requires_grad
             ]
             for phase in task.phases
         }
-        self._context = Context(
-            self.team, torch.Generator("cuda" if self.team.device.type == "cuda" else "cpu")
-        )
+        noise_device = self.team.device if self.team.device.type == "cuda" else "cpu"
+        self._context = Context(self.team, torch.Generator(noise_device))
         self._rates: dict[str, float] = {}
         self._window = (self.step, time.perf_counter())
         self._averages_ready_at = -1
 
-    @property
-    def images_seen(self) -> int:
-        return self.step * self.task.batches_per_step * self.task.global_batch
+    def continue_from(self, step: int, scored_at: int, images_seen: int | None = None) -> None:
+        """Take up a checkpoint's place in the run. A growing network returns to the size that it had."""
+        self.step, self.scored_at = step, scored_at
+        self.images_seen = step * self.task.images_per_step if images_seen is None else images_seen
+        self.task.begin_step(max(step - 1, 0))
 
     def run(self, score_at: Container[int] = ()) -> Iterator[Progress]:
         """Train to the last step, yielding after each. Scores come at `score_at` and at the end."""
@@ -95,6 +97,7 @@ class Engine:
         context.shared.clear()
 
         self.step += 1
+        self.images_seen += self.task.images_per_step
         with self.clock.section("train/ema"):
             beta = ema_beta(self.settings, self.step - 1, self.task.global_batch, self.images_seen)
             for average in self.averages.values():
@@ -114,7 +117,7 @@ class Engine:
             )
 
     def collect_stats(self) -> dict[str, float]:
-        """Means over all ranks since the last call. Raises Diverged if a loss was not finite."""
+        """Means over all ranks since the last call. Raises Diverged if a loss or gradient was not finite."""
         series: dict[str, list[Tensor]] = defaultdict(list)
         for name, value in self._context.reported:
             series[name].append(value)
@@ -123,18 +126,20 @@ class Engine:
         scales = [stepper.scaler.get_scale() for stepper in self.steppers.values() if stepper.scaler]
         tolerant = bool(scales) and min(scales) >= 1
 
-        stats = {}
+        stats, broken = {}, []
         for name in sorted(series):
             values = torch.stack(series[name])
             values = values[values.isfinite()] if tolerant else values
             total, count = self.team.sum(torch.tensor([values.sum().item(), len(values)])).tolist()
             if count and math.isfinite(total):
                 stats[name] = total / count
-            elif count and name.startswith("loss/"):
-                raise Diverged(f"Training diverged by step {self.step}: {name} is not finite.")
+            elif count and name.startswith(("loss/", "grad_norm/")):
+                broken.append(name)
+        if broken:
+            raise Diverged(f"Training diverged by step {self.step}: {broken[-1]} is not finite.")
 
         first_step, started = self._window
-        images = (self.step - first_step) * self.task.batches_per_step * self.task.global_batch
+        images = (self.step - first_step) * self.task.images_per_step
         rates, self._rates = self._rates, {}
         return stats | rates | {"images_per_second": images / (time.perf_counter() - started)}
 
@@ -160,6 +165,17 @@ class Engine:
             self.prepare_averages()
             with seeded(self.team.device, self.settings.random_seed, "evaluate"):
                 return self.task.evaluate()
+
+
+def _steppers(task: Task) -> dict[str, Stepper]:
+    settings = task.settings
+    if settings.backend == "deepspeed":
+        from ganforge.training.deepspeed_stepper import deepspeed_steppers
+
+        return deepspeed_steppers(task.phases, settings, task.team)
+    if settings.zero_stage or settings.deepspeed_config:
+        log.info("No effect without --backend deepspeed: --zero_stage, --deepspeed_config.")
+    return {phase.name: Stepper(phase, settings, task.team) for phase in task.phases}
 
 
 @contextlib.contextmanager

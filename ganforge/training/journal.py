@@ -1,13 +1,16 @@
 """A run's record: the text log, `metrics.jsonl`, TensorBoard events and sample pictures."""
 
 import contextlib
+import io
 import json
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.proto import event_pb2, summary_pb2
+from tensorboardX.record_writer import RecordWriter
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
@@ -15,6 +18,10 @@ from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, write_text
 from ganforge.training.run_folder import RunFolder
+
+# Protocol buffers make their classes at run time.
+_events: Any = event_pb2
+_summaries: Any = summary_pb2
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
@@ -26,32 +33,75 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return [record for record in records if isinstance(record, dict) and "step" in record]
 
 
-def write_picture(picture: Tensor, path: Path) -> None:
+def write_picture(picture: Tensor, path: Path) -> bytes:
+    """Write a uint8 C×H×W picture as a PNG, and return the file's content."""
+    content = io.BytesIO()
+    to_pil_image(picture).save(content, "PNG")
     with atomic_write(path) as file:
-        to_pil_image(picture).save(file, "PNG")
-
-
-class Journal:
-    def __init__(self, folder: RunFolder, board: SummaryWriter) -> None:
-        self._folder, self._board = folder, board
-
-    def record(self, step: int, values: Mapping[str, float], group: str = "") -> None:
-        try:
-            with self._folder.metrics.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"step": step, **values}) + "\n")
-        except OSError as error:
-            raise UserError(f"Cannot write {self._folder.metrics}: {error.strerror}.") from error
-        for name, value in values.items():
-            self._board.add_scalar(group + name, value, step)
-
-    def show(self, step: int, pictures: Mapping[str, Tensor]) -> None:
-        for name, picture in pictures.items():
-            write_picture(picture, self._folder.picture(name, f"{step:08d}"))
-            self._board.add_image(name, picture, step)
+        file.write(content.getbuffer())
+    return content.getvalue()
 
 
 @contextlib.contextmanager
-def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journal]:
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+class _TextLog(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Stay quiet about a full disk, which the next record or checkpoint reports in one line."""
+
+
+class Journal:
+    """Events are written at once. `SummaryWriter`'s thread dies on a full disk, and then it hangs."""
+
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._folder, logs = folder, folder.path / "Log"
+        # An absolute path, because tensorboardX reads a name with a colon in it as a cloud address.
+        self._events_path = logs.absolute() / f"events.out.tfevents.{time.time():.6f}"
+        with _writing(logs):
+            logs.mkdir(exist_ok=True)
+            self._text = _TextLog(logs / "train.log", encoding="utf-8", errors="backslashreplace")
+            self._events = RecordWriter(str(self._events_path))
+        self._text.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        self._event(0, file_version="brain.Event:2")
+        # TensorBoard drops the later steps of a killed run when it meets this.
+        self._event(step + 1, session_log=_events.SessionLog(status=_events.SessionLog.START))
+        log.addHandler(self._text)
+
+    def note(self, message: str) -> None:
+        """A line for the text log alone."""
+        self._text.handle(logging.makeLogRecord({"msg": message}))
+
+    def record(self, step: int, values: Mapping[str, float], group: str = "") -> None:
+        with _writing(self._folder.metrics), self._folder.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"step": step, **values}) + "\n")
+        scalars = [{"tag": group + name, "simple_value": value} for name, value in values.items()]
+        self._event(step, summary=_summaries.Summary(value=scalars))
+
+    def show(self, step: int, pictures: Mapping[str, Tensor]) -> None:
+        for name, picture in pictures.items():
+            image = dict(zip(("colorspace", "height", "width"), picture.shape, strict=True))
+            png = write_picture(picture, self._folder.picture(name, f"{step:08d}"))
+            entry = {"tag": name, "image": {**image, "encoded_image_string": png}}
+            self._event(step, summary=_summaries.Summary(value=[entry]))
+
+    def _event(self, step: int, **content: Any) -> None:
+        with _writing(self._events_path):
+            self._events.write(_events.Event(wall_time=time.time(), step=step, **content).SerializeToString())
+            self._events.flush()
+
+    def close(self) -> None:
+        log.removeHandler(self._text)
+        for file in (self._text, self._events):
+            with contextlib.suppress(OSError):
+                file.close()
+
+
+def open_journal(folder: RunFolder, step: int, scored_at: int) -> contextlib.closing[Journal]:
     """Continue the record from `step`, dropping what a killed run logged after its last checkpoint."""
     kept = [
         record
@@ -59,20 +109,4 @@ def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journ
         if record["step"] <= (step if "images_per_second" in record else scored_at)
     ]
     write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in kept))
-
-    logs = folder.path / "Log"
-    logs.mkdir(exist_ok=True)
-    handler = logging.FileHandler(logs / "train.log", encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    log.addHandler(handler)
-    # An absolute path, because tensorboardX reads a name with a colon in it as a cloud address.
-    board = SummaryWriter(
-        str(logs.absolute()), purge_step=step + 1 if step else None, filename_suffix=f".{step}"
-    )
-    try:
-        yield Journal(folder, board)
-    finally:
-        log.removeHandler(handler)
-        with contextlib.suppress(OSError):
-            handler.close()
-            board.close()
+    return contextlib.closing(Journal(folder, step))

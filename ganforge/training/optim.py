@@ -9,6 +9,7 @@ from torch import nn
 
 from ganforge.config.settings import OptimizerSettings
 from ganforge.errors import UserError, import_extra
+from ganforge.training.madam import Madam
 
 
 def learning_rate(settings: OptimizerSettings, base: float, step: float, total: int) -> float:
@@ -61,5 +62,6 @@ def build_optimizer(networks: nn.Module, settings: OptimizerSettings, lr: float)
             return torch.optim.RMSprop(groups, lr, alpha=settings.beta2, momentum=settings.beta1)
         case "sgd":
             return torch.optim.SGD(groups, lr, momentum=settings.beta1)
-    library = import_extra("pytorch_optimizer", "optimizers", f"--optimizer {settings.optimizer}")
-    return getattr(library, {"fromage": "Fromage", "madam": "Madam"}[settings.optimizer])(groups, lr)
+        case "madam":
+            return Madam(groups, lr)
+    return import_extra("pytorch_optimizer", "optimizers", "--optimizer fromage").Fromage(groups, lr)

@@ -1,5 +1,6 @@
 """A phase: one optimiser's share of a training step, and the context in which it runs."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +46,8 @@ class Context:
     def gradient(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         """The differentiable gradient of `outputs.sum()` for a penalty, safe from fp16 underflow."""
         total = outputs.float().sum()
-        with torch.autocast(inputs.device.type, enabled=False):
+        kind = inputs.device.type
+        with contextlib.nullcontext() if inputs.is_meta else torch.autocast(kind, enabled=False):
             if self.scaler is None:
                 return torch.autograd.grad(total, inputs, create_graph=True)[0]
             # Dividing by the batch gives this pass the magnitudes of a mean loss, which the scale suits.

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import multiprocessing.connection
+import multiprocessing.resource_tracker
 import os
 import signal
 import sys
@@ -24,7 +25,14 @@ class Child:
         self.name = name
         self.pipe, far_end = context.Pipe(duplex=False)
         self._process = context.Process(target=_serve, args=(far_end, name, threads, work, arguments))
-        self._process.start()
+        # The child inherits the mask, so a Ctrl-C during its imports waits until `_serve` can report it.
+        # Starting the tracker, as `start` otherwise would, clears the mask.
+        multiprocessing.resource_tracker.ensure_running()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         far_end.close()
 
     def outcome(self) -> Any:
@@ -37,8 +45,9 @@ class Child:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
             return Killed(f"{self.name} {how}.")
 
-    def ask_to_stop(self) -> None:
-        self._process.terminate()
+    def ask_to_stop(self, signal_number: int = signal.SIGTERM) -> None:
+        if self._process.pid and self._process.is_alive():
+            os.kill(self._process.pid, signal_number)
 
     def close(self, wait: bool) -> None:
         self._process.join(_SECONDS_TO_EXIT if wait else 0)
@@ -58,6 +67,7 @@ def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], argumen
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         with contextlib.redirect_stdout(sys.stderr):
             outcome = work(*arguments)
     except (UserError, Diverged, Interrupted) as error:
@@ -66,6 +76,7 @@ def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], argumen
         outcome = Interrupted("Stopped.", signal.SIGINT)
     except Exception:
         outcome = ProcessFailed(f"{name} failed:\n{traceback.format_exc()}")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         pipe.send(outcome)
 

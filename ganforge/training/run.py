@@ -3,6 +3,7 @@
 import contextlib
 import math
 import shlex
+import signal
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,20 +11,22 @@ from typing import Any
 import torch
 import yaml
 
-from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.record import architecture, command_line, run_name, stored
+from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged
 from ganforge.files import read_json, write_text
-from ganforge.results import Result
-from ganforge.training.checkpoint import capture, load_averages, write_checkpoint
+from ganforge.metrics.isolation import on_leader
+from ganforge.training.checkpoint import capture, write_checkpoint
+from ganforge.training.ema import share_of_first_weights
 from ganforge.training.engine import Engine, Progress
-from ganforge.training.journal import Journal, open_journal, read_metrics, write_picture
+from ganforge.training.journal import Journal, open_journal
+from ganforge.training.report import describe, report, samples
 from ganforge.training.run_folder import RunFolder
-from ganforge.training.seeds import seeded
 from ganforge.training.signals import StopRequest, handling_signals
 
 _SECONDS_BETWEEN_SAVES = 600
+# An average that keeps more than this of its first weights makes visibly worse images.
+_STALE_SHARE = 0.05
 
 
 class Run:
@@ -60,10 +63,7 @@ class Run:
         """Train to the end. With `on_step`, the caller shows the progress."""
         engine, stop = self._engine, StopRequest(f"Stopped, and saved. To continue: {self._resume_hint}")
         with contextlib.ExitStack() as stack:
-            if self._team.is_leader:
-                stack.enter_context(self._folder.claim())
-                self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
-                write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._settings)))
+            on_leader(self._team, lambda: self._open_folder(stack))
             if on_step is None:
                 on_step = stack.enter_context(
                     progress("training", self._task.total_steps, engine.step)
@@ -75,30 +75,42 @@ class Run:
                 self._save()
             try:
                 self._train(stop, on_step)
-                self._report()
+                report(engine, self._folder, self._train_seconds)
             except Diverged as error:
                 message = (
-                    f"{error} The last good checkpoint is {self._folder.latest}, at step {self._saved_at[0]}. "
-                    "Resume from it with lower --g_lr and --d_lr, or with --clip_grad."
+                    f"{error} The last good checkpoint is {self._folder.latest}, at step "
+                    f"{self._saved_at[0]:,}. Resume from it with lower --g_lr and --d_lr, or with --clip_grad."
                 )
-                log.debug(message)
+                if self._journal:
+                    self._journal.note(message)
                 raise Diverged(message) from error
+
+    def _open_folder(self, stack: contextlib.ExitStack) -> None:
+        stack.enter_context(self._folder.claim())
+        engine = self._engine
+        self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
+        write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._settings)))
 
     def _announce(self) -> None:
         task, team = self._task, self._team
         log.info(f"Run folder: {self._folder.path}")
-        log.info(
-            f"Training steps {self._engine.step:,} to {task.total_steps:,} on {team.size} × {team.device.type}."
-        )
+        steps = f"{self._engine.step:,} to {task.total_steps:,}"
+        log.info(f"Training steps {steps} on {team.size} × {team.device.type}.")
         if task.protocol:
             log.info(f"Scoring with {task.protocol.describe()}.")
+        stale = share_of_first_weights(self._settings, task.global_batch, task.total_steps)
+        if task.averaged and stale > _STALE_SHARE and not self._engine.step:
+            log.info(
+                f"In so short a run the averaged generator, which is the one scored and sampled, will keep "
+                f"{stale:.0%} of its first weights. --ema_warmup 0.05 lets it keep up."
+            )
 
     def _train(self, stop: StopRequest, on_step: Callable[[int], None]) -> None:
         task, settings = self._task, self._settings
         by_epochs = max(round(settings.val_freq * task.batches_per_epoch / task.batches_per_step), 1)
         interval = settings.val_iter or by_epochs
         for news in self._engine.run(score_at=range(interval, task.total_steps, interval)):
-            stop.nothing_unsaved = False
+            stop.set_saved(False)
             self._write_down(news)
             signal_number, overdue = self._agree(stop)
             regular = news.step % settings.save_iter == 0 if settings.save_iter else overdue
@@ -109,16 +121,16 @@ class Run:
                 self._save()
             if signal_number:
                 raise stop.error(signal_number)
-            stop.nothing_unsaved = news.about_to_score
+            stop.set_saved(news.about_to_score)
             on_step(news.step)
-        stop.nothing_unsaved = True
+        stop.set_saved(True)
 
     def _agree(self, stop: StopRequest) -> tuple[int, bool]:
         """The signal that any rank received, and whether any rank's clock says it is time to save."""
         overdue = time.monotonic() - self._saved_at[1] > _SECONDS_BETWEEN_SAVES
-        votes = torch.tensor([stop.signal_number, bool(stop.signal_number), overdue])
-        numbers, signalled, late = self._team.sum(votes).tolist()
-        return numbers // max(signalled, 1), bool(late)
+        votes = [stop.signal_number == signal.SIGTERM, stop.signal_number == signal.SIGINT, overdue]
+        terminated, interrupted, late = self._team.sum(torch.tensor(votes).int()).tolist()
+        return signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0, bool(late)
 
     def _write_down(self, news: Progress) -> None:
         if self._journal is None:
@@ -129,17 +141,9 @@ class Run:
                 log.info(f"step {news.step:,}: " + "  ".join(f"{k} {v:.4g}" for k, v in news.stats.items()))
             if news.scores:
                 self._journal.record(news.step, news.scores, group="validation/")
-                log.info(f"step {news.step:,}: {self._describe(news.scores)}")
+                log.info(f"step {news.step:,}: {describe(self._task, news.scores)}")
             if news.scores is not None:
-                self._journal.show(news.step, self._samples())
-
-    def _samples(self) -> dict[str, torch.Tensor]:
-        with seeded(self._team.device, self._settings.random_seed, "samples"):
-            return self._task.samples()
-
-    def _describe(self, scores: Mapping[str, float]) -> str:
-        label = self._task.protocol.label if self._task.protocol else str
-        return "  ".join(f"{label(name)} {value:.4g}" for name, value in scores.items())
+                self._journal.show(news.step, samples(self._task))
 
     def _improves(self, scores: Mapping[str, float]) -> bool:
         """Note a new best score. With no score to go by, the newest checkpoint is the best."""
@@ -155,7 +159,7 @@ class Run:
         return self._earlier_seconds + self._engine.clock.total("train")
 
     def _save(self, best: bool = False) -> None:
-        engine, folder, keep = self._engine, self._folder, self._settings.keep_checkpoints
+        engine, folder = self._engine, self._folder
         with engine.clock.section("checkpoint"):
             best_fid = self.summary()["best_fid"]
             state = capture(engine) | {
@@ -169,54 +173,18 @@ class Run:
                     "sample_path": str(folder.path / "Samples"),
                 },
             }
-            if self._team.is_leader:
-                # The latest goes last: once it records a best score, that checkpoint is on disk.
-                extra = [folder.best] * best + [folder.snapshot(engine.step)] * bool(keep and engine.step)
-                write_checkpoint(state, *extra, folder.latest)
-                if keep:
-                    folder.keep_snapshots(keep)
+            # The other ranks wait here, where a slow disk cannot trip the gradients' timeout.
+            on_leader(self._team, lambda: self._write_checkpoints(state, best))
         self._saved_at = (engine.step, time.monotonic())
 
-    def _report(self) -> None:
-        """Score the best checkpoint on fresh noise: the minimum that chose it is biased low."""
-        task, folder, settings = self._task, self._folder, self._settings
-        source = folder.best if folder.best.is_file() else folder.latest
-        best = self._team.from_leader(_averages_of(read_checkpoint(source)) if self._team.is_leader else {})
-        load_averages(task, best)
-        task.begin_step(best["step"] - 1)
-        with self._engine.clock.section("score"), seeded(self._team.device, settings.random_seed, "report"):
-            scores = task.evaluate(fresh=True)
-        if not self._team.is_leader:
-            return
-
-        name, picture = next(iter(self._samples().items()))
-        write_picture(picture, folder.picture(name, "best"))
-        params, macs = task.measure(settings)
-        Result(
-            name=run_name(settings),
-            protocol=task.protocol.to_dict() if task.protocol else {},
-            scores=scores,
-            design=task.design,
-            seed=settings.random_seed,
-            architecture=architecture(settings),
-            params=params,
-            macs=macs,
-            train_images=self._engine.images_seen,
-            train_seconds=self._train_seconds,
-            step=best["step"],
-            checkpoint=source.relative_to(folder.path).as_posix(),
-            samples=folder.picture(name, "best").relative_to(folder.path).as_posix(),
-            curve=[(r["step"], r[task.monitor]) for r in read_metrics(folder.metrics) if task.monitor in r],
-            command=command_line(settings),
-            dataset=settings.data_path if settings.dataset == "folder" else settings.dataset,
-        ).write(folder.result)
-        if scores:
-            log.info(f"Best checkpoint (step {best['step']:,}), scored afresh: {self._describe(scores)}")
+    def _write_checkpoints(self, state: Mapping[str, Any], best: bool) -> None:
+        folder, step, keep = self._folder, self._engine.step, self._settings.keep_checkpoints
+        # The latest goes last: once it records a best score, that checkpoint is on disk.
+        extra = [folder.best] * best + [folder.snapshot(step)] * bool(keep and step)
+        write_checkpoint(state, *extra, folder.latest)
+        if keep:
+            folder.keep_snapshots(keep)
 
     def _write_profile(self) -> None:
         if self._settings.profile and self._team.is_leader:
             write_text(self._folder.path / "profile.csv", self._engine.clock.to_csv())
-
-
-def _averages_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in checkpoint.items() if key.startswith("avg_") or key == "step"}

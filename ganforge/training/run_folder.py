@@ -46,10 +46,8 @@ class RunFolder:
     @classmethod
     def of_latest(cls, checkpoint: Path) -> "RunFolder | None":
         """The run whose latest checkpoint this is, if it is one."""
-        run = cls(
-            checkpoint.absolute().parent.parent if len(checkpoint.parts) < 3 else checkpoint.parent.parent
-        )
-        return run if run.latest.is_file() and run.latest.samefile(checkpoint) else None
+        runs = (cls(path.parent.parent) for path in (checkpoint, checkpoint.resolve()))
+        return next((run for run in runs if run.latest.is_file() and run.latest.samefile(checkpoint)), None)
 
     @property
     def latest(self) -> Path:

@@ -22,17 +22,23 @@ def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 class StopRequest:
-    """A signal handler that remembers the signal. While `nothing_unsaved`, it stops at once."""
+    """A signal handler that remembers the signal. While nothing is unsaved, it stops at once."""
 
     def __init__(self, message: str) -> None:
         self.signal_number = 0
-        self.nothing_unsaved = False
+        self._nothing_unsaved = False
         self._message = message
 
     def __call__(self, number: int, _frame: Any) -> None:
         self.signal_number = number
-        if self.nothing_unsaved:
-            raise self.error(number)
+        self.set_saved(self._nothing_unsaved)
+
+    def set_saved(self, nothing_unsaved: bool) -> None:
+        self._nothing_unsaved = nothing_unsaved
+        if nothing_unsaved and self.signal_number:
+            # A second signal must not break into the cleaning up.
+            self._nothing_unsaved = False
+            raise self.error(self.signal_number)
 
     def error(self, number: int) -> Interrupted:
         return Interrupted(self._message, number)

@@ -73,10 +73,9 @@ class Stepper:
         """Clip and step. Returns the gradient's norm before clipping."""
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
-        parameters = [p for p in self._parameters.values() if p.grad is not None]
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=None)
+        norm = self._gradient_norm()
         if self._clip:
-            torch.nn.utils.clip_grads_with_norm_(parameters, self._clip, norm)
+            torch.nn.utils.clip_grads_with_norm_(self._parameters.values(), self._clip, norm)
         if self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -84,6 +83,10 @@ class Stepper:
             self.optimizer.step()
         self.optimizer.zero_grad()
         return norm
+
+    def _gradient_norm(self) -> Tensor:
+        gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
+        return torch.nn.utils.get_total_norm(gradients)
 
     def state_dict(self) -> dict[str, Any]:
         """A PyTorch optimiser state, plus its parameters' names and the loss scale. All ranks call this."""
@@ -94,7 +97,7 @@ class Stepper:
 
     def load_moments(self, by_name: Mapping[str, Mapping[str, Any]]) -> None:
         """Take over per-parameter optimiser state. Rates and betas stay as the settings give them."""
-        fresh = Stepper.state_dict(self)
+        fresh = self.state_dict()
         state = {
             index: {
                 key: _laid_out_like(self._parameters[name], value) for key, value in by_name[name].items()

@@ -68,6 +68,10 @@ class Task(abc.ABC):
         return self.rank_batch("dis_batch_size") * self.team.size
 
     @property
+    def images_per_step(self) -> int:
+        return self.batches_per_step * self.global_batch
+
+    @property
     def total_steps(self) -> int:
         by_epochs = self.settings.max_epoch * self.batches_per_epoch // self.settings.accumulated_times
         return self.settings.max_iter or max(by_epochs, 1)
