@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ganforge.config.record import design
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
-from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.caption_protocol import AnyProtocol
 from ganforge.team import Team
 from ganforge.training.phase import Phase
 
@@ -22,7 +22,7 @@ class Inputs:
     # A hash of the training data's content.
     fingerprint: str
     # How the task scores, or None if it does not.
-    protocol: Protocol | None
+    protocol: AnyProtocol | None
 
 
 class Task(abc.ABC):
