@@ -78,12 +78,20 @@ def list_finals(
     entrants = {f"trial-{trial.number}": genotype_of(trial) for trial in finalists(trials, plan.settings)}
     if not entrants:
         return []
-    rival, baselines = next(iter(entrants.values())), plan.space.baselines()
-    for name, values in baselines.items():
+    rival, baselines = next(iter(entrants.values())), set()
+    by_design = {design(plan.final_settings(genotype)): name for name, genotype in entrants.items()}
+    for name, values in plan.space.baselines().items():
         try:
-            entrants[name] = _baseline_like(plan, budget, values, rival)
+            baseline = _baseline_like(plan, budget, values, rival)
         except UserError as error:
             log.warning(f"The baseline {name} is left out: {error}")
+            continue
+        if twin := by_design.get(design(plan.final_settings(baseline))):
+            # The search found the baseline itself, which is trained once, under both names.
+            entrants[f"{twin}={name}"] = entrants.pop(twin)
+        else:
+            entrants[name] = baseline
+            baselines.add(name)
 
     protocol = inputs.protocol.to_dict() if inputs.protocol else None
     finals = []

@@ -89,7 +89,7 @@ def make_plan(given: Mapping[str, Any]) -> SearchPlan:
     task = merge(profile, user).get("task", "unconditional")
     by_model = _SPACE_OF_MODEL.get(user.get("gen_model", ""), "autogan")
     name = user.get("space") or profile.get("space") or (task if task == "cyclegan" else by_model)
-    kind = space_class(name)
+    kind = space_class(name, task)
     hold = user.get("hold") or _implied_hold(flags)
     if "g_widths" in profile:
         profile |= kind.adapt_profile(profile)

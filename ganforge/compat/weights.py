@@ -19,6 +19,9 @@ _KEY_FLAGS = (
     (r"norm\d?\.norm\.", "--{g}_norm"),
     (r"^cell\d", "--{gen}_model and {arch}"),
     (r"^extra\.", "--d_extra_blocks"),
+    (r"^residual\.", "--res_blocks"),
+    (r"^enlarge\.", "--upsampling"),
+    (r"^patches\.", "--patch_layers"),
     (r"^stages\.\d\.shortcut", "--d_block"),
     (r"^stages\.", "--img_size"),
 )

@@ -27,6 +27,7 @@ _PATHS = (
     "fid_stat",
     "deepspeed_config",
     "captions",
+    "val_captions",
 )
 
 
@@ -75,7 +76,10 @@ def design(settings: Settings, **facts: Any) -> str:
 def architecture(settings: Settings) -> dict[str, Any]:
     """The model settings that a reader wants to see."""
     if settings.task == "caption":
-        return {"task": "caption"} | pick(settings, groups.CaptionModelSettings)
+        reused = ("task", "gf_dim", "df_dim", "latent_dim", "feature_extractor", "extractor_size")
+        return {name: getattr(settings, name) for name in reused} | pick(
+            settings, groups.CaptionModelSettings
+        )
     if settings.task == "cyclegan":
         widths = {"task": "cyclegan", "gf_dim": settings.gf_dim, "df_dim": settings.df_dim}
         return widths | pick(settings, groups.CycleModelSettings)

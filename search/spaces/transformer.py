@@ -81,6 +81,9 @@ class TransformerSpace(Space):
             "g_window_size": window,
             "d_window_size": window,
         }
+        # Four heads, as published, unless the searched widths are too narrow to share among four.
+        shape["g_heads"] = math.gcd(4, *(size // 16 for size in self.settings.g_widths))
+        shape["d_heads"] = math.gcd(4, *(size // 4 for size in self.settings.d_widths))
         return {"TransGAN": _MODELS | shape | {"d_spectral_norm": False}}
 
     @staticmethod

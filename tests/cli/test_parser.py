@@ -1,0 +1,95 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from ganforge.cli.commands import COMMANDS
+from ganforge.cli.parser import parse
+from ganforge.compat.flags import AUTOGAN, TRANSGAN
+from ganforge.config.values import FIELDS
+
+
+def given(line, command="train"):
+    return parse(command, line.split()).given
+
+
+def test_hyphens_underscores_and_short_forms_are_one_flag_and_the_last_wins():
+    found = given("--gen-batch-size 1 -gen_bs 2 --random_seed=3 --seed 4 --dist_url a-b --lr_decay --rank -1")
+    assert found == {"gen_batch_size": 2, "random_seed": 4, "dist_url": "a-b", "lr_decay": True, "rank": -1}
+
+
+def test_upstream_flags_can_be_abbreviated_as_in_either_tool():
+    # --lo is ambiguous in TransGAN and --lr with our own flags, but both work in AutoGAN.
+    assert given("--lo x --lr --multi --d_head 2") == {
+        "load_path": "x",
+        "lr_decay": True,
+        "multiprocessing_distributed": True,
+        "d_heads": 2,
+    }
+
+
+def test_no_flag_of_ours_takes_over_an_upstream_abbreviation():
+    ours = {
+        *FIELDS,
+        "config",
+        *(option for command in COMMANDS.values() for option in command.options),
+    } - TRANSGAN
+    assert [(mine, theirs) for mine in ours for theirs in TRANSGAN if theirs.startswith(mine)] == []
+
+
+def test_the_lists_and_defaults_are_those_of_the_upstream_parsers(shared):
+    table = re.findall(
+        r"^\| (?:-\w+, )?--([\w-]+) \| .+? \| (.+?) \| (.+?) \|$",
+        (shared / "upstream/flags.md").read_text(),
+        re.M,
+    )
+    rows = {flag.replace("-", "_"): defaults for flag, *defaults in table}
+    assert set(rows) == TRANSGAN
+    assert {flag for flag, (autogan, _) in rows.items() if autogan != "(absent)"} == AUTOGAN
+    # --ema comes from the model family, and the address is loopback.
+    for flag in TRANSGAN - {"seed", "ema", "dist_url"}:
+        theirs = next(default for default in rows[flag] if default != "(absent)").strip("'")
+        assert given(f"--{flag} {theirs}")[flag] == FIELDS[flag].default, flag
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train --g_rl 1", "Unknown flag --g_rl. Did you mean --g_lr?"),
+        ("search --n_tri 1", "Unknown flag --n_tri. Did you mean --n_trials?"),
+        ("train --max 1", "--max is ambiguous"),
+        ("train --channels 2", "use 1 or 3"),
+        ("train --exp_name ../x", "cannot name a folder"),
+        ("train --config dmeo", "Did you mean demo?"),
+        ("train --max_iter", "expected one argument"),
+        ("sample", "--out"),
+        ("trian", "Did you mean train?"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(cli, words, message):
+    result = cli(*words.split(), status=2)
+    assert message in result.err
+    assert (result.out, result.err.count("\n")) == ("", 1)
+
+
+def test_flags_without_effect_get_one_notice_and_no_help(cli, caplog, capfd):
+    given("--ctrl_lr 0.1 --topk 3")
+    assert caplog.messages == ["No effect here: --ctrl_lr, --topk."]
+    with pytest.raises(SystemExit):
+        parse("train", ["--help"])
+    text = capfd.readouterr().out
+    assert "--ctrl_lr" not in text
+    assert all(heading in text for heading in ("\ndata:\n", "\noptimiser:\n", "\ncyclegan networks:\n"))
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_imports_no_heavy_library(command):
+    words = [sys.executable, "-X", "importtime", "-m", "ganforge", *command.split(), "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "usage: ganforge" in result.stdout
+    assert not re.search(r"\| +(torch|optuna|numpy)$", result.stderr, re.M)
+
+
+def test_class_conditioning_is_refused_by_name(cli):
+    assert "--n_classes must be 0" in cli("train", "--n_classes", 10, status=2).err

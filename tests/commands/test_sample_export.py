@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+from tests.support import SHARED, TINY
+
+UPSTREAM = sorted(path.stem for path in (SHARED / "upstream/checkpoints").glob("*.pth")) or ["absent"]
+
+
+@pytest.fixture
+def run(cli, tiny_images):
+    flags = ["--data_path", tiny_images, "--max_iter", 2, "--g_spectral_norm", "true", "--json"]
+    return json.loads(cli("train", *TINY, *flags).out)["run_dir"]
+
+
+def upstream(shared, name):
+    """The flags that open an upstream checkpoint, with its latents saved as z.npy, and its stored images."""
+    stored = np.load(shared / f"upstream/checkpoints/{name}.npz")
+    np.save("z.npy", stored["z"])
+    flags = " ".join(np.atleast_1d(stored["flags"])).split()
+    return ["--load_path", shared / f"upstream/checkpoints/{name}.pth", *flags], stored["avg_gen_images"]
+
+
+@pytest.mark.parametrize("name", UPSTREAM)
+def test_upstream_checkpoints_sample_their_stored_images(cli, shared, name):
+    flags, expected = upstream(shared, name)
+    cli("sample", *flags, "--latents", "z.npy", "--out", "x.npy", "--eval_batch_size", 3)
+    np.testing.assert_allclose(np.load("x.npy"), expected, atol=1e-4)
+
+
+def test_the_three_outputs_hold_the_same_images(cli, run):
+    for out in ("x.npy", "x.png", "folder"):
+        cli("sample", "--load_path", run, "--num_images", 4, "--out", out)
+    expected = np.rint((np.load("x.npy") + 1) * 127.5).transpose(0, 2, 3, 1)
+    np.testing.assert_allclose(
+        [np.array(Image.open(p)) for p in sorted(Path("folder").iterdir())], expected, atol=1
+    )
+    np.testing.assert_allclose(np.array(Image.open("x.png"))[20:36, 20:36], expected[3], atol=1)
+
+
+def test_mistakes_are_named_and_write_nothing(cli, run):
+    np.save("z.npy", np.zeros((2, 5)))
+    for flags, message in [
+        (["--latents", "z.npy", "--out", "x.npy"], "takes N×8"),
+        (["--out", "x.jpg"], "must be a .png"),
+        (["--out", "x.png", "--num_images", 10**6], "at most 4,096"),
+        (["--out", "x.png", "--gf_dim", 16], "--gf_dim"),
+    ]:
+        assert message in cli("sample", "--load_path", run, *flags, status=2).err
+    assert not list(Path().glob("x.*"))
+
+
+def run_export(path, z):
+    if path.endswith(".onnx"):
+        return onnxruntime.InferenceSession(path).run(["images"], {"z": z})[0]
+    return torch.export.load(path).module()(torch.from_numpy(z)).numpy()
+
+
+@pytest.mark.parametrize(("name", "out"), [("shared_gan_bilinear_skips", "G.onnx"), ("transgan_pn", "G.pt2")])
+def test_an_export_gives_upstreams_images_at_any_batch_size(cli, shared, name, out):
+    flags, expected = upstream(shared, name)
+    cli("export", *flags, "--out", out)
+    for count in (1, len(expected)):
+        np.testing.assert_allclose(run_export(out, np.load("z.npy")[:count]), expected[:count], atol=1e-4)
+
+
+def test_an_export_has_spectral_norm_folded_away(cli, run):
+    cli("export", "--load_path", run, "--out", "G.pt2")
+    names = list(torch.export.load("G.pt2").state_dict)
+    assert "l1.weight" in names
+    assert not [name for name in names if name.endswith(("_orig", "_u", "_v"))]

@@ -1,0 +1,142 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ganforge.cli.parser import parse
+from ganforge.config.genotype import Genotype
+from ganforge.config.profiles import profile_names, read_config
+from ganforge.config.record import command_line, design, inherited_from, stored
+from ganforge.config.resolve import resolve
+from ganforge.errors import UserError
+from models_search.genotypes import AUTOGAN, EAGAN_D, EAGAN_G
+
+ARCH = AUTOGAN["autogan_cifar10_a"]
+YAML = "# résumé\ng_lr: 1e-4\nexp_name: 007\nd-norm: none\ng_depth: 3,2,1\nmax_iter:\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_yaml_reads_the_same_however_it_was_saved(encoding, newline):
+    Path("my.yaml").write_bytes(YAML.replace("\n", newline).encode(encoding))
+    expected = {"g_lr": 1e-4, "exp_name": "007", "d_norm": "none", "g_depth": "3,2,1", "max_iter": None}
+    assert read_config("my.yaml") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("g_rl: 1", "Unknown setting 'g_rl' in my.yaml. Did you mean g_lr"),
+        ("g_lr: 1\ng_lr: 2", "twice, again on line 2"),
+        ("- 1", "name: value"),
+        ("g_lr: [", "not valid YAML"),
+        ("model_options: {a: &a [1], b: [*a, *a]}", "aliases"),
+        ("model_options: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        pytest.param("#" * 2**21, "over the limit", id="huge"),
+    ],
+)
+def test_bad_yaml_is_refused_with_its_cause(text, message):
+    Path("my.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        resolve({"config": "my.yaml"})
+
+
+def test_each_layer_overrides_the_weaker_ones():
+    Genotype(
+        {"gen_model": "dcgan", "gf_dim": 1, "df_dim": 1}, {"beta2": 0.1, "g_lr": 0.1, "d_lr": 0.1}
+    ).write(Path("g.json"))
+    Path("my.yaml").write_text("d_lr: 0.3\ngf_dim: 3\ngen_model: sngan")
+    checkpoint = {"g_lr": 0.2, "d_lr": 0.2, "gf_dim": 2}
+    found = resolve({"arch": "g.json", "config": "my.yaml", "gf_dim": 4}, checkpoint)
+    assert (found.wd, found.beta1, found.beta2, found.g_lr, found.d_lr, found.gf_dim) == (
+        0,
+        0.5,
+        0.1,
+        0.2,
+        0.3,
+        4,
+    )
+    assert (found.gen_model, found.dis_model, found.df_dim) == ("dcgan", "dcgan", 1)
+
+
+def test_a_flag_displaces_the_weaker_settings_that_would_override_it():
+    earlier = {
+        "max_iter": 9,
+        "val_iter": 3,
+        "lr_decay": True,
+        "feature_extractor": "resnet18",
+        "extractor_size": 32,
+    }
+    flags = {"max_epoch": 2, "val_freq": 1, "lr_policy": "step", "feature_extractor": "inception"}
+    found = resolve(flags, earlier)
+    assert (found.max_iter, found.val_iter, found.lr_decay, found.extractor_size) == (None, None, False, None)
+
+
+def test_sizes_and_channels_follow_the_data_and_the_family():
+    assert (resolve({"dataset": "mnist"}).channels, resolve({"img_size": 48}).bottom_width) == (1, 6)
+    transformer = resolve({"gen_model": "ViT_custom_rp", "img_size": 48})
+    assert (transformer.bottom_width, transformer.flip, transformer.clip_grad) == (12, True, 5)
+
+
+def test_training_with_a_search_profile_is_full_size():
+    found = resolve({"config": "cifar10"})
+    assert (found.max_iter, found.feature_extractor, found.extractor_size) == (50000, "inception", None)
+
+
+@pytest.mark.parametrize("profile", profile_names())
+def test_settings_survive_a_checkpoint_and_a_command_line(profile):
+    settings = resolve(
+        {"config": profile, "exp_name": "-it's $HOME; `x`", "model_options": {"a b": [1, "2"]}}
+    )
+    restored = resolve({}, inherited_from({"settings": stored(settings)}, Path("checkpoint")))
+    retyped = resolve(parse("train", shlex.split(command_line(settings))[2:]).given)
+    assert stored(restored) == stored(retyped) == stored(settings)
+
+
+def test_seeds_share_a_design_and_recipes_do_not():
+    first, other_seed, other_rate = (resolve(flags) for flags in ({}, {"random_seed": 1}, {"g_lr": 0.1}))
+    assert design(first) == design(other_seed) != design(other_rate)
+
+
+def test_published_npy_genotypes_choose_their_model():
+    np.save("g.npy", np.reshape(EAGAN_G, (3, 7)))
+    np.save("d.npy", np.reshape(EAGAN_D, (3, 7)).astype(float))
+    found = resolve({"arch": "g.npy", "dis_arch": "d.npy"})
+    assert (found.gen_model, found.arch, found.dis_model, found.dis_arch) == (
+        "dag_gan",
+        EAGAN_G,
+        "dag_gan",
+        EAGAN_D,
+    )
+
+
+def test_a_genotype_of_format_1_opens_when_saved_on_windows():
+    text = f'{{"format_version": 1,\r\n"model": {{"arch": {list(ARCH)}, "gf_dim": 24}}, "recipe": {{"g_lr": "1e-4"}}}}'
+    Path("g.json").write_bytes(text.encode("utf-16"))
+    found = resolve({"arch": "g.json"})
+    assert (found.arch, found.gf_dim, found.g_lr) == (ARCH, 24, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"format_version": 2, "model": {}}, "Upgrade ganforge"),
+        ({"model": {"log_dir": "elsewhere"}}, "neither the networks nor the recipe"),
+        ({"model": {}, "recipes": {}}, "Did you mean recipe"),
+        ({"model": {"arch": "g.json"}}, "list of integers"),
+        ("text", "not a genotype"),
+    ],
+)
+def test_a_bad_genotype_is_refused_with_its_cause(content, message):
+    Path("g.json").write_text(json.dumps(content))
+    with pytest.raises(UserError, match=message):
+        resolve({"arch": "g.json"})
+
+
+@pytest.mark.parametrize("array", [np.zeros((3, 6)), np.full((3, 7), 0.5), np.full((3, 7), None)])
+def test_only_a_plain_3x7_array_is_an_npy_genotype(array):
+    np.save("g.npy", array)
+    with pytest.raises(UserError, match=r"g\.npy"):
+        resolve({"arch": "g.npy"})

@@ -1,0 +1,95 @@
+from pathlib import Path
+
+import optuna
+import pytest
+
+from ganforge.cli.parser import parse
+from ganforge.errors import UserError
+from ganforge.search.plan import make_plan
+
+
+def plan_of(line):
+    return make_plan(parse("search", line.split()).given)
+
+
+def proposal(plan):
+    return plan.suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", ("resnet18", 64, 1000, None)),
+        ("--extractor_size 48 --num_eval_imgs 7", ("resnet18", 48, 7, None)),
+        ("--extractor_size 48 --final_extractor_size 96", ("resnet18", 96, 1000, None)),
+        ("--feature_extractor inception --extractor_weights w", ("inception", None, 1000, "w")),
+        (
+            "--final_extractor inception --extractor_size 48 --extractor_weights w",
+            ("inception", None, 1000, None),
+        ),
+        ("--config cifar10", ("inception", None, 50000, None)),
+        ("--config cifar10 --feature_extractor resnet18", ("resnet18", 112, 50000, None)),
+        ("--config my.yaml --num_eval_imgs 7", ("inception", None, 33, None)),
+    ],
+)
+def test_finals_follow_the_command_line_unless_set_and_else_the_profile(flags, expected):
+    Path("my.yaml").write_text("final_eval_imgs: 33")
+    plan = plan_of(flags)
+    final = plan.final_settings(proposal(plan))
+    assert (
+        final.feature_extractor,
+        final.extractor_size,
+        final.num_eval_imgs,
+        final.extractor_weights,
+    ) == expected
+
+
+def test_a_users_images_get_the_demo_budget_but_not_its_data():
+    settings = plan_of("--data_path photos").settings
+    assert (settings.dataset, settings.channels, settings.exp_name) == ("folder", 3, "search_photos")
+    assert (settings.max_iter, settings.feature_extractor) == (450, "resnet18")
+
+
+def test_flags_pin_what_would_be_searched():
+    plan = plan_of("--gf_dim 40 --search_recipe --loss lsgan --dis_model sngan")
+    genotype = proposal(plan)
+    settings = plan.trial_settings(genotype)
+    assert (settings.gf_dim, settings.loss, settings.dis_model) == (40, "lsgan", "sngan")
+    assert "df_dim" not in genotype.model
+    assert plan.whole(genotype).model["dis_model"] == "sngan"
+
+
+def test_a_held_generator_is_kept_in_the_genotype_file():
+    plan = plan_of("--gen_model dcgan")
+    genotype = proposal(plan)
+    assert "arch" not in genotype.model
+    assert plan.whole(genotype).model["gen_model"] == "dcgan"
+
+
+def test_autogans_own_search_command_is_understood(shared):
+    text = (shared / "upstream/flags.md").read_text()
+    plan = plan_of(text.partition("python search.py ")[2].splitlines()[0])
+    settings = plan.trial_settings(proposal(plan))
+    assert (settings.dataset, settings.gf_dim, settings.df_dim, settings.dis_model) == (
+        "cifar10",
+        128,
+        64,
+        "shared_gan",
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--space dga", "Did you mean dag"),
+        ("--space empty.py", "must define a class Space"),
+        ("--metrics none", "must include fid"),
+        ("--nproc 2", "--workers"),
+        ("--load_path x", "same|its --exp_name"),
+        ("--task cyclegan --space dag", "does not suit"),
+    ],
+)
+def test_what_a_search_cannot_do_is_refused_by_name(flags, message):
+    Path("empty.py").write_text("")
+    with pytest.raises(UserError, match=message):
+        plan_of(flags)

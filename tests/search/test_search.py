@@ -1,0 +1,131 @@
+"""Whole searches on real images, in this process."""
+
+import json
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+import torch
+
+from tests.support import ROOT
+
+
+def trials():
+    return optuna.load_study(study_name=None, storage="sqlite:///logs/s/study.db").trials
+
+
+def finals():
+    return {path: path.read_bytes() for path in Path("logs/s/finals").rglob("result.json")}
+
+
+def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(cli, tiny_search):
+    result = cli(*tiny_search[:-1], "--final_seeds", 2)
+    assert "demo profile" in result.err
+    assert re.search(r"Against the baseline: .* seed noise", result.out)
+    page = Path("logs/s/leaderboard.html").read_text()
+    assert page.count("data:image/") >= 2
+    (table,) = json.loads(cli("leaderboard", "logs/s", "--json").out)
+    rows = {row["name"]: row for row in table["rows"]}
+    winner = rows[
+        f"trial-{min((t for t in trials() if t.state.name == 'COMPLETE'), key=lambda t: t.value).number}"
+    ]
+    assert (len(rows), winner["seeds"], rows["AutoGAN-a"]["seeds"]) == (2, 2, 2)
+
+    python, script, *flags = shlex.split(result.out.splitlines()[-1])
+    assert (python, script, flags[0]) == ("python", "train_derived.py", "--arch")
+    run = Path(json.loads(cli("train", *flags, "--json").out)["run_dir"])
+    retrained = json.loads((run / "result.json").read_text())
+    in_finals = [json.loads(content) for content in finals().values()]
+    assert [
+        r["scores"] for r in in_finals if (r["design"], r["seed"]) == (retrained["design"], retrained["seed"])
+    ] == [retrained["scores"]]
+    assert torch.load(run / "Model/checkpoint_best.pth", weights_only=True)["step"] == 3
+
+
+def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(
+    cli, tiny_search, tiny_images
+):
+    first = json.loads(cli(*tiny_search).out)
+    assert first.keys() == {"run_dir", "best_arch", "trials"}
+    before = finals()
+    assert json.loads(cli(*tiny_search).out) == first
+    assert sum(json.loads(cli(*tiny_search, "--n_trials", 4).out)["trials"].values()) == len(trials()) == 4
+    assert finals().items() >= before.items()
+
+    np.save("other.npy", np.load(tiny_images)[:50])
+    for flags, difference in [
+        (["--data_path", "other.npy"], "the data's content was"),
+        (["--space", "dag"], "--space was autogan and is now dag"),
+        (["--num_eval_imgs", 8], "num_generated was 16 and is now 8"),
+        (["--max_iter", 4], "--max_iter was 3 and is now 4"),
+    ]:
+        assert difference in cli(*tiny_search, *flags, status=2).err
+    assert len(trials()) == 4
+
+
+def test_budgets_bound_every_trial_and_the_front_is_written(cli, tiny_search):
+    summary = json.loads(
+        cli(*tiny_search, "--max_params", 1600, "--max_macs", "2e5", "--multi_objective").out
+    )
+    assert len(trials()) == 3
+    assert all(trial.user_attrs["params"] <= 1600 and trial.user_attrs["macs"] <= 2e5 for trial in trials())
+    assert [Path(point["arch"]).is_file() for point in summary["front"]][:1] == [True]
+
+
+def test_an_impossible_budget_is_reported_before_anything_is_made(cli, tiny_search):
+    assert "No generator fits --max_params 100" in cli(*tiny_search, "--max_params", 100, status=2).err
+    assert not Path("logs").exists()
+
+
+def test_missing_final_weights_are_reported_before_any_trial(cli, tiny_search):
+    flags = ["--final_extractor", "inception", "--final_extractor_weights", "absent.pth"]
+    assert "absent.pth" in cli(*tiny_search, *flags, status=2).err
+    assert not Path("logs").exists()
+
+
+def test_a_timeout_cuts_a_trial_short_and_still_gives_a_leaderboard(cli, tiny_search):
+    flags = ["--timeout", 0.01, "--n_trials", 1000, "--max_iter", 10**6, "--final_iter", 1]
+    summary = json.loads(cli(*tiny_search, *flags).out)
+    assert summary["trials"] == {"complete": 0, "pruned": 1, "failed": 0, "running": 0}
+    assert Path("logs/s/leaderboard.html").is_file()
+
+
+def test_a_search_in_which_everything_diverges_exits_3(cli, tiny_search):
+    assert "Every trial diverged" in cli(*tiny_search, "--g_lr", "1e37", "--d_lr", "1e37", status=3).err
+    assert [trial.value for trial in trials()] == [float("inf")] * 3
+
+
+@pytest.mark.parametrize(
+    "flags", ["--space dag", "--space transformer --g_widths 16 --d_widths 8 --search_recipe"]
+)
+def test_the_other_spaces_end_with_their_own_baseline(cli, tiny_search, flags):
+    cli(*tiny_search, *flags.split(), "--n_trials", 2)
+    names = {json.loads(content)["name"] for content in finals().values()}
+    assert any(name.endswith("EAGAN" if "dag" in flags else "TransGAN") for name in names)
+
+
+def test_the_manuals_example_of_a_users_space_runs(cli, tiny_search):
+    Path("my_space.py").write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/search.md").read_text(), re.S)[1]
+    )
+    best = json.loads(cli(*tiny_search, "--space", "my_space.py").out)["best_arch"]
+    assert json.loads(Path(best).read_text())["model"]["gen_model"] in ("dcgan", "sngan")
+
+
+def test_a_bug_in_a_users_model_stops_the_search_with_its_error(cli, tiny_search):
+    model = """
+        import torch
+        class Discriminator(torch.nn.Linear):
+            def __init__(self, args):
+                super().__init__(1, 1)
+            def forward(self, images):
+                raise LookupError("a bug of my own")
+    """
+    Path("broken.py").write_text(textwrap.dedent(model))
+    with pytest.raises(LookupError, match="a bug of my own"):
+        cli(*tiny_search, "--dis_model", "broken.py", "--n_trials", 50)
+    assert len(trials()) == 3

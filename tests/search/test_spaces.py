@@ -1,0 +1,78 @@
+import json
+
+import optuna
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from ganforge.config.genotype import Genotype
+from ganforge.search.budget import Budget
+from ganforge.search.plan import make_plan
+from ganforge.search.proposals import Proposer
+from ganforge.search.strategy import LeaningSampler
+from ganforge.tasks.registry import build_task
+from ganforge.team import Team
+from ganforge.training.engine import Engine
+from models_search import genotypes
+
+NARROW = {
+    "autogan": {"g_widths": (4, 8), "d_widths": (4, 8)},
+    "dag": {"g_widths": (4, 8), "d_widths": (4, 8)},
+    "transformer": {"g_widths": (16, 32), "d_widths": (8, 16)},
+}
+
+
+def draw(plan, seed=0, choices=None):
+    study = optuna.create_study(sampler=LeaningSampler(seed, lean=seed % 3 / 3))
+    study.enqueue_trial(choices or {})
+    return plan.suggest(study.ask())
+
+
+@pytest.mark.parametrize("space", NARROW)
+@settings(max_examples=12)
+@given(seed=st.integers(0, 2**31), size=st.sampled_from([8, 16, 24]), channels=st.sampled_from([1, 3]))
+@example(seed=2, size=64, channels=3)
+def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space, seed, size, channels):
+    flags = {"data_path": str(tiny_images), "img_size": size, "channels": channels, "search_recipe": True}
+    plan = make_plan({"space": space, "gen_batch_size": 2, "dis_batch_size": 2, **flags, **NARROW[space]})
+    genotype = draw(plan, seed)
+    assert Genotype.from_json(json.loads(json.dumps(genotype.to_json())), "test") == genotype
+
+    task = build_task(plan.final_settings(genotype, metrics="none"), Team())
+    before = {
+        name: torch.nn.utils.parameters_to_vector(net.parameters()) for name, net in task.networks.items()
+    }
+    Engine(task).advance()
+    for name, network in task.networks.items():
+        after = torch.nn.utils.parameters_to_vector(network.parameters())
+        assert after.isfinite().all()
+        assert not torch.equal(after, before[name])
+
+
+def test_published_choices_give_the_published_genotypes():
+    def published(space):
+        plan = make_plan({"space": space})
+        return [draw(plan, choices=choices).model for choices in plan.space.published()]
+
+    assert [model["arch"] for model in published("autogan")] == list(genotypes.AUTOGAN.values())
+    assert [(model["arch"], model["dis_arch"]) for model in published("dag")] == [
+        (genotypes.ADVERSARIAL_NAS_G, genotypes.EAGAN_D),
+        (genotypes.EAGAN_G, genotypes.EAGAN_D),
+    ]
+    (transgan,) = published("transformer")
+    assert (transgan["g_depth"], transgan["d_depth"], transgan["patch_size"], transgan["g_heads"]) == (
+        "5,4,2",
+        3,
+        2,
+        4,
+    )
+
+
+@pytest.mark.parametrize("space", NARROW)
+def test_first_choices_make_the_smallest_generator(space):
+    plan = make_plan({"space": space, "img_size": 16})
+    budget = Budget(plan)
+    smallest = budget.size(Proposer(plan.settings, plan.suggest, budget.allows).cheapest())
+    sizes = [budget.size(draw(plan, seed)) for seed in range(9)]
+    assert all(smallest.params <= size.params and smallest.macs <= size.macs for size in sizes)

@@ -1,0 +1,181 @@
+"""Searches in real processes, which share a study and get killed."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import optuna
+import pytest
+
+from tests.support import ROOT, require
+
+PASSWORD = "hunter-2-swordfish"
+# A discriminator that logs its passes. A file doom-STAGE-N-WHO makes it kill -9 after N of them.
+MORTAL = """
+    import os, pathlib, signal
+    from models_search import conv_dis
+
+    class Discriminator(conv_dis.Discriminator):
+        def __init__(self, args):
+            super().__init__(args)
+            self.stage = "trial" if args.exp_name == "s" else "final"
+
+        def forward(self, images):
+            with open("passes", "a") as log:
+                log.write(self.stage + "\\n")
+            for doom in pathlib.Path().glob(f"doom-{self.stage}-*"):
+                _, _, after, who = doom.name.split("-")
+                if pathlib.Path("passes").read_text().count(self.stage) > int(after):
+                    try:
+                        doom.unlink()
+                    except FileNotFoundError:
+                        break
+                    os.kill(0 if who == "all" else os.getpid(), signal.SIGKILL)
+            return super().forward(images)
+"""
+
+
+def start(*words, **options):
+    command = [sys.executable, "-m", "ganforge", *map(str, words)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+    assert process.returncode == status, err
+    return out, err
+
+
+def load_trials(storage="sqlite:///logs/s/study.db"):
+    return optuna.load_study(study_name="s", storage=storage).trials
+
+
+@pytest.fixture
+def mortal_search(tiny_search, tmp_path):
+    Path("mortal.py").write_text(textwrap.dedent(MORTAL))
+    return [*tiny_search, "--dis_model", tmp_path / "mortal.py", "--df_dim", 4, "--pruner", "none"]
+
+
+def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, mortal_search):
+    # A run is three steps of two passes each, so these fall inside the second trial and the first final.
+    Path("doom-trial-8-all").touch()
+    Path("doom-final-4-all").touch()
+    search = [*mortal_search, "--save_iter", 1]
+    finish(start(*search), status=-signal.SIGKILL)
+    first, orphan = load_trials()
+    assert (first.state.name, orphan.state.name) == ("COMPLETE", "RUNNING")
+    finish(start(*search), status=-signal.SIGKILL)
+
+    assert json.loads(cli(*search).out)["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
+    assert (load_trials()[0], load_trials()[2].params) == (first, orphan.params)
+    # Only the orphan's three passes and the final's one unsaved pass were done twice.
+    assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": 6 + 1}
+
+
+def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
+    Path("doom-trial-3-self").touch()
+    out, err = finish(start(*mortal_search, "--workers", 2, "--n_trials", 4))
+    assert "another takes its place" in err
+    assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 1, "running": 0}
+    assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """The URL of a PostgreSQL server of this test's own, on loopback."""
+    programs = [path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    require(programs, "PostgreSQL (Debian's postgresql package) is not installed")
+    # PostgreSQL refuses to run as root.
+    user = "postgres" if os.geteuid() == 0 else None
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *words):
+            subprocess.run([programs[-1] / program, "-D", "data", *words], cwd=folder, user=user, check=True)
+
+        run(
+            "initdb",
+            "--no-sync",
+            "-U",
+            "gan",
+            "--auth",
+            "scram-sha-256",
+            "--pwfile",
+            "password",
+            "-E",
+            "UTF8",
+        )
+        run("pg_ctl", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder} -F", "start")
+        try:
+            yield f"postgresql://gan:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
+
+
+def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(postgres, mortal_search, cli):
+    search = [*mortal_search, "--n_trials", 6, "--final_seeds", 2]
+    hosts = [Path("a"), Path("b")]
+    for host in hosts:
+        host.mkdir()
+    Path("a/doom-trial-2-all").touch()
+    finish(start(*search, "--storage", postgres, cwd="a"), status=-signal.SIGKILL)
+
+    # The second host goes through the Slurm script, with an srun that runs its command here.
+    Path("srun").write_text('#!/bin/sh\nexec "$@"\n')
+    Path("srun").chmod(0o755)
+    slurm = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "GANFORGE_STORAGE": postgres}
+    slurm["GANFORGE"] = str(Path(sys.executable).with_name("ganforge"))
+    script = ["bash", ROOT / "scripts/search.slurm", *map(str, search[1:])]
+    second = subprocess.Popen(
+        script,
+        cwd="b",
+        env=os.environ | slurm,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    outputs = [finish(process) for process in (start(*search, "--storage", postgres, cwd="a"), second)]
+
+    for out, _ in outputs:
+        assert json.loads(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 1, "running": 0}
+    assert len([path for host in hosts for path in host.rglob("checkpoint_best.pth")]) == 4
+    assert len({(host / "logs/s/best_arch.json").read_text() for host in hosts}) == 1
+    boards = [json.loads(cli("leaderboard", host, "--json").out)[0]["rows"] for host in hosts]
+    assert [(row["fid"], row["seeds"]) for row in boards[0]] == [(row["fid"], 2) for row in boards[1]]
+    written = [path.read_bytes() for host in hosts for path in host.rglob("*") if path.is_file()]
+    assert not any(PASSWORD.encode() in content for content in [*written, repr(outputs).encode()])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda url: url.replace("gan:", "nobody:"), "authentication failed"),
+        (lambda url: url.replace("postgresql://", "mysql://"), "supports postgresql"),
+        (lambda url: url.replace("://", " "), "not a URL"),
+        (lambda url: url.replace("gan:", "gan:a@"), "%40"),
+    ],
+)
+def test_a_bad_storage_url_is_explained_without_its_password(postgres, tiny_search, cli, spoil, message):
+    err = cli(*tiny_search, "--storage", spoil(postgres), status=2).err
+    assert message in err
+    assert PASSWORD not in err
