@@ -1,0 +1,146 @@
+"""The peer: AutoGAN's and TransGAN's work, in the plain PyTorch that one would write first."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import spectral_norm
+
+from ganforge.config.settings import Settings
+from models_search.attention import Attention
+
+
+class _Cell(nn.Module):
+    def __init__(self, width: int, mode: str, shortcut: bool, skips: int) -> None:
+        super().__init__()
+        self.mode = mode
+        self.c1, self.c2 = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+        self.c_sc = nn.Conv2d(width, width, 1) if shortcut else None
+        self.skip_in_ops = nn.ModuleList(nn.Conv2d(width, width, 1) for _ in range(skips))
+
+    def forward(self, x: Tensor, skips: list[Tensor]) -> tuple[Tensor, Tensor]:
+        size = 2 * x.shape[-1]
+        middle = self.c1(F.interpolate(F.relu(x), size, mode=self.mode))
+        for conv, skip in zip(self.skip_in_ops, skips, strict=True):
+            middle = middle + conv(F.interpolate(skip, size, mode=self.mode))
+        out = self.c2(F.relu(middle))
+        return (out + self.c_sc(F.interpolate(x, size, mode=self.mode)) if self.c_sc else out), middle
+
+
+class AutoGanGenerator(nn.Module):
+    def __init__(self, width: int, latent_dim: int) -> None:
+        super().__init__()
+        self.l1 = nn.Linear(latent_dim, 16 * width)
+        self.cell1 = _Cell(width, "nearest", shortcut=True, skips=0)
+        self.cell2 = _Cell(width, "bilinear", shortcut=True, skips=1)
+        self.cell3 = _Cell(width, "nearest", shortcut=False, skips=2)
+        self.to_rgb = nn.Sequential(
+            nn.BatchNorm2d(width), nn.ReLU(), nn.Conv2d(width, 3, 3, padding=1), nn.Tanh()
+        )
+
+    def forward(self, z: Tensor) -> Tensor:
+        x, skips = self.l1(z).view(len(z), -1, 4, 4), list[Tensor]()
+        for cell in (self.cell1, self.cell2, self.cell3):
+            x, skip = cell(x, skips)
+            skips = [*skips, skip]
+        return self.to_rgb(x)
+
+
+class _DisBlock(nn.Module):
+    def __init__(self, inputs: int, width: int, halve: bool) -> None:
+        super().__init__()
+        self.c1 = spectral_norm(nn.Conv2d(inputs, width, 3, padding=1))
+        self.c2 = spectral_norm(nn.Conv2d(width, width, 3, padding=1))
+        self.c_sc = spectral_norm(nn.Conv2d(inputs, width, 1)) if halve else None
+        self.first = inputs == 3
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = self.c2(F.relu(self.c1(x if self.first else F.relu(x))))
+        if self.c_sc is None:
+            return out + x
+        return F.avg_pool2d(out, 2) + (
+            self.c_sc(F.avg_pool2d(x, 2)) if self.first else F.avg_pool2d(self.c_sc(x), 2)
+        )
+
+
+class AutoGanDiscriminator(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.block1, self.block2 = _DisBlock(3, width, halve=True), _DisBlock(width, width, halve=True)
+        self.block3, self.block4 = _DisBlock(width, width, halve=False), _DisBlock(width, width, halve=False)
+        self.l5 = spectral_norm(nn.Linear(width, 1, bias=False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.l5(F.relu(self.block4(self.block3(self.block2(self.block1(x))))).sum((2, 3)))
+
+
+class _ExplicitAttention(nn.Module):
+    """Takes over an unwindowed `Attention`'s weights, and gathers the position bias on each call."""
+
+    index: Tensor
+
+    def __init__(self, ours: Attention) -> None:
+        super().__init__()
+        self.ours = ours
+        side = ours.window or 1
+        rows, columns = torch.arange(side**2) // side, torch.arange(side**2) % side
+        offsets = (rows[:, None] - rows + side - 1) * (2 * side - 1) + columns[:, None] - columns + side - 1
+        self.register_buffer("index", offsets)
+
+    def forward(self, x: Tensor, queries: int | None = None) -> Tensor:
+        ours = self.ours
+        if ours.noisy:
+            x = x + torch.randn_like(x[..., :1]) * ours.noise_strength_1
+        query, key, value = ours.qkv(x).reshape(*x.shape[:2], 3, ours.heads, -1).permute(2, 0, 3, 1, 4)
+        scores = query @ key.transpose(2, 3) / math.sqrt(query.shape[-1])
+        if ours.window:
+            scores = scores + ours.relative_position_bias_table[self.index].permute(2, 0, 1).contiguous()
+        return ours.proj((scores.softmax(-1) @ value).transpose(1, 2).flatten(2))
+
+
+def with_explicit_attention(network: nn.Module) -> nn.Module:
+    for block in list(network.modules()):
+        if isinstance(attention := getattr(block, "attn", None), Attention):
+            block.attn = _ExplicitAttention(attention)
+    vars(network)["last_queries"] = None
+    return network
+
+
+def training_step(
+    generator: nn.Module, discriminator: nn.Module, images: Tensor, settings: Settings
+) -> Callable[[], None]:
+    """One generator step and its discriminator steps. `images` are floats, already on the device."""
+    betas, device = (settings.beta1, settings.beta2), images.device
+    g_optimizer = torch.optim.Adam(generator.parameters(), settings.g_lr, betas)
+    d_optimizer = torch.optim.Adam(discriminator.parameters(), settings.d_lr, betas)
+    averages = [parameter.detach().clone() for parameter in generator.parameters()]
+
+    def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
+        real_scores, fake_scores = discriminator(real), discriminator(fake)
+        if settings.loss == "hinge":
+            return F.relu(1 - real_scores).mean() + F.relu(1 + fake_scores).mean()
+        between = fake.lerp(real, torch.rand(len(real), 1, 1, 1, device=device)).requires_grad_()
+        (slope,) = torch.autograd.grad(discriminator(between).sum(), between, create_graph=True)
+        penalty = 10 * (slope.flatten(1).norm(dim=1) - 1).square().mean()
+        return fake_scores.mean() - real_scores.mean() + penalty + 1e-3 * real_scores.mean().square()
+
+    def update(network: nn.Module, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+        optimizer.zero_grad()
+        loss.backward()
+        if settings.clip_grad:
+            nn.utils.clip_grad_norm_(network.parameters(), settings.clip_grad)
+        optimizer.step()
+
+    def step() -> None:
+        for _ in range(settings.n_critic):
+            real = images[torch.randint(len(images), (settings.dis_batch_size,), device=device)]
+            fake = generator(torch.randn(len(real), settings.latent_dim, device=device)).detach()
+            update(discriminator, d_optimizer, discriminator_loss(real, fake))
+        fake = generator(torch.randn(settings.gen_batch_size, settings.latent_dim, device=device))
+        update(generator, g_optimizer, -discriminator(fake).mean())
+        for average, parameter in zip(averages, generator.parameters(), strict=True):
+            average.mul_(settings.ema).add_(parameter.detach(), alpha=1 - settings.ema)
+
+    return step

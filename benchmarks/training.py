@@ -1,0 +1,90 @@
+"""Training speed and peak memory, against a plain PyTorch loop that does the same work.
+
+python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--profile]
+"""
+
+import functools
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import plain, timing
+from ganforge.config.resolve import resolve
+from ganforge.config.settings import Settings
+from ganforge.data.sources import open_dataset
+from ganforge.tasks.registry import build_task
+from ganforge.team import Team
+from ganforge.training.engine import Engine
+from models_search.registry import build_discriminator, build_generator
+
+_COMMON = {"dataset": "demo", "channels": 3, "metrics": "none", "init_type": "xavier_uniform"}
+WORK: dict[str, dict[str, object]] = {
+    "autogan": {
+        **{"gen_model": "autogan_cifar10_a", "gf_dim": 128, "df_dim": 64, "d_spectral_norm": True},
+        **{"dis_batch_size": 64, "gen_batch_size": 128, "n_critic": 5},
+    },
+    # The published CIFAR-10 shape and schedule at a quarter of the width, with fewer blocks and smaller batches.
+    "transgan": {
+        **{"gen_model": "ViT_custom_rp", "gf_dim": 256, "g_depth": "2,2,1", "df_dim": 96, "d_depth": 1},
+        **{"patch_size": 2, "loss": "wgangp-eps", "flip": False, "g_lr": 1e-4, "d_lr": 1e-4},
+        **{"dis_batch_size": 16, "gen_batch_size": 32, "n_critic": 4},
+    },
+}
+
+
+def ours(settings: Settings, device: torch.device) -> timing.Work:
+    return Engine(build_task(settings, Team(device))).advance
+
+
+def plain_networks(settings: Settings) -> tuple[nn.Module, nn.Module]:
+    """The peer's networks, with the weights that ganforge's have under the current seed."""
+    generator, discriminator = build_generator(settings), build_discriminator(settings)
+    if settings.gen_model == "ViT_custom_rp":
+        return plain.with_explicit_attention(generator), plain.with_explicit_attention(discriminator)
+    pair = (
+        plain.AutoGanGenerator(settings.gf_dim, settings.latent_dim),
+        plain.AutoGanDiscriminator(settings.df_dim),
+    )
+    for theirs, mine in zip(pair, (generator, discriminator), strict=True):
+        nn.Module.load_state_dict(theirs, mine.state_dict())
+    return pair
+
+
+def peer(settings: Settings, device: torch.device) -> timing.Work:
+    images = torch.tensor(open_dataset(settings).pixels[:1024], device=device) / 127.5 - 1
+    generator, discriminator = (network.to(device) for network in plain_networks(settings))
+    return plain.training_step(generator, discriminator, images, settings)
+
+
+def main() -> None:
+    parser = timing.parser(__doc__)
+    parser.add_argument("work", choices=WORK)
+    parser.add_argument("--compile", action="store_true", help="time ganforge with --compile")
+    parser.add_argument("--profile", action="store_true", help="also print our costliest operators")
+    flags = parser.parse_args()
+    settings, device = resolve(_COMMON | WORK[flags.work] | {"compile": flags.compile}), flags.device
+
+    step = ours(settings, device)
+    found = timing.compare(step, peer(settings, device), device, flags.rounds)
+    images = settings.n_critic * settings.dis_batch_size
+    print(timing.machine(device))
+    print(f"{images / found.ours:.1f} images/s against {images / found.peer:.1f}: {found}")
+
+    with FlopCounterMode(display=False) as counter:
+        step()
+    peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
+    rate = counter.get_total_flops() / found.ours / 1e9
+    print(
+        f"{rate:.0f} GFLOP/s of operations really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}"
+    )
+    memory = [timing.peak_memory(functools.partial(side, settings, device), device) for side in (ours, peer)]
+    print(f"peak memory {memory[0]:.0f} MiB against {memory[1]:.0f}")
+    if flags.profile:
+        with torch.profiler.profile() as profile:
+            step()
+        print(profile.key_averages().table(sort_by=f"self_{device.type}_time_total", row_limit=10))
+
+
+if __name__ == "__main__":
+    main()
