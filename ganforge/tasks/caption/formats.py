@@ -41,7 +41,7 @@ def read_captions(path: Path) -> list[Caption]:
     elif header := _find_header(lines):
         captions = list(_from_table(text, header, path))
     elif any(_FLICKR_LINE.fullmatch(line.strip()) for line in lines):
-        captions = _from_flickr(text, path)
+        captions = list(_from_flickr(text, path))
     else:
         raise UserError(
             f"Cannot tell the format of {path}. Give COCO or Karpathy JSON, a Flickr token file "
@@ -111,18 +111,14 @@ def _from_karpathy(content: dict[str, Any], source: str) -> Iterator[Caption]:
             yield Caption(name, _field(sentence, "raw", inner, joined), split)
 
 
-def _from_flickr(text: str, path: Path) -> list[Caption]:
-    captions = []
+def _from_flickr(text: str, path: Path) -> Iterator[Caption]:
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if parts := _FLICKR_LINE.fullmatch(line):
-            captions.append(Caption(parts[1].strip(), (parts[2] or "").strip()))
+            if "\t" in (caption := (parts[2] or "").strip()):
+                raise UserError(f"{path}, line {number} has more than two columns. Remove the further tab.")
+            yield Caption(parts[1].strip(), caption)
         elif line.strip(',;|"') and not line.startswith("#"):
             raise UserError(f"{path}, line {number}: expected name.jpg#0, a tab and a caption: {line!r:.80}.")
-    if any("\t" in caption.text for caption in captions):
-        raise UserError(
-            f"{path} has more than two columns. Remove the others, or add the header image,caption."
-        )
-    return captions
 
 
 class _Header(NamedTuple):

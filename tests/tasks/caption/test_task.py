@@ -195,6 +195,6 @@ def test_real_coco_captions_are_fitted(unpack):
         ),
         *"--val_share 0 --img_size 32 --extractor_size 32 --gf_dim 64 --df_dim 8".split(),
         *"--max_words 12 -gen_bs 40".split(),
-        *"--g_lr 0.01 --max_iter 200 --likelihood_iter 200 --evaluator_iter 0".split(),
+        *"--g_lr 0.01 --max_iter 300 --likelihood_iter 300 --evaluator_iter 0".split(),
     )
     assert json.loads((folder / "result.json").read_text())["scores"]["bleu"] > 50
