@@ -24,7 +24,7 @@ WORK: dict[str, dict[str, object]] = {
         **{"gen_model": "autogan_cifar10_a", "gf_dim": 128, "df_dim": 64, "d_spectral_norm": True},
         **{"dis_batch_size": 64, "gen_batch_size": 128, "n_critic": 5},
     },
-    # The published CIFAR-10 shape and schedule at a quarter of the width, with fewer blocks and smaller batches.
+    # The published CIFAR-10 networks at a quarter of the width, with fewer blocks and smaller batches.
     "transgan": {
         **{"gen_model": "ViT_custom_rp", "gf_dim": 256, "g_depth": "2,2,1", "df_dim": 96, "d_depth": 1},
         **{"patch_size": 2, "loss": "wgangp-eps", "flip": False, "g_lr": 1e-4, "d_lr": 1e-4},
@@ -76,7 +76,7 @@ def main() -> None:
     peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
     rate = counter.get_total_flops() / found.ours / 1e9
     print(
-        f"{rate:.0f} GFLOP/s of operations really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}"
+        f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}"
     )
     memory = [timing.peak_memory(functools.partial(side, settings, device), device) for side in (ours, peer)]
     print(f"peak memory {memory[0]:.0f} MiB against {memory[1]:.0f}")

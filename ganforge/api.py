@@ -24,7 +24,7 @@ def _text(path: PathLike | None) -> str | None:
 
 
 def run_search(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
-    """Search, retrain the finalists and write the leaderboard. Returns `run_dir`, `best_arch` and `trials`."""
+    """Search, retrain the finalists and rank them. Returns `run_dir`, `best_arch` and `trials`."""
     return importlib.import_module("ganforge.search.command").search(_given(config, settings)).summary
 
 

@@ -19,7 +19,7 @@ def search(given: Mapping[str, Any]) -> Outcome:
     settings = plan.settings
     if "config" not in given:
         log.info(
-            "Using the demo profile's small budgets and cheap extractors. --config cifar10 is a full-size search."
+            "Using the demo profile's small budgets and cheap extractors; --config cifar10 is full size."
         )
     if settings.hold:
         log.info(f"The {settings.hold} is held fixed.")

@@ -72,8 +72,8 @@ class Session:
         ordered = not str(self.plan.settings.space).endswith(".py")
         if not self.budget.allows(cheapest) and (ordered or proposer.propose([], ()) is None):
             raise UserError(
-                f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} parameters "
-                f"and {size.macs:,} MACs. Raise the budget, or add narrower --g_widths."
+                f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} "
+                f"parameters and {size.macs:,} MACs. Raise the budget, or add narrower --g_widths."
             )
         return cheapest
 

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -66,7 +67,9 @@ def _dispatch(words: Sequence[str]) -> None:
         # Libraries and users' model files print; stdout is for the result alone.
         with contextlib.redirect_stdout(sys.stderr):
             value, text = _run(words[0], invocation.given, invocation.options)
-        print(json.dumps(value) if as_json else text)
+        # torchrun starts the command once per rank, all on one stdout.
+        if os.environ.get("LOCAL_RANK", "0") == "0":
+            print(json.dumps(value) if as_json else text)
 
 
 def main(words: Sequence[str] | None = None) -> int:

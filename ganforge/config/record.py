@@ -51,7 +51,7 @@ def inherited_from(
             key: checkpoint[key] for key in ("gen_model", "dis_model") if isinstance(checkpoint.get(key), str)
         }
     values = coerce(checkpoint["settings"], str(source))
-    # A relative path is tried from here first, so a project can move as a whole, then from where it was typed.
+    # A relative path is tried from here, so a project can move as a whole, then from where it was typed.
     for name in _PATHS:
         if (path := values.get(name)) and not Path(path).exists():
             original = Path(checkpoint.get("working_dir", "."), path)

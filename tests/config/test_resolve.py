@@ -113,7 +113,8 @@ def test_published_npy_genotypes_choose_their_model():
 
 
 def test_a_genotype_of_format_1_opens_when_saved_on_windows():
-    text = f'{{"format_version": 1,\r\n"model": {{"arch": {list(ARCH)}, "gf_dim": 24}}, "recipe": {{"g_lr": "1e-4"}}}}'
+    content = {"format_version": 1, "model": {"arch": ARCH, "gf_dim": 24}, "recipe": {"g_lr": "1e-4"}}
+    text = json.dumps(content, indent=2).replace("\n", "\r\n")
     Path("g.json").write_bytes(text.encode("utf-16"))
     found = resolve({"arch": "g.json"})
     assert (found.arch, found.gf_dim, found.g_lr) == (ARCH, 24, 1e-4)

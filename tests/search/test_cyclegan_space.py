@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 
 import numpy as np
-from ganforge.search.plan import make_plan
 
 from ganforge.config.profiles import read_config
 from ganforge.config.resolve import resolve
+from ganforge.search.plan import make_plan
 
 
 def test_the_demo_profile_gives_way_to_cyclegans_recipe_and_flags_to_neither():
