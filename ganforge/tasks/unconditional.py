@@ -24,6 +24,7 @@ from ganforge.training.phase import Context, Plan
 from ganforge.training.seeds import derive_seed
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
+from models_search.growth import Growing
 from models_search.registry import build_discriminator, build_generator, match_growth, measure, set_epoch
 
 _SAMPLES = 64
@@ -100,7 +101,9 @@ class UnconditionalTask(Task):
 
     def begin_step(self, step: int) -> None:
         for network in (*self.networks.values(), self.averaged["gen"]):
-            set_epoch(network, self.epoch_at(step))
+            # A network that could grow, but will not, would be compiled again for each new epoch.
+            if any(self.settings.grow_steps or ()) or not isinstance(network, Growing):
+                set_epoch(network, self.epoch_at(step))
 
     def calibrate(self, name: str) -> None:
         # In batches of the size that training normalises over, so the statistics mean the same.

@@ -58,7 +58,7 @@ class _TextLog(logging.FileHandler):
 class Journal:
     """Events are written at once. `SummaryWriter`'s thread dies on a full disk, and then it hangs."""
 
-    def __init__(self, folder: RunFolder, step: int) -> None:
+    def __init__(self, folder: RunFolder) -> None:
         self._folder, logs = folder, folder.path / "Log"
         # An absolute path, because tensorboardX reads a name with a colon in it as a cloud address.
         self._events_path = logs.absolute() / f"events.out.tfevents.{time.time():.6f}"
@@ -67,10 +67,12 @@ class Journal:
             self._text = _TextLog(logs / "train.log", encoding="utf-8", errors="backslashreplace")
             self._events = RecordWriter(str(self._events_path))
         self._text.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        log.addHandler(self._text)
+
+    def start_after(self, step: int) -> None:
         self._event(0, file_version="brain.Event:2")
         # TensorBoard drops the later steps of a killed run when it meets this.
         self._event(step + 1, session_log=_events.SessionLog(status=_events.SessionLog.START))
-        log.addHandler(self._text)
 
     def note(self, message: str) -> None:
         """A line for the text log alone."""
@@ -101,7 +103,8 @@ class Journal:
                 file.close()
 
 
-def open_journal(folder: RunFolder, step: int, scored_at: int) -> contextlib.closing[Journal]:
+@contextlib.contextmanager
+def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journal]:
     """Continue the record from `step`, dropping what a killed run logged after its last checkpoint."""
     kept = [
         record
@@ -109,4 +112,6 @@ def open_journal(folder: RunFolder, step: int, scored_at: int) -> contextlib.clo
         if record["step"] <= (step if "images_per_second" in record else scored_at)
     ]
     write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in kept))
-    return contextlib.closing(Journal(folder, step))
+    with contextlib.closing(Journal(folder)) as journal:
+        journal.start_after(step)
+        yield journal

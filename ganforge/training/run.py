@@ -79,7 +79,7 @@ class Run:
             except Diverged as error:
                 message = (
                     f"{error} The last good checkpoint is {self._folder.latest}, at step "
-                    f"{self._saved_at[0]:,}. Resume from it with lower --g_lr and --d_lr, or with --clip_grad."
+                    f"{self._saved_at[0]:,}. Resume from it with lower --g_lr and --d_lr, or a --clip_grad."
                 )
                 if self._journal:
                     self._journal.note(message)

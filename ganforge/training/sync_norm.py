@@ -7,8 +7,11 @@ from torch.distributed.nn.functional import all_reduce
 from ganforge.team import Team
 
 
-class _PortableSyncBatchNorm(nn.SyncBatchNorm):
-    """PyTorch's refuses CPUs and has no second derivative. This one sums moments differentiably."""
+class _PortableSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
+    """In place of `nn.SyncBatchNorm`, which has no second derivative and which DDP refuses on CPUs."""
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Any N×C×... will do."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
@@ -23,17 +26,16 @@ class _PortableSyncBatchNorm(nn.SyncBatchNorm):
             self.running_mean.lerp_(mean.detach(), self.momentum or 0.1)
             self.running_var.lerp_(variance.detach() * count / max(count - 1, 1), self.momentum or 0.1)
         output = centred * (variance + self.eps).rsqrt().view(shape)
-        return (output * self.weight.view(shape) + self.bias.view(shape) if self.affine else output).to(
-            input.dtype
-        )
+        if self.affine:
+            output = output * self.weight.view(shape) + self.bias.view(shape)
+        return output.to(input.dtype)
 
 
 def synchronize_batch_norm(network: nn.Module, team: Team) -> nn.Module:
     """The network with its batch norms replaced. State-dict keys and parameter order do not change."""
     if team.size == 1:
         return network
-    network = nn.SyncBatchNorm.convert_sync_batchnorm(network)
     for module in network.modules():
-        if isinstance(module, nn.SyncBatchNorm):
+        if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):
             module.__class__ = _PortableSyncBatchNorm
     return network

@@ -1,0 +1,104 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from ganforge.config.resolve import resolve
+from ganforge.tasks.stored import open_generator
+from models_search.registry import build_discriminator
+from tests.support import CHEAP_SCORES
+from tests.training.helpers import engine_for, latest, records, trained, words
+
+EPOCH_MODEL = """
+from torch import nn
+
+class Generator(nn.Module):
+    epochs = []
+
+    def __init__(self, args):
+        super().__init__()
+        self.side = args.side
+        self.layer = nn.Linear(args.latent_dim, 3 * self.side**2)
+
+    def forward(self, z, epoch):
+        if self.training:
+            self.epochs.append(epoch)
+        return self.layer(z).view(-1, 3, self.side, self.side)
+"""
+
+
+def run_of(captured):
+    return Path(json.loads(captured.out)["run_dir"])
+
+
+@pytest.mark.parametrize("profile", ["autogan", "transgan", "dcgan", "wgan-gp", "sngan"])
+def test_every_profile_trains(cli, tiny_images, profile):
+    small = "--img_size 16 --gf_dim 8 --df_dim 16 -gen_bs 4 -dis_bs 4 --max_iter 1 --metrics none --json"
+    small += " --gf_dim 64 --g_depth 1,1,1 --d_depth 1 --patch_size 4" * (profile == "transgan")
+    data = ["--dataset", "folder", "--data_path", tiny_images]
+    (record,) = records(run_of(cli("train", "--config", profile, *data, *small.split())))
+    assert np.isfinite([record["loss/gen"], record["loss/dis"]]).all()
+    assert ("penalty" in record) == (profile in ("transgan", "wgan-gp"))
+
+
+def test_the_wgan_gp_profiles_critic_scores_each_image_alone():
+    critic = build_discriminator(resolve({"config": "wgan-gp", "df_dim": 8}))
+    images = torch.randn(4, 3, 32, 32)
+    torch.testing.assert_close(critic(images)[:2], critic(images[:2]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "channels"), [(32, 1), (128, 3)])
+def test_dcgan_trains_at_any_size_and_depth(tiny_images, size, channels):
+    flags = f"--gen_model dcgan --dis_model dcgan --img_size {size} --channels {channels} -gen_bs 2 -dis_bs 2"
+    engine = trained(tiny_images, flags, steps=1)
+    assert engine.task.averaged["gen"](torch.randn(1, 8)).shape == (1, channels, size, size)
+    assert engine.collect_stats()["grad_norm/gen"] > 0
+
+
+def test_a_growing_pair_is_fed_images_of_its_own_size(tiny_images):
+    engine = engine_for(tiny_images, "--dis_model shared_gan --grow_steps 1 2 -dis_bs 50 --max_iter 6")
+    sides = []
+    engine.task.networks["dis"].register_forward_pre_hook(lambda _, given: sides.append(given[0].shape[-1]))
+    list(engine.run())
+    assert sides == [4] * 4 + [8] * 4 + [16] * 4
+
+
+def test_a_generator_that_is_still_growing_is_scored_drawn_and_sampled(cli, tiny_images):
+    flags = "--dis_model shared_gan --grow_steps 1 9 -dis_bs 50 --max_iter 3 --val_iter 2 --json"
+    run = run_of(cli("train", *words(tiny_images, flags), *CHEAP_SCORES))
+    assert [record["step"] for record in records(run) if record.get("fid", 0) > 0] == [2, 3]
+    assert {Image.open(path).size for path in (run / "Samples").iterdir()} == {(8 * 18 + 2, 8 * 18 + 2)}
+    assert open_generator({"load_path": str(run), "device": "cpu"}).network(torch.randn(1, 8)).shape[-1] == 8
+
+
+def test_a_users_model_is_found_by_name_and_told_the_epoch(cli, tiny_images):
+    Path("models_search").mkdir()
+    Path("models_search/mine.py").write_text(EPOCH_MODEL)
+    flags = "--gen_model mine -dis_bs 50 --max_iter 3 --json"
+    run = run_of(cli("train", *words(tiny_images, flags), "--model_options", "{side: 16}"))
+    assert open_generator({"load_path": str(run)}).network.epochs == [0, 0, 0, 0, 1, 1]
+
+    error = cli("train", *words(tiny_images, flags), "--model_options", "{side: 8}", status=2).err
+    assert "(3, 8, 8)" in error and "--img_size 16" in error
+
+
+def test_the_stored_generator_is_the_average_with_spectral_norm_folded_away(cli, tiny_images):
+    run = run_of(cli("train", *words(tiny_images, "--g_spectral_norm --max_iter 3 --ema 0.5 --json")))
+    unfolded = engine_for(tiny_images, "--g_spectral_norm").task.averaged["gen"]
+    unfolded.load_state_dict(latest(run)["avg_gen_state_dict"])
+    stored, z = open_generator({"load_path": str(run), "device": "cpu"}).network, torch.randn(4, 8)
+    assert not [key for key in stored.state_dict() if key.endswith(("_orig", "_u", "_v"))]
+    torch.testing.assert_close(stored(z), unfolded(z))
+
+
+def test_max_epoch_is_multiplied_by_n_critic(tiny_images):
+    task = engine_for(tiny_images, "--max_epoch 2 --n_critic 5").task
+    assert task.epoch_at(task.total_steps) == 10
+
+
+def test_mode_seeking_needs_two_images(cli, tiny_images):
+    error = cli("train", *words(tiny_images, "--loss wgangp-mode -gen_bs 1"), status=2).err
+    assert "--gen_batch_size" in error

@@ -1,0 +1,27 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.training.helpers import words
+
+
+@pytest.fixture
+def train(cli, tiny_images):
+    """`train(flags)` runs a tiny GAN in this process, and returns its folder."""
+
+    def run(flags):
+        return Path(json.loads(cli("train", *words(tiny_images, flags), "--json").out)["run_dir"])
+
+    return run
+
+
+@pytest.fixture
+def resume(cli):
+    """`resume(path, flags)` gives `--load_path` and those flags alone, and returns the run's folder."""
+
+    def run(path, flags=""):
+        printed = cli("train", "--load_path", path, "--device", "cpu", *flags.split(), "--json").out
+        return Path(json.loads(printed)["run_dir"])
+
+    return run

@@ -1,0 +1,87 @@
+"""Tiny engines and runs, and ways to compare them."""
+
+import contextlib
+import functools
+import json
+import pickle
+from pathlib import Path
+
+import torch
+
+from ganforge.cli.parser import parse
+from ganforge.tasks.launch import training_settings
+from ganforge.tasks.registry import build_task
+from ganforge.team import Team
+from ganforge.training.distributed import run_on_all_ranks
+from ganforge.training.engine import Engine
+from tests.support import TINY
+
+TRANSFORMER = (
+    "--gen_model ViT_custom_rp --dis_model ViT_custom_scale2_rp_noise --gf_dim 64 --df_dim 16 "
+    "--g_depth 1,1,1 --d_depth 1 --patch_size 4"
+)
+# Without batch norm, so its gradients do not depend on how a batch is divided.
+MLP_FILE = Path(__file__).with_name("mlp.py")
+MLP = f"--gen_model {MLP_FILE} --dis_model {MLP_FILE}"
+
+
+def words(images, flags=""):
+    return [*TINY, "--device", "cpu", "--data_path", str(images), *flags.split()]
+
+
+def settings_for(images, flags=""):
+    return training_settings(parse("train", words(images, flags)).given)
+
+
+def engine_for(images, flags="", team=None):
+    return Engine(build_task(settings_for(images, flags), team or Team()))
+
+
+def trained(images, flags="", team=None, steps=3):
+    engine = engine_for(images, f"--max_iter {steps} {flags}", team)
+    for _ in range(steps):
+        engine.advance()
+    return engine
+
+
+def weights(engine):
+    return {
+        name: {key: parameter.detach().clone() for key, parameter in network.named_parameters()}
+        for name, network in engine.task.networks.items()
+    }
+
+
+def latest(run):
+    return torch.load(Path(run, "Model", "checkpoint.pth"), weights_only=True)
+
+
+def learned(checkpoint):
+    """Every network and every optimiser moment in a checkpoint."""
+    found = {key: value for key, value in checkpoint.items() if key.endswith("_state_dict")}
+    return found | {key: value["state"] for key, value in checkpoint.items() if key.endswith("_optimizer")}
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def records(run):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def _gathered(work, images, team):
+    # Plain bytes: a tensor would cross the pipe as shared memory, which ends with its process.
+    return pickle.dumps(team.gather(work(images, team)))
+
+
+def on_ranks(work, images, flags, tmp_path_factory):
+    """What `work(images, team)` returns in each of the processes that `flags` start."""
+    with contextlib.chdir(tmp_path_factory.mktemp("ranks")):
+        settings = settings_for(images, flags)
+        return pickle.loads(run_on_all_ranks(settings, functools.partial(_gathered, work, images)))

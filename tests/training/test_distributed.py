@@ -1,0 +1,112 @@
+"""Two real ranks. One pair of processes runs every case, because starting them is what takes time."""
+
+import time
+from unittest import mock
+
+import pytest
+import torch
+
+from ganforge.errors import UserError
+from ganforge.tasks.launch import train_rank
+from ganforge.tasks.unconditional import UnconditionalTask
+from ganforge.training import run
+from tests.support import CHEAP_SCORES
+from tests.training.helpers import (
+    MLP,
+    TRANSFORMER,
+    assert_identical,
+    engine_for,
+    on_ranks,
+    records,
+    settings_for,
+    trained,
+    weights,
+)
+
+# With SGD, a step's change in the weights is its gradient.
+SGD = "--optimizer sgd --g_lr 0.02 --d_lr 0.02"
+LIKE_ONE_RANK = [
+    f"{MLP} --loss wgangp --n_critic 2 --flip --clip_grad 0.5",
+    f"{MLP} --loss r3gan --accumulated_times 3 --g_accumulated_times 2",
+    f"{MLP} --share_fakes --n_critic 2",
+    "--sync_bn --d_spectral_norm --loss wgangp --share_fakes",
+    "--sync_bn --gen_model dcgan --dis_model dcgan --loss wgangp --d_lr 0.001",
+    "--sync_bn --dis_model shared_gan --grow_steps 1 2 -dis_bs 50",
+]
+SCORED = f"{MLP} {SGD} --max_iter 2 --val_iter 1 {' '.join(CHEAP_SCORES)}"
+TIMEOUT = 10
+
+
+def slow_once(function, team):
+    delays = [TIMEOUT + 1] if team.is_leader else []
+
+    def slow(*arguments, **options):
+        time.sleep(delays.pop() if delays else 0)
+        return function(*arguments, **options)
+
+    return slow
+
+
+def inputs_of_a_step(images, team):
+    """The first weights, then images, latents and dropout noise, as this rank sees them."""
+    engine, seen = engine_for(images, MLP, team), {}
+    start = weights(engine)
+    for name, network in engine.task.networks.items():
+        network.register_forward_pre_hook(lambda _, given, name=name: seen.update({name: given[0]}))
+    engine.advance()
+    return start, {name: value.detach() for name, value in seen.items()} | {"dropout": torch.rand(8)}
+
+
+def every_case(images, team):
+    found = {flags: weights(trained(images, f"{SGD} {flags}", team)) for flags in LIKE_ONE_RANK}
+    found["unsynchronised"] = weights(trained(images, f"{SGD} --gen_model dcgan --dis_model dcgan", team))
+    found["transformer"] = weights(trained(images, f"{TRANSFORMER} --loss wgangp-eps", team))
+    found["start"], found["inputs"] = inputs_of_a_step(images, team)
+    try:
+        engine_for(images, "-dis_bs 7", team)
+    except UserError as error:
+        found["odd batch"] = str(error)
+
+    # The leader is slow to score and slow to save, while the other rank waits.
+    with (
+        mock.patch.object(UnconditionalTask, "evaluate", slow_once(UnconditionalTask.evaluate, team)),
+        mock.patch.object(run, "write_checkpoint", slow_once(run.write_checkpoint, team)),
+    ):
+        found["run"] = train_rank(settings_for(images, SCORED), team)
+    found["scores"] = [record["fid"] for record in records(found["run"]["run_dir"]) if "fid" in record]
+    return found
+
+
+@pytest.fixture(scope="module")
+def ranks(tiny_images, tmp_path_factory):
+    return on_ranks(every_case, tiny_images, f"--nproc 2 --dist_timeout {TIMEOUT}", tmp_path_factory)
+
+
+@pytest.mark.parametrize("flags", LIKE_ONE_RANK)
+def test_two_ranks_take_the_steps_of_one_with_the_same_global_batch(ranks, tiny_images, flags):
+    assert_identical(ranks[0][flags], ranks[1][flags])
+    expected = weights(trained(tiny_images, f"{SGD} {flags}"))
+    torch.testing.assert_close(ranks[0][flags], expected, atol=2e-5, rtol=1e-4)
+
+
+def test_without_sync_bn_ranks_agree_with_each_other_but_not_with_one(ranks, tiny_images):
+    for case in ("unsynchronised", "transformer"):
+        assert_identical(ranks[0][case], ranks[1][case])
+    alone = weights(trained(tiny_images, f"{SGD} --gen_model dcgan --dis_model dcgan"))
+    assert (ranks[0]["unsynchronised"]["gen"]["l1.weight"] - alone["gen"]["l1.weight"]).abs().max() > 1e-3
+
+
+def test_ranks_start_alike_and_draw_different_data_and_noise(ranks):
+    assert_identical(ranks[0]["start"], ranks[1]["start"])
+    for kind in ("dis", "gen", "dropout"):
+        assert not torch.equal(ranks[0]["inputs"][kind], ranks[1]["inputs"][kind])
+
+
+def test_a_batch_that_the_ranks_cannot_share_is_refused(ranks):
+    assert "--dis_batch_size 7" in ranks[0]["odd batch"]
+
+
+def test_scoring_and_saving_may_outlast_the_timeout_and_give_one_ranks_scores(ranks, train):
+    assert ranks[0]["run"] == ranks[1]["run"]
+    alone = [record["fid"] for record in records(train(SCORED)) if "fid" in record]
+    assert ranks[0]["scores"] == pytest.approx(alone, rel=1e-3)

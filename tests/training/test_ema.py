@@ -1,0 +1,73 @@
+import pytest
+import torch
+from torch import nn
+
+from ganforge.config.settings import AverageSettings
+from ganforge.training.ema import ema_beta
+from tests.training.helpers import MLP, engine_for, trained, weights, words
+
+
+@pytest.mark.parametrize(
+    ("values", "images_seen", "beta"),
+    [
+        ({"ema": 0.9}, 640, 0.9),
+        ({"ema": 0, "ema_warmup": 0.1}, 640, 0),
+        ({"ema_start": 11}, 640, 0),
+        ({"ema_mode": "half_life", "ema_kimg": 0.128}, 640, 0.5**0.5),
+        ({"ema_warmup": 0.1}, 640, 0.5),
+        ({"ema_warmup": 0.1}, 10**8, 0.5 ** (64 / 500_000)),
+        ({"ema_warmup": 0.1, "ema_mode": "beta", "ema": 0.9}, 10**8, 0.9),
+    ],
+)
+def test_beta_follows_its_formula(values, images_seen, beta):
+    assert ema_beta(AverageSettings(**values), 10, 64, images_seen) == pytest.approx(beta, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "betas"),
+    [
+        ("--ema 0.75 --ema_start 1", [0, 0.75, 0.75]),
+        ("--ema_warmup 0.5 --n_critic 2", [0.5 ** (8 / (0.5 * seen)) for seen in (16, 32, 48)]),
+    ],
+)
+def test_the_average_moves_once_for_each_generator_step(tiny_images, flags, betas):
+    engine = engine_for(tiny_images, f"{MLP} --g_lr 0.05 {flags}")
+    expected = weights(engine)["gen"]
+    for beta in betas:
+        engine.advance()
+        expected = {k: beta * expected[k] + (1 - beta) * live for k, live in weights(engine)["gen"].items()}
+    torch.testing.assert_close(dict(engine.task.averaged["gen"].named_parameters()), expected)
+
+
+def test_running_statistics_describe_the_averaged_weights(tiny_images):
+    engine = trained(tiny_images, "--g_lr 0.05 --ema 0.9 -gen_bs 32", steps=5)
+    engine.prepare_averages()
+    averaged, live = (
+        next(module for module in networks["gen"].modules() if isinstance(module, nn.BatchNorm2d))
+        for networks in (engine.task.averaged, engine.task.networks)
+    )
+    seen = []
+    averaged.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    engine.task.averaged["gen"](torch.randn(1000, 8, generator=torch.Generator().manual_seed(0)))
+    variance, mean = torch.var_mean(seen[0], (0, 2, 3))
+    assert ((averaged.running_mean - mean).abs() < 0.1 * variance.sqrt()).all()
+    torch.testing.assert_close(averaged.running_var, variance, rtol=0.15, atol=0)
+    assert ((live.running_mean - mean).abs() > variance.sqrt()).any()
+
+
+def test_spectral_vectors_describe_the_averaged_weights(tiny_images):
+    engine = trained(tiny_images, "--g_spectral_norm --g_lr 0.05 --ema 0.9", steps=5)
+    engine.prepare_averages()
+    layers = [module for module in engine.task.averaged["gen"].modules() if hasattr(module, "weight_u")]
+    assert layers
+    for layer in layers:
+        matrix = layer.weight_orig.flatten(1)
+        exact = torch.linalg.matrix_norm(matrix, 2)
+        torch.testing.assert_close(layer.weight_u @ matrix @ layer.weight_v, exact, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize(("flags", "told"), [("--ema 0.9", True), ("--ema_warmup 0.05", False)])
+def test_a_run_too_short_for_its_average_is_told_so(cli, tiny_images, flags, told):
+    printed = cli("train", *words(tiny_images, f"{MLP} --max_iter 2 {flags}")).err
+    assert printed.count("keep 81% of its first weights") == told
+    assert ("--ema_warmup" in printed) == told
