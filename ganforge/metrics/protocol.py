@@ -62,8 +62,10 @@ class Protocol:
 
     def label(self, metric: str = "fid") -> str:
         """The metric's name. "FID", "IS" and "KID" are kept for the network that defines them."""
-        standard, other = _NAMES.get(metric, (metric, metric))
-        return standard if self.network == "inception@299" else f"{other}-{self.network}"
+        kind, _, qualifier = metric.partition("_")
+        standard, other = _NAMES.get(kind, (kind, kind))
+        name = standard if self.network == "inception@299" else f"{other}-{self.network}"
+        return f"{name} {qualifier}".rstrip()
 
     def describe(self) -> str:
         text = f"{self.network}, {self.resize} resize, {self.num_generated:,} generated images"
