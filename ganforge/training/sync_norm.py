@@ -1,10 +1,25 @@
 """Batch norm over the batches of all ranks, on GPUs and on CPUs."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
-from torch.distributed.nn.functional import all_reduce
 
 from ganforge.team import Team
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """Its gradient is the same sum, so it can be differentiated any number of times."""
+
+    @staticmethod
+    def forward(_context: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(_context: Any, *gradients: Tensor) -> Tensor:
+        return _SumOverRanks.apply(*gradients)
 
 
 class _PortableSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
@@ -19,9 +34,9 @@ class _PortableSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
         values, axes = input.float(), [0, *range(2, input.dim())]
         shape = [1, -1] + [1] * (input.dim() - 2)
         count = values.numel() // values.shape[1] * torch.distributed.get_world_size()
-        mean = all_reduce(values.sum(axes)) / count
+        mean = _SumOverRanks.apply(values.sum(axes)) / count
         centred = values - mean.view(shape)
-        variance = all_reduce(centred.square().sum(axes)) / count
+        variance = _SumOverRanks.apply(centred.square().sum(axes)) / count
         if self.running_mean is not None and self.running_var is not None:
             self.running_mean.lerp_(mean.detach(), self.momentum or 0.1)
             self.running_var.lerp_(variance.detach() * count / max(count - 1, 1), self.momentum or 0.1)

@@ -118,5 +118,7 @@ def test_checkpoints_resume_with_their_weights_and_moments(cli, data, stored, na
     for optimizer in ("gen_optimizer", "dis_optimizer"):
         found, given = (list(state[optimizer]["state"].values()) for state in (ours, theirs))
         assert {float(m["step"]) for m in found} == {float(m["step"]) + 1 for m in given}
-        sums = [sorted(m["exp_avg_sq"].sum().item() for m in moments) for moments in (found, given)]
-        assert sums[0] == pytest.approx(sums[1], rel=1e-3, abs=1e-6)
+        # A supernet also has moments for the branches that this generator leaves out.
+        sums = [moments["exp_avg_sq"].sum().item() for moments in given]
+        assert len(found) == len(ours[optimizer]["names"])
+        assert all(pytest.approx(m["exp_avg_sq"].sum().item(), rel=1e-3, abs=1e-6) in sums for m in found)

@@ -39,7 +39,7 @@ def engine_for(images, flags="", team=None):
 
 def trained(images, flags="", team=None, steps=3):
     engine = engine_for(images, f"--max_iter {steps} {flags}", team)
-    for _ in range(steps):
+    for _ in range(engine.task.total_steps):
         engine.advance()
     return engine
 

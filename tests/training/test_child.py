@@ -4,6 +4,7 @@ import time
 
 from ganforge.errors import Interrupted, ProcessFailed
 from ganforge.training.processes import Child
+from ganforge.training.signals import handling_signals
 
 
 def outcome_of(child):
@@ -20,7 +21,9 @@ def test_a_childs_bug_comes_back_with_its_traceback():
 
 
 def test_ctrl_c_while_a_child_is_starting_prints_no_traceback(capfd):
-    child = Child("Rank 1", 1, time.sleep, 600)
+    # In a background job SIGINT is ignored, and a child would inherit that.
+    with handling_signals(signal.default_int_handler):
+        child = Child("Rank 1", 1, time.sleep, 60)
     child.ask_to_stop(signal.SIGINT)
     assert isinstance(outcome_of(child), Interrupted)
     assert "Traceback" not in capfd.readouterr().err

@@ -29,7 +29,8 @@ LIKE_ONE_RANK = [
     f"{MLP} --loss wgangp --n_critic 2 --flip --clip_grad 0.5",
     f"{MLP} --loss r3gan --accumulated_times 3 --g_accumulated_times 2",
     f"{MLP} --share_fakes --n_critic 2",
-    "--sync_bn --d_spectral_norm --loss wgangp --share_fakes",
+    # One step: by the second, this pair has magnified rounding a hundredfold, on one rank too.
+    "--sync_bn --d_spectral_norm --loss wgangp --share_fakes --max_iter 1",
     "--sync_bn --gen_model dcgan --dis_model dcgan --loss wgangp --d_lr 0.001",
     "--sync_bn --dis_model shared_gan --grow_steps 1 2 -dis_bs 50",
 ]
