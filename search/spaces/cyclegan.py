@@ -9,7 +9,6 @@ from ganforge.config.cyclegan import RECIPE
 from ganforge.config.genotype import MODEL_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.settings import Settings
 from ganforge.config.values import FIELDS
-from ganforge.errors import UserError
 from models_search.cyclegan import most_patch_layers
 
 from .base import Space, Values, choose, width
@@ -28,17 +27,14 @@ _DEMO = {
 
 
 class CycleSpace(Space):
+    # The paper's networks. A user's space that has its own constructor inherits them as they stand here.
+    _standard: Mapping[str, Any] = {"res_blocks": 9, "upsampling": "transposed", "patch_layers": 3}
+
     def __init__(self, settings: Settings) -> None:
-        if settings.task != "cyclegan":
-            raise UserError("--space cyclegan needs --task cyclegan.")
         super().__init__(settings)
         self._patch_layers = max(min(most_patch_layers(settings.img_size), 3), 1)
-        # The paper's networks: nine blocks from 256 pixels up, and six below.
-        self._standard: Values = {
-            "res_blocks": 9 if settings.img_size >= 256 else 6,
-            "upsampling": "transposed",
-            "patch_layers": self._patch_layers,
-        }
+        blocks = 9 if settings.img_size >= 256 else 6
+        self._standard = {**self._standard, "res_blocks": blocks, "patch_layers": self._patch_layers}
 
     def generator(self, trial: BaseTrial) -> Values:
         return width(trial, "gf_dim", self.settings.g_widths) | {
@@ -52,10 +48,10 @@ class CycleSpace(Space):
         }
 
     def published(self) -> list[Values]:
-        return [self._standard]
+        return [dict(self._standard)]
 
     def baselines(self) -> dict[str, Values]:
-        return {f"ResNet-{self._standard['res_blocks']}": self._standard}
+        return {f"ResNet-{self._standard['res_blocks']}": dict(self._standard)}
 
     @staticmethod
     def adapt_profile(profile: Mapping[str, Any]) -> Values:
