@@ -51,7 +51,9 @@ class Table:
 
     def halves(self) -> list["Table"]:
         """Split on the first two-way choice, so that each half is itself fully enumerated."""
-        name, options = min(self.choices.items(), key=lambda item: len(item[1]))
+        name, options = min(
+            ((n, c) for n, c in self.choices.items() if len(c) > 1), key=lambda item: len(item[1])
+        )
         first = np.array([point[name] in options[: len(options) // 2] for point in self.points])
         return [self.rows(np.flatnonzero(side)) for side in (first, ~first)]
 

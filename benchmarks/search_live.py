@@ -36,9 +36,18 @@ class Space(AutoGanSpace):
 def search(flags: argparse.Namespace, strategy: str, repeat: int) -> dict[str, Any]:
     torch.set_num_threads(1)
     summary = ganforge.run_search(
-        **{"data_path": flags.images, "img_size": flags.img_size, "space": __file__, "metrics": "fid"},
-        **{"timeout": flags.seconds, "n_trials": 10**4, "finalists": 1, "final_seeds": 3, "final_iter": 450},
-        **{"val_iter": 450, "random_seed": 100 * repeat, "exp_name": f"live_{strategy}_{repeat}"},
+        data_path=flags.images,
+        img_size=flags.img_size,
+        space=__file__,
+        metrics="fid",
+        timeout=flags.seconds,
+        n_trials=10**4,
+        finalists=1,
+        final_seeds=3,
+        final_iter=450,
+        val_iter=450,
+        random_seed=100 * repeat,
+        exp_name=f"live_{strategy}_{repeat}",
         **STRATEGIES[strategy],
     )
     (table,) = gather([Path(summary["run_dir"])])

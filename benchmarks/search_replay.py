@@ -10,7 +10,7 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "the same, smoothed": _BASE | {"smooth": True},
     "the same, 2 start-up trials": _BASE | {"startup_trials": 2},
     "the same, random sampler": _BASE | {"sampler": "random"},
-    "the same, NSGA-II": _BASE | {"sampler": "nsga2"},
+    "the same, Gaussian process": _BASE | {"sampler": "gp"},
     "the same, median pruner": _BASE | {"pruner": "median"},
     "rungs at 1/4 and 1/2, keep half": _BASE | {"reduction": 2},
     "one rung at 1/3": _BASE | {"rungs": 2},
@@ -50,8 +50,8 @@ CANDIDATES: dict[str, dict[str, Any]] = {
 }
 
 
-def search_once(table: Table, settings: Settings, seen: int, smooth: bool = False) -> tuple[int, float]:
-    """The index of the point that one search picks, and what the search cost."""
+def search_once(table: Table, settings: Settings, seen: int, smooth: bool = False) -> tuple[list[int], float]:
+    """The points that one search tried, its pick first, and what the search cost."""
     choices, index_of = table.choices, {tuple(point.values()): n for n, point in enumerate(table.points)}
     wanted = rung_steps(settings, table.steps[-1])
     rungs = sorted({int(np.abs(np.log(np.divide(table.steps, step))).argmin()) for step in wanted})
@@ -76,30 +76,37 @@ def search_once(table: Table, settings: Settings, seen: int, smooth: bool = Fals
     pruner = make_pruner(settings, [table.steps[rung] for rung in rungs])
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(), pruner=pruner)
     SharedStudy(study, Locks(), Proposer(settings, suggest, lambda _: True), table.steps[-1]).run(look_up)
-    best = (ranked(study.trials) or study.trials)[0]
-    return best.user_attrs["genotype"]["model"]["point"], spent
+    order = ranked(study.trials) or study.trials
+    return [trial.user_attrs["genotype"]["model"]["point"] for trial in order], spent
 
 
-def _speedup(table: Table, picked: np.ndarray, cost: float) -> tuple[float, float, bool]:
-    """Mean pick, speed-up, and whether it is a bound. `picked` is directions×points, in shares."""
-    quality = float(
-        np.mean(
-            [share @ table.judged(judge) for share, (_, judge) in zip(picked, table.directions, strict=True)]
-        )
-    )
-    matching_cost, bound = table.cost_to_match(quality)
-    return quality, matching_cost / cost, bound
+def _picks(table: Table, searches: list[tuple[int, list[int]]], copies: np.ndarray) -> np.ndarray:
+    """Each point's share of the picks, as directions×points, in a table with that many `copies` of it.
+
+    A search whose pick has no copy falls back on its next best, and one with two counts twice.
+    """
+    picked = np.zeros((len(table.directions), len(table.points)))
+    for way, order in searches:
+        point = next((point for point in order if copies[point]), order[0])
+        picked[way, point] += max(copies[point], 1)
+    return picked / picked.sum(1, keepdims=True)
 
 
-def _interval(table: Table, picked: np.ndarray, cost: float) -> list[float]:
-    """95% of the speed-ups when points are resampled. Each point keeps its own chance of being picked."""
+def _mean_pick(table: Table, picked: np.ndarray, value: Callable[[int], np.ndarray]) -> float:
+    pairs = zip(picked, table.directions, strict=True)
+    return float(np.mean([shares @ value(judge) for shares, (_, judge) in pairs]))
+
+
+def _interval(table: Table, searches: list[tuple[int, list[int]]], cost: float) -> list[float]:
+    """The middle 95% of the speed-ups when points are resampled. A bound counts at its value."""
     random, count, speedups = np.random.default_rng(0), len(table.points), []
     for _ in range(_BOOTSTRAP_SAMPLES):
         kept = random.integers(count, size=count)
-        if (totals := picked[:, kept].sum(1, keepdims=True)).all() and np.isfinite(
-            table.scores[kept, :, -1]
-        ).any(0).all():
-            speedups.append(_speedup(table.rows(kept), picked[:, kept] / totals, cost)[1])
+        if np.isfinite(table.scores[kept, :, -1]).any(0).all():
+            quality = _mean_pick(
+                table, _picks(table, searches, np.bincount(kept, minlength=count)), table.judged
+            )
+            speedups.append(table.rows(kept).cost_to_match(quality)[0] / cost)
     return np.percentile(speedups, [2.5, 97.5]).tolist()
 
 
@@ -109,26 +116,21 @@ def replay(table: Table, changes: dict[str, Any], repeats: int) -> dict[str, Any
     smooth = changes.pop("smooth", False)
     settings = dataclasses.replace(make_plan({}).settings, **changes)
     settings = dataclasses.replace(settings, n_trials=min(settings.n_trials, len(table.points)))
-    directions = table.directions
-    picked, costs = np.zeros((len(directions), len(table.points))), []
+    directions, searches, costs = table.directions, [], []
     for repeat in range(max(repeats, len(directions))):
-        way = repeat % len(directions)
-        point, cost = search_once(
-            table, dataclasses.replace(settings, random_seed=repeat), directions[way][0], smooth
-        )
-        picked[way, point] += 1
-        costs.append(cost)
-    picked /= picked.sum(1, keepdims=True)
+        way, seeded = repeat % len(directions), dataclasses.replace(settings, random_seed=repeat)
+        order, spent = search_once(table, seeded, directions[way][0], smooth)
+        searches.append((way, order))
+        costs.append(spent)
 
-    quality, speedup, bound = _speedup(table, picked, cost := float(np.mean(costs)))
-    standing = [
-        share @ table.percentiles(judge) for share, (_, judge) in zip(picked, directions, strict=True)
-    ]
+    picked, cost = _picks(table, searches, np.ones(len(table.points))), float(np.mean(costs))
+    quality = _mean_pick(table, picked, table.judged)
+    matching_cost, bound = table.cost_to_match(quality)
     return {
-        "speedup_over_random": speedup,
+        "speedup_over_random": matching_cost / cost,
         "speedup_is_lower_bound": bound,
-        "speedup_interval": _interval(table, picked, cost),
-        "pick_percentile": float(np.mean(standing)),
+        "speedup_interval": _interval(table, searches, cost),
+        "pick_percentile": _mean_pick(table, picked, table.percentiles),
         "mean_pick": quality,
         "cost": cost,
     }

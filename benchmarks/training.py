@@ -75,9 +75,7 @@ def main() -> None:
         step()
     peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
     rate = counter.get_total_flops() / found.ours / 1e9
-    print(
-        f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}"
-    )
+    print(f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}")
     memory = [timing.peak_memory(functools.partial(side, settings, device), device) for side in (ours, peer)]
     print(f"peak memory {memory[0]:.0f} MiB against {memory[1]:.0f}")
     if flags.profile:

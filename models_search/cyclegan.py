@@ -14,6 +14,8 @@ from models_search.spectral import add_spectral_norm
 
 # The generator halves the side twice, and then still needs two pixels to reflect.
 _SIDE_STEP, _LEAST_SIDE = 4, 8
+# The input skip passes through the inverse of the final tanh, which is infinite at black and white.
+_SKIP_RANGE = 0.95
 
 
 def _instance_norm(width: int) -> nn.Module:
@@ -57,6 +59,7 @@ class Translator(nn.Module):
         blocks: int,
         upsampling: str = "transposed",
         dropout: float = 0.0,
+        input_skip: bool = False,
     ) -> None:
         super().__init__()
         self.inputs, self.outputs, self.width = inputs, outputs, width
@@ -68,6 +71,7 @@ class Translator(nn.Module):
         doublings = (_stage(_doubling(a, b, upsampling)) for a, b in pairwise(widths[::-1]))
         self.enlarge = nn.ModuleDict({upsampling: nn.Sequential(*doublings)})
         self.head = _reflecting(width, outputs, 7)
+        self.input_gain = nn.Parameter(torch.ones(())) if input_skip else None
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]
@@ -75,7 +79,10 @@ class Translator(nn.Module):
         x = F.pad(images, (0, right, 0, below), "replicate") if below or right else images
         for part in (self.stem, self.reduce, self.residual, *self.enlarge.values(), self.head):
             x = part(x)
-        return x[:, :, :height, :width].float().tanh()
+        x = x[:, :, :height, :width].float()
+        if self.input_gain is not None:
+            x = x + self.input_gain * (_SKIP_RANGE * images.float()).atanh()
+        return x.tanh()
 
 
 class PatchDiscriminator(nn.Module):
@@ -110,7 +117,9 @@ def domain_channels(settings: Settings) -> dict[str, int]:
 def build_translator(settings: Settings, source: str, target: str) -> Translator:
     """An initialised generator from one domain, "A" or "B", to the other."""
     channels = domain_channels(settings)
-    shape = (settings.gf_dim, settings.res_blocks, settings.upsampling, settings.dropout)
+    if settings.input_skip and channels["A"] != channels["B"]:
+        raise UserError("--input_skip adds the input to the output, so --channels_b must equal --channels.")
+    shape = (settings.gf_dim, settings.res_blocks, settings.upsampling, settings.dropout, settings.input_skip)
     network = Translator(channels[source], channels[target], *shape)
     _finish(network, settings, settings.g_spectral_norm)
     return network

@@ -6,6 +6,7 @@ from typing import Any
 from ganforge.console import log, progress
 from ganforge.errors import Interrupted
 
+from .finals import forget_failures
 from .monitor import Monitor
 from .plan import make_plan
 from .report import Outcome, conclude
@@ -22,7 +23,7 @@ def search(given: Mapping[str, Any]) -> Outcome:
             "Using the demo profile's small budgets and cheap extractors; --config cifar10 is full size."
         )
     if settings.hold:
-        log.info(f"The {settings.hold} is held fixed.")
+        log.info(f"Held fixed: {settings.hold}.")
 
     with database_errors(settings.storage):
         session = Session(plan)
@@ -32,6 +33,7 @@ def search(given: Mapping[str, Any]) -> Outcome:
             f"{', '.join(map(str, session.rungs))}; then finals of {session.final_steps:,} steps."
         )
         session.shared.start_clock()
+        forget_failures(session.shared)
         try:
             with progress("search", 1) as bar:
                 monitor = Monitor(session, bar)
@@ -41,4 +43,6 @@ def search(given: Mapping[str, Any]) -> Outcome:
                     run_workers(given, settings.workers, monitor.look)
         except Interrupted as stop:
             raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
-        return conclude(session)
+        outcome = conclude(session)
+        session.shared.hold_clock(False)
+        return outcome

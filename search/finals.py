@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from optuna.trial import FrozenTrial
 
@@ -50,7 +51,7 @@ def finalists(trials: Sequence[FrozenTrial], settings: Settings) -> list[FrozenT
     return [best[round(index * (len(best) - 1) / max(count - 1, 1))] for index in range(count)]
 
 
-def _baseline_like(plan: SearchPlan, budget: Budget, values: dict[str, object], rival: Genotype) -> Genotype:
+def _baseline_like(plan: SearchPlan, budget: Budget, values: dict[str, Any], rival: Genotype) -> Genotype:
     """A baseline within the budget if it can be, and as near the rival's parameter count as it can be."""
     theirs, target = plan.trial_settings(rival), budget.size(rival).params
     step = max(theirs.gf_dim // 32, 1) * 4
@@ -106,28 +107,36 @@ def list_finals(
     return finals
 
 
-def outcome_of(shared: SharedStudy, final: Final) -> dict[str, object] | None:
-    """A finished final's `result.json`, or `{"diverged": why}`."""
-    return shared.study.user_attrs.get(f"final:{final.key}")
+def outcomes(shared: SharedStudy) -> dict[str, dict[str, Any]]:
+    """By key, each ended final's `result.json`, or `{"diverged": why}`, or `{"failed": why}`."""
+    stored = shared.study.user_attrs.items()
+    return {key.removeprefix("final:"): value for key, value in stored if key.startswith("final:") and value}
+
+
+def forget_failures(shared: SharedStudy) -> None:
+    """A final that failed for want of memory or disk gets another try. One that diverged would again."""
+    for key, outcome in outcomes(shared).items():
+        if "failed" in outcome:
+            shared.study.set_user_attr(f"final:{key}", None)
 
 
 def run_finals(
     shared: SharedStudy, finals: Sequence[Final], team: Team, inputs: Inputs, on_step: Callable[[int], None]
 ) -> None:
     """Train each final that no other worker has, and wait for those that others have."""
-    while waiting := [final for final in finals if outcome_of(shared, final) is None]:
+    while waiting := [final for final in finals if final.key not in outcomes(shared)]:
         final = next((final for final in waiting if shared.locks.acquire(final.key)), None)
         if final is None:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         else:
             with contextlib.ExitStack() as stack:
                 stack.callback(shared.locks.release, final.key)
-                if outcome_of(shared, final) is None:
+                if final.key not in outcomes(shared):
                     shared.study.set_user_attr(f"final:{final.key}", _train(final, team, inputs, on_step))
         on_step(0)
 
 
-def _train(final: Final, team: Team, inputs: Inputs, on_step: Callable[[int], None]) -> dict[str, object]:
+def _train(final: Final, team: Team, inputs: Inputs, on_step: Callable[[int], None]) -> dict[str, Any]:
     started = RunFolder.newest(final.folder, final.name)
     settings = dataclasses.replace(final.settings, load_path=str(started.latest) if started else None)
     try:
@@ -135,14 +144,12 @@ def _train(final: Final, team: Team, inputs: Inputs, on_step: Callable[[int], No
             summary = train_rank(settings, team, inputs, on_step)
     except Diverged as error:
         return {"diverged": str(error)}
+    except UserError as error:
+        return {"failed": str(error)}
     return read_json(RunFolder(Path(summary["run_dir"])).result, 2**26)
 
 
-def fetch_result(shared: SharedStudy, final: Final) -> bool:
+def fetch_result(final: Final, result: dict[str, Any]) -> None:
     """Make sure that the final's folder has its result, even if another host's disk has its files."""
-    outcome = outcome_of(shared, final)
-    if outcome is None or "diverged" in outcome:
-        return False
     if not any(final.folder.rglob("result.json")):
-        write_json(final.folder / "result.json", outcome | {"checkpoint": None, "samples": None})
-    return True
+        write_json(final.folder / "result.json", result | {"checkpoint": None, "samples": None})

@@ -1,6 +1,8 @@
 """What must stay the same for a study's trials to be comparable."""
 
+import contextlib
 import json
+import warnings
 from typing import Any
 
 import optuna
@@ -13,7 +15,7 @@ from ganforge.files import check_format_version
 from ganforge.training.task import Inputs
 
 from .plan import SearchPlan
-from .spaces.registry import space_identity
+from .spaces.registry import is_built_in
 
 FORMAT_VERSION = 1
 _SETTINGS = [
@@ -26,7 +28,8 @@ _SETTINGS = [
 
 def _identity(plan: SearchPlan, inputs: Inputs) -> dict[str, Any]:
     settings = plan.settings
-    facts = {"the data's content": inputs.fingerprint, "--space": space_identity(str(settings.space))}
+    space = settings.space if is_built_in(settings.space) else "a file"
+    facts = {"the data's content": inputs.fingerprint, "--space": space}
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
     # The rungs are spelt out even at their defaults, which a later release may choose differently.
@@ -52,11 +55,28 @@ def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs) -> Non
         for name in before | now
         if before.get(name) != now.get(name)
     ]
+    if not differences and not is_built_in(plan.settings.space):
+        differences = _changes_in_space(study, plan)
     if differences:
         raise UserError(
             f"The search in {plan.folder} cannot continue, because its trials would not compare: "
             f"{'; '.join(differences)}. Restore that, or choose another --exp_name."
         )
+
+
+def _changes_in_space(study: optuna.Study, plan: SearchPlan) -> list[str]:
+    """A user's space may be mended, as long as it still gives every earlier trial's choices and genotype."""
+    for trial in study.get_trials(deepcopy=False):
+        if "key" in trial.user_attrs:
+            again = optuna.trial.FixedTrial(trial.params)
+            with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+                if (
+                    plan.suggest(again).key == trial.user_attrs["key"]
+                    and again.distributions == trial.distributions
+                ):
+                    continue
+            return [f"--space {plan.settings.space} no longer offers what it did to trial {trial.number}"]
+    return []
 
 
 def _shown(identity: dict[str, Any], name: str) -> str:

@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.console import Bar, log
 
+from .finals import outcomes
 from .session import Session
 from .trials import STATES, last_score
 
@@ -27,18 +28,13 @@ class Monitor:
         )
         self._final_count = (settings.finalists + len(session.plan.space.baselines())) * settings.final_seeds
         self._told: set[Any] = {trial.number for trial in session.shared.trials if trial.state.is_finished()}
-        self._told |= set(self._finals())
-        self._earlier_finals = len(self._finals())
+        self._told |= set(outcomes(self._session.shared))
+        self._earlier_finals = len(outcomes(self._session.shared))
         self._started = (time.time(), self._trials_ended())
+        if self._started[1] >= settings.n_trials:
+            self._final_count = max(self._final_count - self._earlier_finals, 1)
         self._done, self._in_finals = 0.0, False
         self.look()
-
-    def _finals(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in self._session.shared.study.user_attrs.items()
-            if key.startswith("final:")
-        }
 
     def _trials_ended(self) -> int:
         return sum(trial.state.is_finished() for trial in self._session.shared.used())
@@ -55,12 +51,10 @@ class Monitor:
             if trial.state.is_finished() and trial.number not in self._told:
                 self._told.add(trial.number)
                 log.info(f"trial {trial.number}: {self._describe(trial)}")
-        finals = self._finals()
+        finals = outcomes(self._session.shared)
         for key in finals.keys() - self._told:
             self._told.add(key)
-            log.info(
-                f"final {key.removeprefix('final:').rpartition('_')[0]}: {self._describe_final(finals[key])}"
-            )
+            log.info(f"final {key.rpartition('_')[0]}: {self._describe_final(finals[key])}")
 
         ended, finals_ended = self._trials_ended(), len(finals) - self._earlier_finals
         expected = self._expected_trials(ended)
@@ -92,8 +86,6 @@ class Monitor:
 
     def _describe_final(self, outcome: dict[str, Any]) -> str:
         protocol = self._session.final_inputs.protocol
-        return (
-            f"{protocol.label()} {outcome['scores']['fid']:.2f}"
-            if protocol and "scores" in outcome
-            else "diverged"
-        )
+        if protocol and "scores" in outcome:
+            return f"{protocol.label()} {outcome['scores']['fid']:.2f}"
+        return "diverged" if "diverged" in outcome else "failed"

@@ -17,7 +17,9 @@ from .spaces.base import Space, Values, choose
 from .spaces.registry import space_class
 
 _SPACE_OF_MODEL = {"shared_gan": "autogan", "dag_gan": "dag", "ViT_custom_rp": "transformer"}
-_WIDTHS = {"gf_dim": "g_widths", "df_dim": "d_widths"}
+_WIDTHS = {"generator": ("gf_dim", "g_widths"), "discriminator": ("df_dim", "d_widths")}
+# A space that proposes one of these takes what the user typed into account by other means.
+_NEVER_PINNED = {"gen_model", "dis_model", "arch", "dis_arch", "gf_dim", "df_dim", "model_options"}
 _VALIDATIONS_IN_A_FINAL = 3
 # A genotype file leaves these to the command that trains it.
 _NOT_IN_A_GENOTYPE = ("max_iter", "max_epoch", "bottom_width")
@@ -28,7 +30,7 @@ class SearchPlan:
     """`values` are all the settings that anything set, and `pinned` those that no proposal may change."""
 
     values: Values
-    pinned: Values
+    pinned: set[str]
     settings: Settings
     space: Space
 
@@ -38,10 +40,12 @@ class SearchPlan:
 
     def suggest(self, trial: BaseTrial) -> Genotype:
         hold = self.settings.hold
-        proposal = {} if hold == "generator" else self.space.generator(trial)
-        other = {} if hold == "discriminator" else self.space.discriminator(trial)
+        proposal = {} if hold in ("generator", "both") else self.space.generator(trial)
+        other = {} if hold in ("discriminator", "both") else self.space.discriminator(trial)
         options = proposal.get("model_options", {}) | other.get("model_options", {})
-        proposal = proposal | other | ({"model_options": options} if options else {})
+        proposal = proposal | other
+        if options:
+            proposal["model_options"] = options | (self.settings.model_options or {})
         if self.settings.search_recipe:
             proposal |= self._suggest_recipe(trial)
         searched = {name: value for name, value in proposal.items() if name not in self.pinned}
@@ -78,38 +82,45 @@ class SearchPlan:
 
 def make_plan(given: Mapping[str, Any]) -> SearchPlan:
     """Layer a search's settings. A shipped profile is weaker than anything that the user wrote."""
-    weak, flags = split_genotypes(given)
+    flags = dict(given)
     config = flags.pop("config", "demo")
     shipped = config in profile_names()
-    profile = read_config(config) if shipped else {}
-    weak_from_file, file = split_genotypes({} if shipped else read_config(config))
-    user = merge(weak_from_file, weak, file, flags)
+    profile, file = (read_config(config), {}) if shipped else ({}, read_config(config))
+    # What the user typed, and the same with the content of any genotype file in it.
+    typed = merge(file, flags)
+    user = merge(*split_genotypes(typed))
     _refuse_what_a_search_cannot_do(user)
 
     task = merge(profile, user).get("task", "unconditional")
     by_model = _SPACE_OF_MODEL.get(user.get("gen_model", ""), "autogan")
     name = user.get("space") or profile.get("space") or (task if task == "cyclegan" else by_model)
     kind = space_class(name, task)
-    hold = user.get("hold") or _implied_hold(flags)
+    hold = user.get("hold") or _implied_hold(typed)
+    if hold == "both" and not user.get("search_recipe"):
+        raise UserError(
+            "Both networks are fixed, which leaves nothing to search. Add --search_recipe, or say with "
+            "--hold generator or --hold discriminator which one stays."
+        )
     if "g_widths" in profile:
         profile |= kind.adapt_profile(profile)
-    if hold != "generator":
+    if hold not in ("generator", "both"):
         profile.pop("arch", None)
 
     values = merge(profile, user, {"space": name, "hold": hold}, _finals_following(flags, user, profile))
     if profile.get("dataset") == "demo" and "data_path" in user and "dataset" not in user:
         values["dataset"] = "folder"
-    values |= {
-        plural: (flags[one],) for one, plural in _WIDTHS.items() if one in flags and plural not in flags
-    }
+    for network, (one, plural) in _WIDTHS.items():
+        if one in typed and plural not in typed:
+            values[plural] = (typed[one],)
+        if hold in (network, "both") and plural in values:
+            values.setdefault(one, max(values[plural]))
     values.setdefault("exp_name", _default_name(resolve(values)))
     if hold == "discriminator":
         # Unset, it would follow each proposal's generator.
         values["dis_model"] = resolve(values).dis_model
 
-    pinned = {name: value for name, value in flags.items() if name not in ("gen_model", *_WIDTHS)}
     settings = resolve(values)
-    return SearchPlan(values, pinned, settings, kind(settings))
+    return SearchPlan(values, typed.keys() - _NEVER_PINNED, settings, kind(settings))
 
 
 def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
@@ -124,11 +135,12 @@ def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
         raise UserError("Each trial trains in one process. To use several GPUs or cores, give --workers.")
 
 
-def _implied_hold(flags: Mapping[str, Any]) -> str | None:
-    """Naming a network on the command line keeps it fixed."""
-    if flags.get("arch") or flags.get("gen_model", "shared_gan") not in _SPACE_OF_MODEL:
-        return "generator"
-    return "discriminator" if flags.get("dis_model") else None
+def _implied_hold(typed: Mapping[str, Any]) -> str | None:
+    """Naming a network keeps it fixed."""
+    generator = typed.get("arch") or typed.get("gen_model", "shared_gan") not in _SPACE_OF_MODEL
+    if typed.get("dis_model") or typed.get("dis_arch"):
+        return "both" if generator else "discriminator"
+    return "generator" if generator else None
 
 
 def _finals_following(

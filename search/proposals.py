@@ -50,9 +50,7 @@ class Proposer:
 
         sampler = make_sampler(self.settings, seed, len(self.published))
         scratch = optuna.create_study(directions=directions(self.settings), sampler=sampler)
-        scratch.add_trials(
-            trial for trial in history if trial.state not in (TrialState.FAIL, TrialState.WAITING)
-        )
+        scratch.add_trials(trial for trial in history if trial.state != TrialState.FAIL)
         for _ in range(_SAMPLER_TRIES):
             yield self._draft(scratch)
         yield from self._at_random(seed + 1, _RANDOM_TRIES)

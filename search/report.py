@@ -15,11 +15,10 @@ from ganforge.errors import Diverged, UserError
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
-from ganforge.leaderboard.table import Row
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
 
-from .finals import Final, fetch_result
+from .finals import Final, fetch_result, outcomes
 from .session import Session
 from .trials import STATES, counts, front, genotype_of, last_score, ranked, rung_correlations
 
@@ -32,32 +31,23 @@ class Outcome:
 
 def conclude(session: Session) -> Outcome:
     plan, trials = session.plan, session.shared.trials
-    finals = session.finals()
-    if not finals:
-        raise _why_nothing_was_scored(trials)
-    scored = [final for final in finals if fetch_result(session.shared, final)]
-    diverged = Counter(final.name for final in finals if final not in scored)
-    if all(final.is_baseline for final in scored):
-        raise Diverged(
-            f"Every finalist diverged; see {plan.folder / 'finals'}. Search again with lower rates."
-        )
-
+    scored, mishaps = _sort_out(session)
     tables = gather([final.folder for final in scored])
     entrants = {final.name: final for final in scored}
-    # A mean over the seeds that survived flatters an entrant, so one that never diverged goes first.
-    rows = sorted(tables[0].rows, key=lambda row: diverged[row.name] > 0)
+    # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
+    rows = sorted(tables[0].rows, key=lambda row: row.seeds < plan.settings.final_seeds)
     best = next(row for row in rows if not entrants[row.name].is_baseline)
     winner, best_arch = entrants[best.name], plan.folder / "best_arch.json"
     plan.whole(winner.genotype).write(best_arch)
 
     baselines = [row for row in rows if entrants[row.name].is_baseline]
     correlations = rung_correlations(trials, session.rungs)
+    # The pick is the best of several on these very seeds, so its test is corrected for that.
+    tries = len(rows) - len(baselines)
     sentences = [
-        *_verdicts(best, baselines),
-        *(
-            f"{name} diverged on {count} of {plan.settings.final_seeds} seeds."
-            for name, count in diverged.items()
-        ),
+        f"The search's pick is {best.name}.",
+        *(f"Against the baseline: {compare(best, row, tries=tries).sentence}" for row in baselines),
+        *mishaps,
         *_on_rungs(correlations),
     ]
     report = SearchReport(
@@ -71,14 +61,41 @@ def conclude(session: Session) -> Outcome:
     )
     write(tables, page := plan.folder / "leaderboard.html", report)
 
-    summary = {"run_dir": str(plan.folder), "best_arch": str(best_arch), "trials": counts(trials)}
+    summary: dict[str, Any] = {
+        "run_dir": str(plan.folder),
+        "best_arch": str(best_arch),
+        "trials": counts(trials),
+    }
     lines = [to_text(tables).rstrip(), "", *sentences]
     if plan.settings.multi_objective:
         summary["front"] = points = _write_front(session, trials)
         lines += ["", f"The front of {report.score_label} against MACs:"]
         lines += [f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points]
-    lines += ["", f"The page, with samples: {page}", "To train the winner in full:", "", report.command]
+    lines += ["", f"The page, with samples: {page}"]
+    lines += ["To train the winner in full (`ganforge train` takes the same flags):", "", report.command]
     return Outcome(summary, "\n".join(lines))
+
+
+def _sort_out(session: Session) -> tuple[list[Final], list[str]]:
+    """The finals that have a score, and a sentence on each of the others."""
+    finals, ended = session.finals(), outcomes(session.shared)
+    if not finals:
+        raise _why_nothing_was_scored(session.shared.trials)
+    scored, mishaps, all_diverged = [], [], True
+    for final in finals:
+        outcome = ended.get(final.key, {"failed": "Another host has since changed the finalists."})
+        who = f"{final.name}, seed {final.settings.random_seed},"
+        if "scores" in outcome:
+            fetch_result(final, outcome)
+            scored.append(final)
+        elif "diverged" in outcome:
+            mishaps.append(f"{who} diverged.")
+        else:
+            mishaps.append(f"{who} failed; the same command tries it again. {outcome['failed']}")
+            all_diverged = False
+    if all(final.is_baseline for final in scored):
+        raise (Diverged if all_diverged else UserError)(f"No finalist reached a score. {' '.join(mishaps)}")
+    return scored, mishaps
 
 
 def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
@@ -99,20 +116,13 @@ def _command(session: Session, winner: Final, genotype: Path) -> str:
     return command_line(settings, genotype)
 
 
-def _verdicts(best: Row, baselines: Sequence[Row]) -> list[str]:
-    sentences = [f"The search's pick is {best.name}."]
-    return sentences + [f"Against the baseline: {compare(best, baseline).sentence}" for baseline in baselines]
-
-
 def _on_rungs(correlations: Sequence[tuple[int, int, float | None, int]]) -> list[str]:
     known = [
         f"step {a:,} with {b:,}: {rho:.2f} ({n} trials)" for a, b, rho, n in correlations if rho is not None
     ]
     if known:
         return [f"How well early rungs predicted later ones, by rank correlation: {'; '.join(known)}."]
-    return ["Too few trials passed a rung to say how well early rungs predict later ones."] * bool(
-        correlations
-    )
+    return ["Too few trials passed a rung to say how well it predicts the next."] if correlations else []
 
 
 def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:

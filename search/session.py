@@ -18,6 +18,7 @@ from .identity import check_identity
 from .objective import TrainAndScore
 from .plan import SearchPlan
 from .proposals import Proposer
+from .spaces.registry import is_built_in
 from .storage import open_storage
 from .strategy import directions, make_pruner, rung_steps
 from .study import SharedStudy
@@ -36,9 +37,10 @@ class Session:
         silence_optuna()
         self.plan, self.budget = plan, Budget(plan)
         settings = plan.settings
-        self.team = Team(pick_device(settings, slot % max(gpu_count(settings), 1)))
+        any_gpu = settings.device in ("auto", "cuda") and settings.gpu is None
+        self.team = Team(pick_device(settings, slot % max(gpu_count(settings), 1) if any_gpu else 0))
         # With the generator held, the published genotypes, which are generators, add nothing.
-        published = [] if settings.hold == "generator" else plan.space.published()
+        published = [] if settings.hold in ("generator", "both") else plan.space.published()
         proposer = Proposer(settings, plan.suggest, self.budget.allows, published)
         cheapest = self._check_budget(proposer)
 
@@ -69,7 +71,7 @@ class Session:
         cheapest = proposer.cheapest()
         size = self.budget.size(cheapest)
         # A user's space may not list its cheapest options first, so there a sample gets its chance.
-        ordered = not str(self.plan.settings.space).endswith(".py")
+        ordered = is_built_in(self.plan.settings.space)
         if not self.budget.allows(cheapest) and (ordered or proposer.propose([], ()) is None):
             raise UserError(
                 f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} "
@@ -91,4 +93,5 @@ class Session:
             self.plan, self.budget, self.team, self.inputs, self.rungs, lambda: shared.deadline, on_step
         )
         shared.run(objective, after_trial=lambda: on_step(0))
+        shared.hold_clock(True)
         run_finals(shared, self.finals(), self.team, self.final_inputs, on_step)

@@ -6,7 +6,6 @@ how a trial or a final that was orphaned by `kill -9` is told, at once, from one
 
 import contextlib
 import os
-import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -101,13 +100,13 @@ def _parse(url: str) -> sqlalchemy.URL:
     try:
         parsed = sqlalchemy.make_url(url.replace("postgres://", "postgresql://", 1))
     except (sqlalchemy.exc.ArgumentError, ValueError):
-        raise UserError("--storage is not a URL like postgresql://USER:PASSWORD@HOST/DATABASE.") from None
+        raise UserError("--storage is not a URL like postgresql://USER@HOST/DATABASE.") from None
     if "@" in (parsed.host or "") + (parsed.database or "") and parsed.get_backend_name() != "sqlite":
         raise UserError("--storage has a second @. In a password, write @ as %40 and / as %2F.")
-    if parsed.drivername == "postgresql":
+    if parsed.get_backend_name() == "postgresql":
         import_extra("psycopg", "postgres", "--storage postgresql://")
         return parsed.set(drivername="postgresql+psycopg")
-    if parsed.get_backend_name() != "postgresql" and not (parsed.drivername == "sqlite" and parsed.database):
+    if parsed.drivername != "sqlite" or not parsed.database:
         raise UserError(f"--storage supports postgresql:// and sqlite:///FILE, not {parsed.drivername}://.")
     return parsed
 
@@ -122,7 +121,7 @@ def database_errors(url: str | None) -> Iterator[None]:
         parsed = _parse(url) if url else None
         secrets = [parsed.password, parsed.query.get("password")] if parsed else []
         for secret in filter(None, secrets):
-            message = re.sub(re.escape(str(secret)), "***", message)
+            message = message.replace(str(secret), "***")
         where = "The --storage database" if url else "study.db"
         raise UserError(f"{where} failed: {message}. Once it is back, the same command continues.") from None
 

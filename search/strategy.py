@@ -14,8 +14,8 @@ def rung_steps(settings: SearchSettings, last: int) -> list[int]:
     return sorted({max(last // settings.reduction**rung, 1) for rung in range(settings.rungs)})
 
 
-def directions(settings: SearchSettings) -> list[str]:
-    return ["minimize"] * (2 if settings.multi_objective else 1)
+def directions(settings: SearchSettings) -> list[optuna.study.StudyDirection]:
+    return [optuna.study.StudyDirection.MINIMIZE] * (2 if settings.multi_objective else 1)
 
 
 def make_sampler(settings: SearchSettings, seed: int, published: int) -> optuna.samplers.BaseSampler:
@@ -30,8 +30,6 @@ def make_sampler(settings: SearchSettings, seed: int, published: int) -> optuna.
             return optuna.samplers.GPSampler(
                 n_startup_trials=startup, seed=seed, warn_independent_sampling=False
             )
-        case "nsga2":
-            return optuna.samplers.NSGAIISampler(population_size=max(startup, 2), seed=seed)
     return optuna.samplers.RandomSampler(seed)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -47,12 +48,16 @@ class SharedStudy:
         return self.study.user_attrs.get("deadline") or math.inf
 
     def start_clock(self) -> None:
-        """Count `--timeout` from now, unless this joins a search that is under way."""
+        """Count `--timeout` from now, unless this joins trials that are running or finals that have begun."""
+        timeout = self._settings.timeout
         with self.locks.holding("trials"):
-            if not self._reap():
-                self.study.set_user_attr(
-                    "deadline", self._settings.timeout and time.time() + self._settings.timeout
-                )
+            in_finals = timeout is not None and self.study.user_attrs.get("finals_after") == timeout
+            if not self._reap() and not in_finals:
+                self.study.set_user_attr("deadline", timeout and time.time() + timeout)
+
+    def hold_clock(self, held: bool) -> None:
+        """While the clock is held, the same command starts no new trial to displace the finalists."""
+        self.study.set_user_attr("finals_after", self._settings.timeout if held else None)
 
     def used(self) -> list[FrozenTrial]:
         """The trials that count towards `--n_trials`. Interruptions and a since-mended bug cost none."""
@@ -110,7 +115,7 @@ class SharedStudy:
             )
             params = next(retries, None)
             if params is None and not self._exhausted:
-                params = self._proposer.propose(trials, tried)
+                params = self._proposer.propose(used, tried)
             if params is None:
                 if not self._exhausted:
                     log.warning(
@@ -138,6 +143,8 @@ class SharedStudy:
             memory = is_out_of_memory(error)
             trial.set_user_attr("failure", "out of memory" if memory else f"{type(error).__name__}: {error}")
             self.study.tell(trial, state=TrialState.FAIL)
+            # The error is kept, and its frames would keep the trial's networks in memory.
+            traceback.clear_frames(error.__traceback__)
             self._error = self._error if memory else error
             return
         except BaseException:

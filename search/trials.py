@@ -65,7 +65,7 @@ def rung_correlations(
     """For each pair of rungs: Spearman's correlation among the trials scored at both, and their number."""
     from scipy.stats import spearmanr
 
-    curves = [scores_of(trial) for trial in trials]
+    curves = [scores_of(trial) for trial in trials if not is_orphan(trial)]
     found = []
     for early, late in itertools.combinations(rungs, 2):
         pairs = [(curve[early], curve[late]) for curve in curves if early in curve and late in curve]

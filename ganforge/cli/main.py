@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -80,7 +81,8 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         _dispatch(sys.argv[1:] if words is None else words)
     except (UserError, Diverged, ProcessFailed) as error:
-        print(f"error: {error}", file=sys.stderr)
+        # A message may quote a line of the user's, and that line may be a database's URL.
+        print("error:", re.sub(r"(://[^:/\s]*:)\S+@", r"\1***@", str(error)), file=sys.stderr)
         return {UserError: 2, Diverged: 3}.get(type(error), 1)
     except Interrupted as stop:
         print(stop, file=sys.stderr)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ganforge.console import progress
+from ganforge.console import log, progress
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
 from ganforge.metrics import generated
@@ -45,6 +45,8 @@ def sample(given: Mapping[str, Any], *, out: str, num_images: int | None, latent
         else:
             for number, image in enumerate(image for batch in batches for image in generated.quantize(batch)):
                 write_picture(image, path / f"{number:06d}.png")
+            if (path / f"{count:06d}.png").exists():
+                log.warning(f"{out} also holds images from an earlier, larger sample.")
     return f"Wrote {count:,} images to {out}"
 
 

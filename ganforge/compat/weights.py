@@ -21,6 +21,7 @@ _KEY_FLAGS = (
     (r"^extra\.", "--d_extra_blocks"),
     (r"^residual\.", "--res_blocks"),
     (r"^enlarge\.", "--upsampling"),
+    (r"^input_gain", "--input_skip"),
     (r"^patches\.", "--patch_layers"),
     (r"^stages\.\d\.shortcut", "--d_block"),
     (r"^stages\.", "--img_size"),

@@ -199,7 +199,7 @@ class SearchSettings:
     timeout: float | None = option(None, "seconds after which trials stop and finals begin", above=0)
     workers: int = option(1, "trials side by side, each on a GPU or a share of the cores", least=1)
     storage: str | None = option(None, "database URL that several hosts share (default: SQLite)")
-    sampler: Literal["tpe", "random", "gp", "nsga2"] = option("tpe", "what proposes architectures")
+    sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")
     pruner: Literal["halving", "median", "hyperband", "none"] = option("halving", "what stops weak trials")
     startup_trials: int = option(5, "trials before the sampler uses the scores", least=0)
     rungs: int = option(3, "times a trial is scored, the last at --max_iter", least=1)
@@ -207,8 +207,8 @@ class SearchSettings:
     g_widths: tuple[int, ...] = option((64, 128, 256), "generator widths to choose from")
     d_widths: tuple[int, ...] = option((64, 128), "discriminator widths to choose from")
     search_recipe: bool = option(False, "also search rates, loss, n_critic and augmentation")
-    hold: Literal["generator", "discriminator"] | None = option(
-        None, "keep this network as the flags give it"
+    hold: Literal["generator", "discriminator", "both"] | None = option(
+        None, "networks to keep as the flags give them"
     )
     max_params: float | None = option(None, "most generator parameters, such as 2e5", above=0)
     max_macs: float | None = option(None, "most generator multiply-accumulates per image", above=0)

@@ -62,6 +62,8 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
             where = f" in {source}" if source else ""
             raise UserError(f"Unknown setting {key!r}{where}.{suggestion(name.lower(), FIELDS)}")
         kind, optional = declared_type(name)
+        if value is None and not optional and source:
+            raise UserError(f"{name} in {source} has no value. Give it one, or remove it.")
         if value is None or (isinstance(value, str) and value == "None"):
             if optional:
                 values[name] = None

@@ -39,7 +39,7 @@ def parse_settings(text: str, source: str) -> dict[str, Any]:
         loader = _Loader(text.replace("\u00a0", " ").replace("\t", "  "))
         root = loader.get_single_node()
         if root is None:
-            return {}
+            raise UserError(f"{source} holds no settings.")
         if not isinstance(root, yaml.MappingNode):
             raise UserError(f"{source} must hold settings as `name: value` lines.")
         values: dict[str, Any] = {}
@@ -50,5 +50,8 @@ def parse_settings(text: str, source: str) -> dict[str, Any]:
             as_typed = isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null")
             values[name] = node.value if as_typed else loader.construct_object(node, deep=True)
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{source} is not valid YAML: {error}") from error
+        # PyYAML's own message quotes the line, which may hold a password.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise UserError(f"{source} is not valid YAML{where}: {getattr(error, 'problem', error)}.") from None
     return values

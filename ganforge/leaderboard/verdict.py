@@ -22,8 +22,11 @@ class Verdict:
         return None if self.p_value is None else self.p_value < SIGNIFICANCE
 
 
-def compare(first: Row, second: Row, metric: str = "fid") -> Verdict:
-    """Welch's two-sided t-test on the rows' seeds. The rows may come in either order."""
+def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1) -> Verdict:
+    """Welch's two-sided t-test on the rows' seeds. The rows may come in either order.
+
+    Where one row was picked as the best of several `tries`, Bonferroni's correction allows for that.
+    """
     if not (first.values(metric) and second.values(metric)):
         return Verdict(f"{first.name} and {second.name} were not scored by the same metric.")
     leader, other = sorted((first, second), key=lambda row: METRICS[metric] * (row.mean(metric) or 0))
@@ -32,8 +35,10 @@ def compare(first: Row, second: Row, metric: str = "fid") -> Verdict:
     lead = f"{leader.name} leads {other.name} by {gap:.3g}"
     if min(len(ahead), len(behind)) < 2:
         return Verdict(f"{lead}, but one seed cannot show whether that is noise.")
-    p_value = _welch(ahead, behind)
+    p_value = min(_welch(ahead, behind) * tries, 1)
     evidence = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+    if tries > 1:
+        evidence += f", allowing for a pick among {tries}"
     if p_value < SIGNIFICANCE:
         return Verdict(f"{lead}, which is more than seed noise ({evidence}).", p_value)
     return Verdict(f"{lead}, within seed noise ({evidence}): they cannot be told apart.", p_value)

@@ -7,6 +7,7 @@ from typing import Any
 from optuna.trial import BaseTrial
 
 from ganforge.config.settings import Settings
+from models_search.genotypes import AUTOGAN
 
 Values = dict[str, Any]
 
@@ -32,8 +33,8 @@ class Space(abc.ABC):
 
     def baselines(self) -> dict[str, Values]:
         """What the finalists must beat, by name. Widths left out are matched to the best trial's."""
-        model = "autogan_cifar10_a"
-        return {"AutoGAN-a": {"gen_model": model, "dis_model": model, "d_spectral_norm": True}}
+        models = {"gen_model": "shared_gan", "dis_model": "shared_gan", "d_spectral_norm": True}
+        return {"AutoGAN-a": models | {"arch": AUTOGAN["autogan_cifar10_a"]}}
 
     @staticmethod
     def adapt_profile(profile: Mapping[str, Any]) -> Values:

@@ -1,6 +1,5 @@
 """Finding a space by name or path."""
 
-import hashlib
 import importlib
 from pathlib import Path
 
@@ -35,6 +34,5 @@ def space_class(name: str, task: str) -> type[Space]:
     return type("UserSpace", (own, space_class(task, task) if task == "cyclegan" else Space), {})
 
 
-def space_identity(name: str) -> str:
-    """A built-in space's name, or the hash of a user's file, wherever it lies."""
-    return name if name in _BUILT_IN else f"file {hashlib.sha256(Path(name).read_bytes()).hexdigest()[:12]}"
+def is_built_in(name: str | None) -> bool:
+    return name in _BUILT_IN

@@ -43,7 +43,7 @@ class TransformerSpace(Space):
         if size % 4:
             raise UserError(f"--space transformer needs an --img_size that is a multiple of 4, not {size}.")
         depths = [trial.suggest_int(f"g_depth{stage}", 1, 5) for stage in range(1, _STAGES + 1)]
-        values = {"gen_model": _MODELS["gen_model"], "g_depth": ",".join(map(str, depths))}
+        values: Values = {"gen_model": _MODELS["gen_model"], "g_depth": ",".join(map(str, depths))}
         values |= width(trial, "gf_dim", self.settings.g_widths)
         values |= _heads(trial, "g_heads", values["gf_dim"] // 16)
         values |= {"g_mlp": choose(trial, "g_mlp", (2, 4)), "g_norm": choose(trial, "g_norm", ("pn", "ln"))}

@@ -30,6 +30,8 @@ def test_yaml_reads_the_same_however_it_was_saved(encoding, newline):
     [
         ("g_rl: 1", "Unknown setting 'g_rl' in my.yaml. Did you mean g_lr"),
         ("g_lr: 1\ng_lr: 2", "twice, again on line 2"),
+        ("", "holds no settings"),
+        ("g_lr:", "has no value"),
         ("- 1", "name: value"),
         ("g_lr: [", "not valid YAML"),
         ("model_options: {a: &a [1], b: [*a, *a]}", "aliases"),

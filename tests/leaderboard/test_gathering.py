@@ -177,3 +177,10 @@ def test_a_cyclegans_scores_per_direction_stay_out_of_the_columns(record):
     (table,) = leaderboard()
     assert table.metrics == ["fid"] and to_json([table])[0]["rows"][0]["runs"][0]["scores"]["fid_AtoB"] == 10
     assert "Networks: cyclegan" in to_html([table])
+
+
+def test_a_pick_among_several_needs_stronger_evidence():
+    pair = row("a", [10, 11]), row("b", [15, 16])
+    alone, picked = compare(*pair), compare(*pair, tries=3)
+    assert (alone.distinct, picked.distinct) == (True, False)
+    assert picked.p_value == pytest.approx(3 * alone.p_value)

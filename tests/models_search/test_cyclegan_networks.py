@@ -47,3 +47,11 @@ def test_the_most_patch_layers_is_exactly_what_runs(side):
 @pytest.mark.parametrize("size", [(1, 1), (3, 50), (17, 30), (16, 16)])
 def test_a_translation_has_its_inputs_size(upsampling, size):
     assert Translator(1, 3, 2, 1, upsampling)(torch.rand(1, 1, *size)).shape == (1, 3, *size)
+
+
+def test_with_an_input_skip_a_silent_generator_passes_its_input_through():
+    network = Translator(3, 3, width=4, blocks=1, input_skip=True)
+    torch.nn.init.zeros_(network.head.weight)
+    torch.nn.init.zeros_(network.head.bias)
+    images = torch.linspace(-1, 1, 3 * 9 * 11).view(1, 3, 9, 11)
+    torch.testing.assert_close(network(images), 0.95 * images)

@@ -84,8 +84,9 @@ def test_autogans_own_search_command_is_understood(shared):
         ("--space dga", "Did you mean dag"),
         ("--space empty.py", "must define a class Space"),
         ("--metrics none", "must include fid"),
+        ("--gen_model dcgan --dis_model sngan", "nothing to search"),
         ("--nproc 2", "--workers"),
-        ("--load_path x", "same|its --exp_name"),
+        ("--load_path x", "its --exp_name"),
         ("--task cyclegan --space dag", "does not suit"),
     ],
 )
@@ -93,3 +94,30 @@ def test_what_a_search_cannot_do_is_refused_by_name(flags, message):
     Path("empty.py").write_text("")
     with pytest.raises(UserError, match=message):
         plan_of(flags)
+
+
+def test_a_genotype_file_holds_its_generator_and_leaves_the_discriminator_free():
+    plan = plan_of("")
+    plan.whole(proposal(plan)).write(Path("best.json"))
+    assert proposal(plan_of("--arch best.json")).model.keys() >= {"dis_model", "df_dim"}
+    assert proposal(plan_of("--arch best.json --hold discriminator")).model.keys() == {
+        "gen_model",
+        "arch",
+        "gf_dim",
+    }
+
+
+def test_a_file_of_settings_holds_a_network_as_flags_do():
+    Path("my.yaml").write_text("gen_model: dcgan\ngf_dim: 8")
+    plan = plan_of("--config my.yaml")
+    settings = plan.trial_settings(proposal(plan))
+    assert (settings.gen_model, settings.gf_dim) == ("dcgan", 8)
+
+
+def test_a_held_network_takes_the_profiles_largest_width():
+    assert plan_of("--config cifar10 --hold generator").settings.gf_dim == 256
+
+
+def test_with_both_networks_named_only_the_recipe_is_searched():
+    genotype = proposal(plan_of("--gen_model dcgan --dis_model sngan --search_recipe"))
+    assert (genotype.model, genotype.recipe.keys()) == ({}, {"g_lr", "d_lr", "loss", "n_critic", "diff_aug"})

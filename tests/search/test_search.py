@@ -5,12 +5,15 @@ import re
 import shlex
 import textwrap
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import optuna
 import pytest
 import torch
 
+from ganforge.errors import UserError
+from ganforge.search import finals as finals_module
 from tests.support import ROOT
 
 
@@ -94,6 +97,28 @@ def test_a_timeout_cuts_a_trial_short_and_still_gives_a_leaderboard(cli, tiny_se
     assert Path("logs/s/leaderboard.html").is_file()
 
 
+def test_a_timed_search_stopped_in_its_finals_keeps_its_finalists(cli, tiny_search, monkeypatch):
+    flags = [*tiny_search, "--timeout", 0.01, "--n_trials", 1000]
+    with monkeypatch.context() as patch:
+        patch.setattr(finals_module, "train_rank", Mock(side_effect=KeyboardInterrupt))
+        cli(*flags, status=130)
+    assert sum(json.loads(cli(*flags).out)["trials"].values()) == 1
+
+
+def test_a_final_that_fails_costs_only_itself_and_is_tried_again(cli, tiny_search, monkeypatch):
+    train_rank = finals_module.train_rank
+
+    def without_memory_for_the_baseline(settings, *more):
+        if settings.exp_name == "AutoGAN-a":
+            raise UserError("Out of memory.")
+        return train_rank(settings, *more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(finals_module, "train_rank", without_memory_for_the_baseline)
+        assert "AutoGAN-a, seed 12346, failed" in cli(*tiny_search[:-1]).out
+    assert "Against the baseline" in cli(*tiny_search[:-1]).out
+
+
 def test_a_search_in_which_everything_diverges_exits_3(cli, tiny_search):
     assert "Every trial diverged" in cli(*tiny_search, "--g_lr", "1e37", "--d_lr", "1e37", status=3).err
     assert [trial.value for trial in trials()] == [float("inf")] * 3
@@ -114,6 +139,12 @@ def test_the_manuals_example_of_a_users_space_runs(cli, tiny_search):
     )
     best = json.loads(cli(*tiny_search, "--space", "my_space.py").out)["best_arch"]
     assert json.loads(Path(best).read_text())["model"]["gen_model"] in ("dcgan", "sngan")
+
+    space = Path("my_space.py")
+    space.write_text(space.read_text() + "# a harmless edit")
+    assert json.loads(cli(*tiny_search, "--space", space).out)["best_arch"] == best
+    Path("wider.py").write_text(space.read_text().replace("32", "64"))
+    assert "no longer offers" in cli(*tiny_search, "--space", "wider.py", status=2).err
 
 
 def test_a_bug_in_a_users_model_stops_the_search_with_its_error(cli, tiny_search):

@@ -59,7 +59,7 @@ def test_rungs_end_at_the_budget():
 
 
 @pytest.mark.parametrize(
-    ("sampler", "pruner"), [("tpe", "halving"), ("random", "median"), ("nsga2", "hyperband"), ("gp", "none")]
+    ("sampler", "pruner"), [("tpe", "halving"), ("random", "median"), ("tpe", "hyperband"), ("gp", "none")]
 )
 def test_a_small_space_is_exhausted_without_a_repeat_and_its_optimum_found(sampler, pruner):
     startup = 22 if sampler == "gp" else 5
@@ -142,3 +142,12 @@ def test_rungs_that_reverse_the_order_correlate_at_minus_one():
     shared = shared_study(pruner="none", n_trials=4)
     shared.run(reversing)
     assert rung_correlations(shared.trials, RUNGS) == [(1, 3, 1, 4), (1, 9, -1, 4), (3, 9, -1, 4)]
+
+
+@pytest.mark.parametrize(("sampler", "learns"), [("tpe", True), ("gp", True), ("random", False)])
+def test_only_the_random_sampler_ignores_the_scores(sampler, learns):
+    tried = []
+    for objective in (bowl, lambda *pair: ((step, -score) for step, score in bowl(*pair))):
+        (shared := shared_study(sampler=sampler, pruner="none", n_trials=8, startup_trials=5)).run(objective)
+        tried.append(points(shared))
+    assert (tried[0] != tried[1]) == learns
