@@ -11,6 +11,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,6 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "the same, smoothed": _BASE | {"smooth": True},
     "the same, 2 start-up trials": _BASE | {"startup_trials": 2},
     "the same, random sampler": _BASE | {"sampler": "random"},
-    "the same, Gaussian process": _BASE | {"sampler": "gp"},
     "the same, median pruner": _BASE | {"pruner": "median"},
     "rungs at 1/4 and 1/2, keep half": _BASE | {"reduction": 2},
     "one rung at 1/3": _BASE | {"rungs": 2},
@@ -136,12 +136,14 @@ def replay(table: Table, changes: dict[str, Any], repeats: int) -> dict[str, Any
     }
 
 
+def _replay_candidates(table: Table, repeats: int) -> dict[str, Any]:
+    return {name: replay(table, changes, repeats) for name, changes in CANDIDATES.items()}
+
+
 def tune(table: Table, repeats: int) -> dict[str, Any]:
     """Choose a candidate on each half of the points, and report it on the other half."""
-    speedups = [
-        {name: replay(half, changes, repeats) for name, changes in CANDIDATES.items()}
-        for half in table.halves()
-    ]
+    with ProcessPoolExecutor(2, initializer=silence_optuna) as pool:
+        speedups = list(pool.map(_replay_candidates, table.halves(), [repeats] * 2))
     held_out = []
     for tuned, other in (speedups, speedups[::-1]):
         best = max(tuned, key=lambda name: tuned[name]["speedup_over_random"])

@@ -62,10 +62,28 @@ def compare(ours: Work, peer: Work, device: torch.device, rounds: int = 5) -> Co
     return Comparison(mine, theirs, statistics.median(ratios), min(ratios), max(ratios))
 
 
+class Apart:
+    """A side in a process of its own, so that it shares no allocator with the other. Call it to work."""
+
+    def __init__(self, side: Side, device: torch.device) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pool = ProcessPoolExecutor(1, context, initializer=_set_up, initargs=(side,))
+        self._device = device
+
+    def __call__(self) -> None:
+        self._pool.submit(_work_once, self._device).result()
+
+    def close(self) -> float:
+        """End the process. Returns its peak MiB: resident, or on the GPU."""
+        with self._pool:
+            return self._pool.submit(_peak_so_far, self._device).result()
+
+
 def peak_memory(side: Side, device: torch.device) -> float:
-    """Peak MiB of a fresh process that sets `side` up and runs it once: resident, or on the GPU."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_run_and_measure, side, device).result()
+    """Peak MiB of a fresh process that sets `side` up and runs it once."""
+    apart = Apart(side, device)
+    apart()
+    return apart.close()
 
 
 def conv_peak(device: torch.device) -> float:
@@ -95,8 +113,19 @@ def _wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def _run_and_measure(side: Side, device: torch.device) -> float:
-    side()()
+_work_of_this_process: list[Work] = []
+
+
+def _set_up(side: Side) -> None:
+    _work_of_this_process.append(side())
+
+
+def _work_once(device: torch.device) -> None:
+    _work_of_this_process[0]()
+    _wait_for(device)
+
+
+def _peak_so_far(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device) / 2**20
     if sys.platform == "linux":

@@ -3,6 +3,7 @@
 python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--profile]
 """
 
+import dataclasses
 import functools
 
 import torch
@@ -65,19 +66,20 @@ def main() -> None:
     flags = parser.parse_args()
     settings, device = resolve(_COMMON | WORK[flags.work] | {"compile": flags.compile}), flags.device
 
-    step = ours(settings, device)
-    found = timing.compare(step, peer(settings, device), device, flags.rounds)
+    mine, theirs = (timing.Apart(functools.partial(side, settings, device), device) for side in (ours, peer))
+    found = timing.compare(mine, theirs, device, flags.rounds)
     images = settings.n_critic * settings.dis_batch_size
     print(timing.machine(device))
     print(f"{images / found.ours:.1f} images/s against {images / found.peer:.1f}: {found}")
 
+    print(f"peak memory {mine.close():.0f} MiB against {theirs.close():.0f}", flush=True)
+
+    step = ours(dataclasses.replace(settings, compile=False), device)
     with FlopCounterMode(display=False) as counter:
         step()
     peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
     rate = counter.get_total_flops() / found.ours / 1e9
     print(f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}")
-    memory = [timing.peak_memory(functools.partial(side, settings, device), device) for side in (ours, peer)]
-    print(f"peak memory {memory[0]:.0f} MiB against {memory[1]:.0f}")
     if flags.profile:
         with torch.profiler.profile() as profile:
             step()

@@ -21,3 +21,12 @@ TINY = (
     "--latent_dim 8 -gen_bs 8 -dis_bs 8 --metrics none"
 ).split()
 CHEAP_SCORES = "--feature_extractor resnet18 --extractor_size 32 --num_eval_imgs 32 --metrics fid".split()
+UPSTREAM_CHECKPOINTS = [
+    "autogan_cifar10_a",
+    "shared_gan_bilinear_skips",
+    "shared_gan_one_skip",
+    "shared_gan_post_deconv",
+    "shared_gan_published",
+    "transgan_ln",
+    "transgan_pn",
+]

@@ -7,9 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.support import SHARED, TINY
-
-UPSTREAM = sorted(path.stem for path in (SHARED / "upstream/checkpoints").glob("*.pth")) or ["absent"]
+from tests.support import TINY, UPSTREAM_CHECKPOINTS
 
 
 @pytest.fixture
@@ -26,7 +24,7 @@ def upstream(shared, name):
     return ["--load_path", shared / f"upstream/checkpoints/{name}.pth", *flags], stored["avg_gen_images"]
 
 
-@pytest.mark.parametrize("name", UPSTREAM)
+@pytest.mark.parametrize("name", UPSTREAM_CHECKPOINTS)
 def test_upstream_checkpoints_sample_their_stored_images(cli, shared, name):
     flags, expected = upstream(shared, name)
     cli("sample", *flags, "--latents", "z.npy", "--out", "x.npy", "--eval_batch_size", 3)

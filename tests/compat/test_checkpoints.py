@@ -23,16 +23,8 @@ from ganforge.config.settings import Settings
 from ganforge.errors import UserError
 from models_search.genotypes import AUTOGAN, EAGAN_G
 from models_search.registry import build_discriminator, build_generator
+from tests.support import UPSTREAM_CHECKPOINTS
 
-FIXTURES = [
-    "autogan_cifar10_a",
-    "shared_gan_bilinear_skips",
-    "shared_gan_one_skip",
-    "shared_gan_post_deconv",
-    "shared_gan_published",
-    "transgan_ln",
-    "transgan_pn",
-]
 BUILD = {"generator": build_generator, "discriminator": build_discriminator}
 WEIGHTS = {"l1.weight": torch.ones(2, 2)}
 
@@ -66,7 +58,7 @@ def assert_near(actual, expected):
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", FIXTURES)
+@pytest.mark.parametrize("name", UPSTREAM_CHECKPOINTS)
 def test_upstream_checkpoints_reproduce_their_images_and_scores(upstream, name):
     path, settings, recorded = upstream(name)
     checkpoint = read_checkpoint(path)

@@ -13,20 +13,11 @@ import torch
 from ganforge.cli.parser import parse
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.resolve import resolve
-from tests.support import CHEAP_SCORES
+from tests.support import CHEAP_SCORES, UPSTREAM_CHECKPOINTS
 from tests.training.helpers import assert_identical, contents, latest, records
 
 SMALL = "--latent_dim 8 --gf_dim 8 --df_dim 8 -gen_bs 4 -dis_bs 2 --max_iter 1 --device cpu"
 SMALL_TRANSFORMER = "--gf_dim 64 --df_dim 16 --g_depth 1,1,1 --d_depth 1 --img_size 16 --bottom_width 4"
-CHECKPOINTS = [
-    "autogan_cifar10_a",
-    "shared_gan_bilinear_skips",
-    "shared_gan_one_skip",
-    "shared_gan_post_deconv",
-    "shared_gan_published",
-    "transgan_ln",
-    "transgan_pn",
-]
 
 
 @pytest.fixture
@@ -90,7 +81,7 @@ def test_test_commands_run_as_eval(cli, typed, data, stored, script, name):
     assert report["fid"] > 0 and report["protocol"]["num_generated"] == 32
 
 
-@pytest.mark.parametrize("name", CHECKPOINTS)
+@pytest.mark.parametrize("name", UPSTREAM_CHECKPOINTS)
 def test_checkpoints_resume_with_their_weights_and_moments(cli, data, stored, name):
     path, model = stored(name)
     source = Path("upstream_run")
