@@ -10,7 +10,7 @@ from ganforge.config.settings import SearchSettings
 
 
 def rung_steps(settings: SearchSettings, last: int) -> list[int]:
-    """The steps at which a trial is scored: 50, 150 and 450 for three rungs, a third apart."""
+    """The steps at which a trial is scored: 150 and 450 for two rungs, three times apart."""
     return sorted({max(last // settings.reduction**rung, 1) for rung in range(settings.rungs)})
 
 

@@ -202,7 +202,7 @@ class SearchSettings:
     sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")
     pruner: Literal["halving", "median", "hyperband", "none"] = option("halving", "what stops weak trials")
     startup_trials: int = option(5, "trials before the sampler uses the scores", least=0)
-    rungs: int = option(3, "times a trial is scored, the last at --max_iter", least=1)
+    rungs: int = option(2, "times a trial is scored, the last at --max_iter", least=1)
     reduction: int = option(3, "each rung trains this many times longer, for one trial in this many", least=2)
     g_widths: tuple[int, ...] = option((64, 128, 256), "generator widths to choose from")
     d_widths: tuple[int, ...] = option((64, 128), "discriminator widths to choose from")

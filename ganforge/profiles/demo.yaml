@@ -2,7 +2,7 @@
 dataset: demo
 latent_dim: 64
 g_widths: [16, 24, 32]
-d_widths: [16, 32, 48]
+d_widths: [16, 32]
 d_spectral_norm: true
 init_type: "false"
 # AutoGAN-a, for `ganforge train --config demo` and for `--hold generator`.

@@ -1,5 +1,7 @@
 """AutoGAN's 373,248 generators at several widths, against convolutional discriminators."""
 
+import statistics
+
 from optuna.trial import BaseTrial
 
 from models_search.genotypes import AUTOGAN
@@ -41,4 +43,7 @@ class AutoGanSpace(Space):
         }
 
     def published(self) -> list[Values]:
-        return [_ARCH.choices_of(genotype) for genotype in AUTOGAN.values()]
+        """AutoGAN's generators against the plainest discriminator. The baseline has AutoGAN's own."""
+        plain: Values = {"d_block": "strided", "d_extra_blocks": 0, "d_readout": "flatten"}
+        plain["df_dim"] = statistics.median_high(self.settings.d_widths)
+        return [_ARCH.choices_of(genotype) | plain for genotype in AUTOGAN.values()]
