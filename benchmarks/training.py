@@ -5,10 +5,12 @@ python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--pr
 
 import dataclasses
 import functools
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from benchmarks import plain, timing
 from ganforge.config.resolve import resolve
@@ -32,6 +34,18 @@ WORK: dict[str, dict[str, object]] = {
         **{"dis_batch_size": 16, "gen_batch_size": 32, "n_critic": 4},
     },
 }
+
+
+class _FlopCount(TorchDispatchMode):
+    """`FlopCounterMode`'s formulas without its module hooks, which fail inside a gradient penalty."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if formula := flop_registry.get(func.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
 
 
 def ours(settings: Settings, device: torch.device) -> timing.Work:
@@ -74,13 +88,13 @@ def main() -> None:
 
     print(f"peak memory {mine.close():.0f} MiB against {theirs.close():.0f}", flush=True)
 
-    step = ours(dataclasses.replace(settings, compile=False), device)
-    with FlopCounterMode(display=False) as counter:
-        step()
+    with _FlopCount() as count:
+        ours(dataclasses.replace(settings, compile=False), torch.device("meta"))()
     peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
-    rate = counter.get_total_flops() / found.ours / 1e9
+    rate = count.flops / found.ours / 1e9
     print(f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}")
     if flags.profile:
+        (step := ours(settings, device))()
         with torch.profiler.profile() as profile:
             step()
         print(profile.key_averages().table(sort_by=f"self_{device.type}_time_total", row_limit=10))
