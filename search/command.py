@@ -12,10 +12,11 @@ from .plan import make_plan
 from .report import Outcome, conclude
 from .session import Session
 from .storage import database_errors
-from .workers import run_workers
+from .workers import finals_gain_from_a_pair, run_workers
 
 
-def search(given: Mapping[str, Any]) -> Outcome:
+def search(given: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
+    """`may_spawn` allows processes that nobody asked for, which would run a user's script a second time."""
     plan = make_plan(given)
     settings = plan.settings
     if "config" not in given:
@@ -37,10 +38,14 @@ def search(given: Mapping[str, Any]) -> Outcome:
         try:
             with progress("search", 1) as bar:
                 monitor = Monitor(session, bar)
-                if settings.workers == 1:
-                    session.work(monitor.on_step)
+                if settings.workers and settings.workers > 1:
+                    run_workers(given, settings.workers, monitor.look, with_trials=True)
                 else:
-                    run_workers(given, settings.workers, monitor.look)
+                    session.run_trials(monitor.on_step)
+                    if may_spawn and not settings.workers and finals_gain_from_a_pair(session):
+                        run_workers(given, 2, monitor.look, with_trials=False)
+                    else:
+                        session.run_finals(monitor.on_step)
         except Interrupted as stop:
             raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
         outcome = conclude(session)

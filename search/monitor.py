@@ -2,11 +2,13 @@
 
 import itertools
 import time
+from collections.abc import Collection
 from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.console import Bar, log
+from ganforge.training.journal import read_metrics
 
 from .finals import outcomes
 from .session import Session
@@ -62,11 +64,19 @@ class Monitor:
         # Only this launch's work goes on the bar, so that its pace gives the time left.
         before = self._started[1]
         self._done = (ended - before) * self._trial_steps + finals_ended * self._session.final_steps
+        if self._in_finals:
+            self._done += self._steps_of_running_finals(finals.keys())
         total = (expected - before) * self._trial_steps + self._final_count * self._session.final_steps
         final_label = f"final {min(finals_ended + 1, self._final_count)} of {self._final_count}"
         self._bar.update(
             self._done, total, final_label if self._in_finals else f"trial {ended + 1} of {expected}"
         )
+
+    def _steps_of_running_finals(self, ended: Collection[str]) -> int:
+        """What this host's workers have logged since this launch began."""
+        logs = self._session.plan.folder.glob("finals/*/*/metrics.jsonl")
+        running = [p for p in logs if p.parts[-3] not in ended and p.stat().st_mtime > self._started[0]]
+        return sum(max((record["step"] for record in read_metrics(path)), default=0) for path in running)
 
     def _expected_trials(self, ended: int) -> int:
         """`--n_trials`, or fewer if the pace so far says that `--timeout` comes first."""

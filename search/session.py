@@ -86,12 +86,14 @@ class Session:
     def finals(self) -> list[Final]:
         return list_finals(self.plan, self.budget, self.shared.trials, self.final_inputs)
 
-    def work(self, on_step: Callable[[int], None] = lambda step: None) -> None:
-        """Run trials, then finals, until all are done. `on_step` gets each step, and 0 between runs."""
+    def run_trials(self, on_step: Callable[[int], None] = lambda step: None) -> None:
+        """Run trials until all are done. `on_step` gets each step, and 0 between runs."""
         shared = self.shared
         objective = TrainAndScore(
             self.plan, self.budget, self.team, self.inputs, self.rungs, lambda: shared.deadline, on_step
         )
         shared.run(objective, after_trial=lambda: on_step(0))
         shared.hold_clock(True)
-        run_finals(shared, self.finals(), self.team, self.final_inputs, on_step)
+
+    def run_finals(self, on_step: Callable[[int], None] = lambda step: None) -> None:
+        run_finals(self.shared, self.finals(), self.team, self.final_inputs, on_step)

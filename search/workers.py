@@ -10,29 +10,47 @@ from ganforge.errors import Interrupted, Killed
 from ganforge.training.processes import Child, finished
 from ganforge.training.signals import handling_signals
 
+from .finals import outcomes
 from .plan import make_plan
 from .session import Session
 from .storage import database_errors
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _REPLACEMENTS_PER_WORKER = 5
+_STEPS_WORTH_A_PROCESS = 500
 
 
-def _work(given: Mapping[str, Any], slot: int) -> None:
+def _work(given: Mapping[str, Any], slot: int, with_trials: bool) -> None:
     show_messages()
     plan = make_plan(given)
     with database_errors(plan.settings.storage):
         # The parent has already said whatever there is to say about the data and the extractors.
         with quiet(warnings_too=True):
             session = Session(plan, slot)
-        session.work()
+        if with_trials:
+            session.run_trials()
+        session.run_finals()
 
 
-def run_workers(given: Mapping[str, Any], count: int, look: Callable[[], None]) -> None:
+def finals_gain_from_a_pair(session: Session) -> bool:
+    """Two small networks train sooner on half the cores each than in turn on all of them.
+
+    Unlike trials, finals do not depend on each other, so their order changes no result.
+    """
+    ended = outcomes(session.shared)
+    return (
+        session.team.device.type == "cpu"
+        and torch.get_num_threads() > 1
+        and session.final_steps >= _STEPS_WORTH_A_PROCESS
+        and any(final.key not in ended for final in session.finals())
+    )
+
+
+def run_workers(given: Mapping[str, Any], count: int, look: Callable[[], None], with_trials: bool) -> None:
     threads = max(torch.get_num_threads() // count, 1)
 
     def start(slot: int) -> Child:
-        return Child(f"Worker {slot}", threads, _work, dict(given), slot)
+        return Child(f"Worker {slot}", threads, _work, dict(given), slot, with_trials)
 
     def pass_on(number: int, _frame: Any) -> None:
         stopped.append(Interrupted("Stopped.", number))

@@ -35,7 +35,7 @@ def _run(command: str, given: dict[str, Any], options: dict[str, Any]) -> tuple[
     """The command's result as a JSON value, and as text for people."""
     match command:
         case "search":
-            outcome = _module("search.command").search(given)
+            outcome = _module("search.command").search(given, may_spawn=True)
             return outcome.summary, outcome.text
         case "train":
             summary = _module("tasks.launch").train(given)

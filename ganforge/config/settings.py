@@ -197,7 +197,9 @@ class SearchSettings:
     space: str | None = option(None, "autogan (the default), dag, transformer, or a path to a .py file")
     n_trials: int = option(16, "trials in the whole study", least=1)
     timeout: float | None = option(None, "seconds after which trials stop and finals begin", above=0)
-    workers: int = option(1, "trials side by side, each on a GPU or a share of the cores", least=1)
+    workers: int | None = option(
+        None, "runs side by side, on a GPU or some cores each (default: 1; 2 for long CPU finals)", least=1
+    )
     storage: str | None = option(None, "database URL that several hosts share (default: SQLite)")
     sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")
     pruner: Literal["halving", "median", "hyperband", "none"] = option("halving", "what stops weak trials")

@@ -9,12 +9,18 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from collections import Counter
 from pathlib import Path
 
 import optuna
 import pytest
 
+from ganforge.cli.parser import parse
+from ganforge.console import Bar
+from ganforge.search.monitor import Monitor
+from ganforge.search.plan import make_plan
+from ganforge.search.session import Session
 from tests.support import ROOT, require
 
 PASSWORD = "hunter-2-swordfish"
@@ -92,6 +98,40 @@ def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
     assert "another takes its place" in err
     assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 1, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
+
+
+def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_search, monkeypatch):
+    monkeypatch.setattr("ganforge.search.workers._STEPS_WORTH_A_PROCESS", 3)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    here, run_finals = [], Session.run_finals
+    monkeypatch.setattr(
+        Session,
+        "run_finals",
+        lambda self, *more: (here.append(self.plan.folder.name), run_finals(self, *more)),
+    )
+
+    def scores(name, *flags):
+        cli(*tiny_search, "--exp_name", name, *flags)
+        (table,) = json.loads(cli("leaderboard", f"logs/{name}", "--json").out)
+        return {row["name"]: row["fid"] for row in table["rows"]}
+
+    assert scores("paired") == scores("in_turn", "--workers", 1)
+    scores("short", "--final_iter", 2)
+    assert here == ["in_turn", "short"]
+
+
+def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
+    flags = parse("search", [str(word) for word in tiny_search[1:]]).given | {"final_iter": 1000}
+    session = Session(make_plan(flags))
+    session.run_trials()
+    bar = Bar("search", 1, 0, None)
+    monitor = Monitor(session, bar)
+    log = session.finals()[0].folder / "run" / "metrics.jsonl"
+    log.parent.mkdir(parents=True)
+    log.write_text('{"step": 100}\n{"step": 200}\n{"ste')
+    os.utime(log, (time.time() + 1,) * 2)
+    monitor.look()
+    assert (bar.done, bar.total) == (200, 2000)
 
 
 @pytest.fixture(scope="module")
