@@ -19,7 +19,9 @@ def main() -> None:
         sys.exit(f"Remove {_FOLDER} first: a search that is continued does only part of the work.")
     script = Path(__file__).parent.parent / "scripts" / "search.sh"
     started = time.time()
-    subprocess.run(["bash", script, *sys.argv[1:], "--profile", "--exp_name", _FOLDER.name], check=True)
+    # In one process, so that the parts add up to the wall time.
+    own = ["--workers", "1", "--profile", "--exp_name", _FOLDER.name]
+    subprocess.run(["bash", script, *sys.argv[1:], *own], check=True)
     elapsed = time.time() - started
 
     trials = optuna.load_study(study_name=None, storage=f"sqlite:///{_FOLDER}/study.db").trials

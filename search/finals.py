@@ -9,7 +9,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from ganforge.config.genotype import Genotype, digest
+from ganforge.config.genotype import RECIPE_SETTINGS, Genotype, digest
 from ganforge.config.record import design
 from ganforge.config.settings import Settings
 from ganforge.console import log, quiet
@@ -54,6 +54,7 @@ def finalists(trials: Sequence[FrozenTrial], settings: Settings) -> list[FrozenT
 def _baseline_like(plan: SearchPlan, budget: Budget, values: dict[str, Any], rival: Genotype) -> Genotype:
     """A baseline within the budget if it can be, and as near the rival's parameter count as it can be."""
     theirs, target = plan.trial_settings(rival), budget.size(rival).params
+    values = {name: values[name] for name in values if name not in plan.pinned.intersection(RECIPE_SETTINGS)}
     step = max(theirs.gf_dim // 32, 1) * 4
     widths = [values["gf_dim"]] if "gf_dim" in values else range(step, 2 * theirs.gf_dim + 1, step)
     candidates, refusal = [], None

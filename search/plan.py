@@ -120,7 +120,10 @@ def make_plan(given: Mapping[str, Any]) -> SearchPlan:
         values["dis_model"] = resolve(values).dis_model
 
     settings = resolve(values)
-    return SearchPlan(values, typed.keys() - _NEVER_PINNED, settings, kind(settings))
+    space = kind(settings)
+    # The inherited methods read the settings, which a user's constructor need not have kept.
+    vars(space).setdefault("settings", settings)
+    return SearchPlan(values, typed.keys() - _NEVER_PINNED, settings, space)
 
 
 def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:

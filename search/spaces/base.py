@@ -32,14 +32,23 @@ class Space(abc.ABC):
         return []
 
     def baselines(self) -> dict[str, Values]:
-        """What the finalists must beat, by name. Widths left out are matched to the best trial's."""
+        """What the finalists must beat, by name.
+
+        Widths left out are matched to the best trial's. A recipe gives way to one that the user typed.
+        """
         models = {"gen_model": "shared_gan", "dis_model": "shared_gan", "d_spectral_norm": True}
-        return {"AutoGAN-a": models | {"arch": AUTOGAN["autogan_cifar10_a"]}}
+        return {"AutoGAN-a": models | gentle_recipe(self.settings) | {"arch": AUTOGAN["autogan_cifar10_a"]}}
 
     @staticmethod
     def adapt_profile(profile: Mapping[str, Any]) -> Values:
         """What this space changes in a shipped profile, which is written for the default space."""
         return {}
+
+
+def gentle_recipe(settings: Settings) -> Values:
+    """The published discriminators collapse at the demo's rates, and would be beaten too easily."""
+    rates = {"g_lr": settings.g_lr, "d_lr": settings.d_lr}
+    return {name: min(rate, 1e-3) for name, rate in rates.items()} | {"init_type": "xavier_uniform"}
 
 
 def choose(trial: BaseTrial, name: str, options: Sequence[Any]) -> Any:

@@ -4,7 +4,7 @@ from optuna.trial import BaseTrial
 
 from models_search.genotypes import ADVERSARIAL_NAS_G, EAGAN_D, EAGAN_G
 
-from .base import Space, Tokens, Values, width
+from .base import Space, Tokens, Values, gentle_recipe, width
 
 _EDGE = {"none": 0, "identity": 1, "conv1": 2, "conv3": 3, "dilated3": 5, "conv5": 4, "dilated5": 6}
 _UP = {"nearest": 0, "bilinear": 1, "deconv": 2}
@@ -68,4 +68,4 @@ class DagSpace(Space):
 
     def baselines(self) -> dict[str, Values]:
         models = {"gen_model": "dag_gan", "dis_model": "dag_gan", "d_spectral_norm": True}
-        return {"EAGAN": models | {"arch": EAGAN_G, "dis_arch": EAGAN_D}}
+        return {"EAGAN": models | gentle_recipe(self.settings) | {"arch": EAGAN_G, "dis_arch": EAGAN_D}}

@@ -11,6 +11,7 @@ import numpy as np
 import optuna
 import pytest
 import torch
+import yaml
 
 from ganforge.errors import UserError
 from ganforge.search import finals as finals_module
@@ -23,6 +24,19 @@ def trials():
 
 def finals():
     return {path: path.read_bytes() for path in Path("logs/s/finals").rglob("result.json")}
+
+
+@pytest.mark.parametrize(
+    ("flags", "finalist", "baseline"),
+    [([], (5e-3, 5e-3), (1e-3, 1e-3)), (["--g_lr", 3e-3], (3e-3, 5e-3), (3e-3, 1e-3))],
+)
+def test_the_baseline_trains_at_gentler_rates_unless_the_user_gives_them(
+    cli, tiny_search, flags, finalist, baseline
+):
+    cli(*tiny_search, "--n_trials", 1, *flags)
+    saved = [yaml.safe_load(path.read_text()) for path in Path("logs/s/finals").rglob("config.yaml")]
+    rates = {config["exp_name"]: (config["g_lr"], config["d_lr"]) for config in saved}
+    assert rates == {"trial-0": finalist, "AutoGAN-a": baseline}
 
 
 def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(cli, tiny_search):
