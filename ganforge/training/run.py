@@ -45,6 +45,7 @@ class Run:
         self._earlier_seconds = earlier.get("train_seconds", 0.0)
         self._continues = continues
         self._journal: Journal | None = None
+        self._stalled = False
         self._saved_at = (engine.step, time.monotonic())
         self._resume_hint = f"python train_derived.py --load_path {shlex.quote(str(folder.path))}"
 
@@ -139,11 +140,21 @@ class Run:
             if news.stats:
                 self._journal.record(news.step, news.stats)
                 log.info(f"step {news.step:,}: " + "  ".join(f"{k} {v:.4g}" for k, v in news.stats.items()))
+                self._notice_stall(news.step, news.stats)
             if news.scores:
                 self._journal.record(news.step, news.scores, group="validation/")
                 log.info(f"step {news.step:,}: {describe(self._task, news.scores)}")
             if news.scores is not None:
                 self._journal.show(news.step, samples(self._task))
+
+    def _notice_stall(self, step: int, stats: Mapping[str, float]) -> None:
+        """A discriminator whose units have all died gives finite losses, and teaches nothing."""
+        was_stalled, self._stalled = self._stalled, stats.get("grad_norm/gen") == 0
+        if self._stalled and not was_stalled:
+            log.warning(
+                f"At step {step:,} the generator is getting no gradient, so it has stopped learning. "
+                "The discriminator has probably collapsed: train again with a lower --d_lr."
+            )
 
     def _improves(self, scores: Mapping[str, float]) -> bool:
         """Note a new best score. With no score to go by, the newest checkpoint is the best."""

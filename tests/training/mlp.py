@@ -38,6 +38,8 @@ class Discriminator(nn.Module):
             return scores
         if self.fault == "nan":
             return scores * torch.nan
+        if self.fault == "dead":
+            return scores * 0
         if self.fault == "memory":
             torch.empty(2**58)
         if self.fault == "pause" and self.passes_left == 0:

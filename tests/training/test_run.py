@@ -193,3 +193,10 @@ def test_resuming_drops_what_was_logged_after_the_checkpoint(train, resume):
     assert [record["step"] for record in records(run)] == [1, 2, 3, 4]
     assert [event.step for event in events(run).Scalars("loss/gen")] == [1, 2, 3, 4]
     assert not list(run.rglob("*.partial"))
+
+
+def test_a_generator_that_stops_getting_gradient_is_reported_once(cli, tiny_images, monkeypatch):
+    flags = words(tiny_images, f"{MLP} --max_iter 8 --print_freq 1")
+    assert "no gradient" not in cli("train", *flags).err
+    monkeypatch.setenv("MLP_FAULT", "dead@7")
+    assert cli("train", *flags).err.count("the generator is getting no gradient") == 1
