@@ -38,11 +38,16 @@ def evaluate(
     *,
     generated: PathLike | None = None,
     reference: PathLike | None = None,
+    memorization: bool = False,
+    held_out: PathLike | None = None,
+    out: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score `load_path` or `generated` against `reference`. Returns the scores and their `protocol`."""
     command = importlib.import_module("ganforge.commands.evaluate")
-    return command.evaluate(_given(config, settings), generated=_text(generated), reference=_text(reference))
+    paths = {"generated": generated, "reference": reference, "held_out": held_out, "out": out}
+    options = {name: _text(path) for name, path in paths.items()}
+    return command.evaluate(_given(config, settings), memorization=memorization, **options)
 
 
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":

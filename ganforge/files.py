@@ -24,10 +24,15 @@ _MARKS = (
 )
 
 
+def expanded(path: str | Path) -> Path:
+    """A user's path with `~` as the home folder. `Path.expanduser` would raise on one called `~photos`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_dir() -> Path:
     """Where decoded images and downloaded weights are kept. Deleting it loses nothing."""
     if chosen := os.environ.get("GANFORGE_CACHE"):
-        return Path(chosen).expanduser()
+        return expanded(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ganforge"
 
 

@@ -9,6 +9,8 @@ from ganforge.errors import UserError
 from ganforge.files import check_format_version, read_json, write_json
 
 FORMAT_VERSION = 1
+# Each metric with the sign that makes lower better, in the order in which they decide a rank.
+METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Result:
     curve: list[tuple[int, float]] = dataclasses.field(default_factory=list)
     command: str | None = None
     dataset: str | None = None
+    # Written by `ganforge eval`, and not by the run that trained the model.
+    evaluation: bool = False
+    # The memorisation check flagged it.
+    memorized: bool = False
 
     def write(self, path: Path) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
@@ -76,6 +82,7 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     ),
     **dict.fromkeys(("seed", "params", "macs", "train_images", "train_seconds", "step"), _is_count),
     **dict.fromkeys(("protocol", "architecture"), lambda value: isinstance(value, dict)),
+    **dict.fromkeys(("evaluation", "memorized"), lambda value: isinstance(value, bool)),
     "scores": lambda value: isinstance(value, dict) and all(map(_is_number, value.values())),
     "curve": _is_curve,
 }

@@ -13,16 +13,16 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ganforge.config.families import BUILT_IN_MODELS
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError, suggestion
-from ganforge.files import import_file
+from ganforge.files import expanded, import_file
 from models_search.growth import Growing, match_growth
 from models_search.initialization import initialize
 from models_search.layers import RewrittenConv
 from models_search.spectral import fold_spectral_norm
 
 __all__ = [
-    "BUILT_IN",
     "build_discriminator",
     "build_generator",
     "fold_spectral_norm",
@@ -31,18 +31,6 @@ __all__ = [
     "set_epoch",
 ]
 
-BUILT_IN = (
-    "shared_gan",
-    "autogan_cifar10_a",
-    "autogan_cifar10_b",
-    "autogan_cifar10_c",
-    "conv_dis",
-    "dag_gan",
-    "dcgan",
-    "sngan",
-    "ViT_custom_rp",
-    "ViT_custom_scale2_rp_noise",
-)
 _PACKAGE = Path(__file__).resolve().parent
 # What a user's `forward(z, epoch)` is given outside training: later than any growth schedule.
 _LAST_EPOCH = 1_000_000
@@ -50,20 +38,20 @@ _LAST_EPOCH = 1_000_000
 
 def _find(name: str, flag: str) -> ModuleType:
     """A path, else ./models_search/NAME.py, else a built-in model."""
-    path = Path(name).expanduser() if name.endswith(".py") else Path("models_search", f"{name}.py")
+    path = expanded(name) if name.endswith(".py") else Path("models_search", f"{name}.py")
     if path.is_file():
         # In a checkout the local folder is this package, which must not be imported a second time.
-        if path.resolve().parent == _PACKAGE and path.stem in BUILT_IN:
+        if path.resolve().parent == _PACKAGE and path.stem in BUILT_IN_MODELS:
             return importlib.import_module(f"models_search.{path.stem}")
         return import_file(path)
-    if name in BUILT_IN:
+    if name in BUILT_IN_MODELS:
         return importlib.import_module(f"models_search.{name}")
     if name.endswith(".py"):
         raise UserError(f"{flag} {name}: there is no such file.")
     local = [] if path.parent.resolve() == _PACKAGE else [file.stem for file in path.parent.glob("*.py")]
     raise UserError(
-        f"{flag} {name} is not a model.{suggestion(name, [*BUILT_IN, *local])} Give a path to a .py "
-        f"file, the name of one in ./models_search/, or one of {', '.join(BUILT_IN)}."
+        f"{flag} {name} is not a model.{suggestion(name, [*BUILT_IN_MODELS, *local])} Give a path to a .py "
+        f"file, the name of one in ./models_search/, or one of {', '.join(BUILT_IN_MODELS)}."
     )
 
 

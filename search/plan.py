@@ -12,6 +12,7 @@ from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import FINAL_SETTINGS, as_final, merge, resolve, split_genotypes
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
+from ganforge.files import expanded
 
 from .spaces.base import Space, Values, choose
 from .spaces.registry import space_class
@@ -36,7 +37,7 @@ class SearchPlan:
 
     @property
     def folder(self) -> Path:
-        return Path(self.settings.log_dir, str(self.settings.exp_name))
+        return expanded(self.settings.log_dir) / str(self.settings.exp_name)
 
     def suggest(self, trial: BaseTrial) -> Genotype:
         hold = self.settings.hold

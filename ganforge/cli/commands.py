@@ -65,7 +65,7 @@ COMMANDS = {
         {
             "generated": _value("IMAGES", "images to score, in place of --load_path"),
             "reference": _value("IMAGES", "real images or their statistics (default: the data set)"),
-            "memorization": {"action": "store_true", "help": "also check for copies of the reference images"},
+            "memorization": {"action": "store_true", "help": "also check for copies of training images"},
             "held_out": _value("IMAGES", "real images that were not trained on, to calibrate that check"),
             "out": _value("FOLDER", "where the result goes (default: a new folder in --log_dir)"),
             **_JSON,

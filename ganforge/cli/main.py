@@ -71,7 +71,7 @@ def _dispatch(words: Sequence[str]) -> None:
             value, text = _run(words[0], invocation.given, invocation.options)
         # torchrun starts the command once per rank, all on one stdout.
         if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(json.dumps(value) if as_json else text)
+            print(json.dumps(value) if as_json else text, flush=True)
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -87,6 +87,10 @@ def main(words: Sequence[str] | None = None) -> int:
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return 128 + stop.signal_number
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 128 + signal.SIGINT

@@ -10,41 +10,29 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ganforge.commands.stats import open_as_given
-from ganforge.config.resolve import resolve
+from ganforge.commands.subjects import (
+    Subject,
+    open_held_out,
+    open_reference,
+    open_training_images,
+    subject_of_checkpoint,
+    subject_of_images,
+)
 from ganforge.config.settings import Settings
 from ganforge.console import log
-from ganforge.data.images import ImageSet
-from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.files import atomic_write
-from ganforge.metrics.generated import Draw, draw_from, draw_stored
+from ganforge.files import atomic_write, expanded
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol
-from ganforge.metrics.reference import upstream_file
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
-from ganforge.metrics.statistics import holds_statistics
 from ganforge.results import Result
 from ganforge.tasks.pictures import grid
-from ganforge.tasks.stored import open_generator
 from ganforge.team import Team
-from ganforge.training.devices import pick_device
 from ganforge.training.run_folder import RunFolder
 
 _REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall")
 _GRID_IMAGES = 64
-
-
-@dataclasses.dataclass(frozen=True)
-class _Subject:
-    """What is scored. `shape` is how real images are opened, and `fields` go into its `Result`."""
-
-    settings: Settings
-    device: torch.device
-    draw: Draw
-    shape: Mapping[str, Any]
-    fields: dict[str, Any]
 
 
 def evaluate(
@@ -61,7 +49,10 @@ def evaluate(
         raise UserError("Name one thing to score: either --load_path CHECKPOINT or --generated IMAGES.")
     if held_out and not memorization:
         raise UserError("--held_out calibrates the memorisation check. Add --memorization.")
-    subject = _stored_images(given, generated) if generated else _checkpoint(given)
+    folder = expanded(out) if out else None
+    if folder and RunFolder(folder).latest.exists():
+        raise UserError(f"{out} is a training run, whose own result would be replaced. Choose another --out.")
+    subject = subject_of_images(given, generated) if generated else subject_of_checkpoint(given)
     settings = subject.settings
     if reference and "fid_stat" not in given:
         settings = dataclasses.replace(settings, fid_stat=None)
@@ -70,11 +61,9 @@ def evaluate(
         raise UserError("--metrics none leaves nothing to do. Name a metric, or add --memorization.")
 
     # Everything that can be refused is opened before the long pass over the images.
-    real = _reference(reference, settings, subject.shape) if needs_reference(metrics) else None
-    training = _training_images(reference, real, settings, subject, given) if memorization else None
-    controls = open_as_given(held_out, settings, subject.shape) if held_out else None
-    if generated and isinstance(real, ImageSet):
-        _warn_of_two_sizes(subject.draw(range(1)).shape[2:], real.pixels.shape[2:])
+    real = open_reference(reference, settings, subject) if needs_reference(metrics) else None
+    training = open_training_images(reference, real, subject, given) if memorization else None
+    controls = open_held_out(held_out, subject) if held_out else None
     scorer = Scorer(settings, real, Team(subject.device)) if metrics else None
 
     report: dict[str, Any] = {}
@@ -91,15 +80,18 @@ def evaluate(
         scores, protocol = scorer.score(subject.draw), scorer.protocol.to_dict()
         report = {key: scores[key] for key in _REPORTED if key in scores} | {"protocol": protocol} | report
         pictures["samples.png"] = _sample_grid(subject)
+        options = {"generated": generated, "reference": reference, "held_out": held_out}
         result = Result(
             protocol=protocol,
             scores=scores,
             samples="samples.png",
-            command=_command({**given, "generated": generated, "reference": reference}),
+            command=_command({**given, **options}) + " --memorization" * memorization,
             dataset=real.name if real is not None else None,
+            evaluation=True,
+            memorized=training is not None and found.flagged,
             **subject.fields,
         )
-    _store(result, pictures, Path(out).expanduser() if out else None, settings)
+    _store(result, pictures, folder, settings)
     return report
 
 
@@ -123,71 +115,7 @@ def describe(report: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _stored_images(given: Mapping[str, Any], source: str) -> _Subject:
-    settings = resolve(given)
-    images = open_as_given(source, settings, given)
-    count = given.get("num_eval_imgs") or len(images)
-    if len(images) < max(count, 2):
-        raise UserError(
-            f"{source} has {len(images):,} of the {max(count, 2):,} images needed. "
-            "Add images, or leave out --num_eval_imgs to score all that there are."
-        )
-    settings = dataclasses.replace(settings, num_eval_imgs=count)
-    fields = {"name": settings.exp_name or images.name, "design": f"images-{images.fingerprint}"}
-    return _Subject(settings, pick_device(settings), draw_stored(images.pixels, count), given, fields)
-
-
-def _checkpoint(given: Mapping[str, Any]) -> _Subject:
-    stored = open_generator(given)
-    settings = stored.settings
-    if "metrics" not in given and not wanted_metrics(settings):  # It was trained without scores.
-        settings = dataclasses.replace(settings, metrics=None)
-    draw = draw_from(stored.network, settings.latent_dim, settings.random_seed, stored.device)
-    shape = {"img_size": settings.img_size, "channels": settings.channels}
-    fields = {"name": settings.exp_name or stored.path.stem, "checkpoint": str(stored.path.absolute())}
-    return _Subject(settings, stored.device, draw, shape, fields | stored.result_fields())
-
-
-def _reference(source: str | None, settings: Settings, shape: Mapping[str, Any]) -> ImageSet | Path:
-    if source and not holds_statistics(source):
-        return open_as_given(source, settings, shape)
-    if source and settings.fid_stat:
-        raise UserError("--reference and --fid_stat both name statistics. Give only one.")
-    if path := source or settings.fid_stat:
-        return Path(path).expanduser()
-    # With upstream's statistics at hand, the data set need not be downloaded.
-    its_shape = [settings.channels, settings.img_size, settings.img_size]
-    published = upstream_file(settings, settings.dataset, its_shape, wanted_metrics(settings))
-    return published or open_dataset(settings)
-
-
-def _training_images(
-    source: str | None,
-    real: ImageSet | Path | None,
-    settings: Settings,
-    subject: _Subject,
-    given: Mapping[str, Any],
-) -> ImageSet:
-    if isinstance(real, ImageSet):
-        return real
-    if source and not holds_statistics(source):
-        return open_as_given(source, settings, subject.shape)
-    if given.keys() & {"load_path", "dataset", "config"}:
-        return open_dataset(settings)
-    raise UserError("--memorization needs the training images themselves. Name them with --reference.")
-
-
-def _warn_of_two_sizes(generated: tuple[int, ...], real: tuple[int, ...]) -> None:
-    if generated != real:
-        log.warning(
-            "The generated images are %d×%d and the real ones %d×%d, so the score also measures the "
-            "difference in sharpness. --img_size brings both to one size.",
-            *generated,
-            *real,
-        )
-
-
-def _sample_grid(subject: _Subject) -> torch.Tensor:
+def _sample_grid(subject: Subject) -> torch.Tensor:
     shown = range(min(_GRID_IMAGES, subject.settings.num_eval_imgs))
     step = subject.settings.eval_batch_size
     with isolated(subject.device):
@@ -209,7 +137,7 @@ def _store(
 ) -> None:
     """A failure here is only a warning: the scores took long, and are still reported."""
     try:
-        folder = folder or RunFolder.create(Path(settings.log_dir), settings.exp_name or "eval").path
+        folder = folder or RunFolder.create(expanded(settings.log_dir), settings.exp_name or "eval").path
         for name, picture in pictures.items():
             with atomic_write(folder / name) as file:
                 Image.fromarray(picture.permute(1, 2, 0).numpy()).save(file, "png")

@@ -2,14 +2,13 @@
 
 import io
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ganforge.errors import UserError, import_extra
-from ganforge.files import atomic_write
+from ganforge.files import atomic_write, expanded
 from ganforge.metrics.generated import latents
 from ganforge.tasks.stored import open_generator
 
@@ -19,7 +18,7 @@ Exported = tuple[bytes, Callable[[Tensor], Tensor]]
 
 
 def export(given: Mapping[str, Any], *, out: str) -> str:
-    path = Path(out)
+    path = expanded(out)
     if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
         raise UserError(f"--out {out} must end in .onnx or .pt2.")
     stored = open_generator({**given, "device": "cpu"})

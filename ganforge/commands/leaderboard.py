@@ -1,16 +1,16 @@
 """`ganforge leaderboard`: rank every result under some folders."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.leaderboard import Table, gather, write
 
 
 def leaderboard(dirs: Sequence[str] = (), out: str | None = None) -> list[Table]:
     """One table per protocol, from the results under `dirs` (default: logs), also written to `out`."""
-    folders = [Path(name).expanduser() for name in dirs or ["logs"]]
+    folders = [expanded(name) for name in dirs or ["logs"]]
     tables = gather(folders)
     if not tables:
         raise UserError(
@@ -18,6 +18,6 @@ def leaderboard(dirs: Sequence[str] = (), out: str | None = None) -> list[Table]
             "Run ganforge search, train or eval first, or name the folders that hold their results."
         )
     if out:
-        write(tables, Path(out).expanduser())
+        write(tables, expanded(out))
         log.info(f"Wrote {out}")
     return tables

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ganforge.console import log, progress
-from ganforge.errors import UserError
-from ganforge.files import atomic_write
+from ganforge.errors import Diverged, UserError
+from ganforge.files import atomic_write, expanded
 from ganforge.metrics import generated
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.stored import StoredGenerator, open_generator
@@ -23,14 +23,14 @@ _NOT_WRITTEN = (".jpg", ".jpeg", ".npz", ".gif", ".webp", ".bmp", ".tif", ".tiff
 
 
 def sample(given: Mapping[str, Any], *, out: str, num_images: int | None, latents: str | None) -> str:
-    path = Path(out)
+    path = expanded(out)
     kind = path.suffix.lower()
     if kind in _NOT_WRITTEN or (kind not in (".npy", ".png") and path.is_file()):
         raise UserError(f"--out {out} must be a .png, a .npy or a folder.")
     if num_images is not None and num_images < 1:
         raise UserError(f"--num_images cannot be {num_images}: it must be at least 1.")
     stored = open_generator(given)
-    fixed = _read_latents(Path(latents), stored.settings.latent_dim) if latents else None
+    fixed = _read_latents(expanded(latents), stored.settings.latent_dim) if latents else None
     count = num_images or (_DEFAULT_COUNT if fixed is None else len(fixed))
     if fixed is not None and count > len(fixed):
         raise UserError(f"--num_images is {count}, but {latents} holds only {len(fixed)} latents.")
@@ -74,7 +74,10 @@ def _batches(stored: StoredGenerator, count: int, fixed: Tensor | None) -> Gener
                 if fixed is None
                 else fixed[start : part.stop]
             )
-            yield stored.network(z.to(stored.device)).cpu()
+            images = stored.network(z.to(stored.device)).cpu()
+            if not images.isfinite().all():
+                raise Diverged(f"The generator in {stored.path} makes values that are not finite.")
+            yield images
             bar.update(part.stop)
 
 

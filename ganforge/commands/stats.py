@@ -4,30 +4,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ganforge.config.resolve import resolve
+from ganforge.config.resolve import resolve, stated
 from ganforge.config.settings import DataSettings
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.metrics.cache import statistics_of
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.scorer import wanted_metrics
-from ganforge.metrics.statistics import holds_statistics
+from ganforge.metrics.statistics import holds_images_too, holds_statistics
 from ganforge.training.devices import pick_device
 
 
 def write_statistics(given: Mapping[str, Any], *, reference: str, out: str) -> dict[str, Any]:
     """Write the mean and covariance of the images' features, and with kid or pr the features too."""
-    settings, path = resolve(given), Path(out).expanduser()
+    settings, path = resolve(given), expanded(out)
     metrics = wanted_metrics(settings)
     if path.suffix != ".npz":
         raise UserError(f"--out must end in .npz, which is how other tools know statistics; not {out}.")
-    if path.exists() and not holds_statistics(path):
-        raise UserError(f"{path} exists and does not hold statistics. Choose another --out.")
+    if path.exists() and (holds_images_too(path) or not holds_statistics(path)):
+        raise UserError(f"{path} exists, and holds something other than statistics. Choose another --out.")
 
-    images = open_as_given(reference, settings, given)
+    images = open_as_given(reference, settings, stated(given))
     extractor = load_extractor(settings, pick_device(settings))
-    statistics_of(images, extractor, metrics, Path(settings.stats_dir).expanduser()).write(path)
+    statistics_of(images, extractor, metrics, expanded(settings.stats_dir)).write(path)
     return {
         "out": str(path),
         **extractor.identity,
@@ -36,13 +37,16 @@ def write_statistics(given: Mapping[str, Any], *, reference: str, out: str) -> d
     }
 
 
-def open_as_given(source: str, settings: DataSettings, given: Mapping[str, Any]) -> ImageSet:
+def open_as_given(
+    source: str | Path, settings: DataSettings, given: Mapping[str, Any], split: str = "train"
+) -> ImageSet:
     """Images with their own size and channels, unless `given` sets those."""
     return open_images(
         source,
         size=given.get("img_size"),
         channels=given.get("channels"),
         root=settings.data_path,
+        split=split,
         skip_bad=settings.skip_bad_images,
         workers=settings.num_workers,
     )

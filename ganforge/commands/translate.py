@@ -14,6 +14,7 @@ from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
 from ganforge.data.sources import list_images, read_image
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.tasks.cyclegan.scoring import translate_pixels
 from ganforge.tasks.cyclegan.stored import open_translators
 from ganforge.training.devices import is_out_of_memory
@@ -32,7 +33,7 @@ def translate(
     direction: str | None = None,
     reconstruct: bool = False,
 ) -> str:
-    source, folder = (Path(os.path.expanduser(path)) for path in (input, out))  # noqa: PTH111 (~photos)
+    source, folder = expanded(input), expanded(out)
     root, files = (source.parent, [source]) if source.is_file() else (source, list_images(source))
     names = [file.relative_to(root) for file in files]
     suffixes = ("", "_reconstructed") if reconstruct else ("",)

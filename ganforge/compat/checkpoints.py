@@ -15,7 +15,7 @@ from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.supernet import drop_untrained_branches
 from ganforge.compat.weights import load_weights
 from ganforge.errors import UserError
-from ganforge.files import check_format_version
+from ganforge.files import check_format_version, expanded
 
 __all__ = [
     "FORMAT_VERSION",
@@ -43,7 +43,7 @@ _ALLOWED: list[Any] = [
 
 def find_checkpoint(path: str | Path) -> Path:
     """`path` if it is a file; for a run folder or its Model/ folder, the latest checkpoint there."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     latest = [folder / name for folder in (path / "Model", path) for name in ("checkpoint.pth", "checkpoint")]
     for candidate in (path, *latest):
         if candidate.is_file():

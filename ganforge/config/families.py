@@ -6,6 +6,18 @@ from typing import Any
 
 from ganforge.config import caption, cyclegan
 
+BUILT_IN_MODELS = (
+    "shared_gan",
+    "autogan_cifar10_a",
+    "autogan_cifar10_b",
+    "autogan_cifar10_c",
+    "conv_dis",
+    "dag_gan",
+    "dcgan",
+    "sngan",
+    "ViT_custom_rp",
+    "ViT_custom_scale2_rp_noise",
+)
 _GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
 
 _TRANSGAN = {"flip": True, "clip_grad": 5.0, "ema": 0.995}

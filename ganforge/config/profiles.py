@@ -6,7 +6,7 @@ from typing import Any
 from ganforge.config.values import coerce
 from ganforge.config.yaml_text import parse_settings
 from ganforge.errors import UserError, suggestion
-from ganforge.files import read_text
+from ganforge.files import expanded, read_text
 
 _FOLDER = Path(__file__).parent.parent / "profiles"
 
@@ -17,7 +17,7 @@ def profile_names() -> list[str]:
 
 def read_config(name_or_path: str) -> dict[str, Any]:
     profiles = profile_names()
-    path = _FOLDER / f"{name_or_path}.yaml" if name_or_path in profiles else Path(name_or_path).expanduser()
+    path = _FOLDER / f"{name_or_path}.yaml" if name_or_path in profiles else expanded(name_or_path)
     if not path.exists():
         raise UserError(
             f"--config {name_or_path} is neither a file nor a profile ({', '.join(profiles)})."

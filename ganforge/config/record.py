@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ganforge.config import settings as groups
-from ganforge.config.families import is_transformer
+from ganforge.config.families import BUILT_IN_MODELS, is_transformer
 from ganforge.config.genotype import MODEL_SETTINGS, RECIPE_SETTINGS, digest
 from ganforge.config.resolve import resolve
 from ganforge.config.settings import Settings
@@ -51,13 +51,26 @@ def inherited_from(
             key: checkpoint[key] for key in ("gen_model", "dis_model") if isinstance(checkpoint.get(key), str)
         }
     values = coerce(checkpoint["settings"], str(source))
-    # A relative path is tried from here, so a project can move as a whole, then from where it was typed.
+    typed_in = Path(checkpoint.get("working_dir", "."))
     for name in _PATHS:
-        if (path := values.get(name)) and not Path(path).exists():
-            original = Path(checkpoint.get("working_dir", "."), path)
-            values[name] = str(original) if original.exists() else path
+        if path := values.get(name):
+            values[name] = _found_again(name, path, typed_in, source)
     shape = ["task", "img_size", "channels", *(name for name in MODEL_SETTINGS if name != "grow_steps")]
+    if values.get("task") == "caption":  # Its encoder is one of its networks.
+        shape += ["feature_extractor", "extractor_size", "extractor_weights"]
     return {name: values[name] for name in shape if name in values} if networks_only else values
+
+
+def _found_again(name: str, value: str, typed_in: Path, checkpoint: Path) -> str:
+    """A relative path means what it did where it was typed, unless the project moved here as a whole."""
+    here = Path(value)
+    if name.endswith("_model") and not value.endswith(".py"):
+        if value in BUILT_IN_MODELS:
+            return value
+        here = Path("models_search", f"{value}.py")
+    original = typed_in / here
+    project_is_here = typed_in == Path.cwd() or checkpoint.resolve().is_relative_to(Path.cwd())
+    return value if not original.exists() or (project_is_here and here.exists()) else str(original)
 
 
 def changed(settings: Settings, among: list[str]) -> dict[str, Any]:

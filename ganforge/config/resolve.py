@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ganforge.config.families import family_defaults
@@ -11,6 +10,7 @@ from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.settings import Settings
 from ganforge.config.values import GENOTYPE_SETTINGS
 from ganforge.errors import UserError
+from ganforge.files import expanded
 
 # Each setting of a search's finals, and the trial setting that it stands in for.
 FINAL_SETTINGS = {
@@ -67,7 +67,7 @@ def split_genotypes(layer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     rest = dict(layer)
     for setting in GENOTYPE_SETTINGS:
         if isinstance(rest.get(setting), str):
-            genotype = read_genotype(Path(rest.pop(setting)).expanduser(), setting)
+            genotype = read_genotype(expanded(rest.pop(setting)), setting)
             for name, value in genotype.values.items():
                 (structure if name in genotype.model and name not in _WIDTHS else weak)[name] = value
     if structure.get("gen_model") == "dag_gan" and rest.get("gen_model") == "shared_gan":
@@ -75,14 +75,24 @@ def split_genotypes(layer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return weak, structure | rest
 
 
-def resolve(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
-    """Settings from coerced flags (with `config` among them) and a checkpoint's `inherited` values."""
+def _file_and_flags(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     flags = dict(given)
     config = flags.pop("config", None)
     file = read_config(config) if config else {}
     if config in profile_names():
         # Outside a search, a search profile means its full-size training, not one short trial.
         file = as_final(file)
+    return file, flags
+
+
+def stated(given: Mapping[str, Any]) -> dict[str, Any]:
+    """What the flags and `--config` say, without any default."""
+    return merge(*_file_and_flags(given))
+
+
+def resolve(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
+    """Settings from coerced flags (with `config` among them) and a checkpoint's `inherited` values."""
+    file, flags = _file_and_flags(given)
     weak_from_file, file = split_genotypes(file)
     weak_from_flags, flags = split_genotypes(flags)
 

@@ -122,7 +122,7 @@ def _checked(header: _Header, path: Path) -> _Header:
     if 0 in shape:
         raise UserError(f"{path} holds no images: its shape is {shape}.")
     axis = _channel_axis(shape) if len(shape) == 4 else None
-    is_gray_stack = len(shape) == 3 and shape[2] not in (1, 3)
+    is_gray_stack = len(shape) == 3 and shape[2] not in (1, 3) and (shape[2] != 4 or shape[1] == 4)
     if not (axis or is_gray_stack):
         raise UserError(f"{path} has shape {shape}. Save N×H×W×C, N×C×H×W or N×H×W, with 1, 3 or 4 channels.")
     if math.prod(shape[1:]) > MAX_PIXELS * (shape[axis] if axis else 1):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 * 2**20
@@ -139,11 +139,14 @@ def _as_shown(image: Image.Image) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale 16-bit gray, which Pillow's own conversion would clip."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+    """Scale 12- and 16-bit gray, which Pillow's own conversion would clip."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
+    if image.mode == "F" or bits > 16 or values.min() < 0 or values.max() > 65535:
         raise BadImage("holds 32-bit values with no fixed range, and must be saved with 8 or 16 bits")
-    gray = Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
+    levels = np.rint(values * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+    # Pillow turns a TIFF whose zero is white the right way round only at 8 bits.
+    gray = Image.fromarray(~levels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else levels)
     if "transparency" in image.info:
         gray.putalpha(Image.fromarray(values != image.info["transparency"]))
     return gray

@@ -9,7 +9,7 @@ from ganforge.console import log
 from ganforge.data.decode import BadImage, as_bad_image, looks_like_image
 from ganforge.errors import UserError
 
-_IMAGE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jp2", ".tga"),
 )
@@ -54,7 +54,7 @@ def printable(name: str) -> str:
 
 
 def _is_image(name: str, head: Callable[[str], bytes]) -> bool:
-    if name.lower().endswith(_IMAGE_SUFFIXES):
+    if name.lower().endswith(IMAGE_SUFFIXES):
         return True
     with contextlib.suppress(BadImage), as_bad_image():
         return not name.lower().endswith(_LEFTOVER_SUFFIXES) and looks_like_image(head(name))

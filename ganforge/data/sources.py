@@ -19,9 +19,10 @@ from ganforge.data.convert import bad_image_error, convert
 from ganforge.data.decode import BadImage, Picture, formats, quietly, to_pixels
 from ganforge.data.folders import folder_pictures, open_file, stamp, walk_files
 from ganforge.data.images import ImageSet
-from ganforge.data.listing import some_of
+from ganforge.data.listing import IMAGE_SUFFIXES, some_of
 from ganforge.data.named import DATASETS
 from ganforge.errors import UserError, suggestion
+from ganforge.files import expanded
 
 Pictures = AbstractContextManager[list[Picture]]
 
@@ -35,15 +36,20 @@ class _Source(NamedTuple):
     open: Callable[[], Pictures]
 
 
-def open_dataset(settings: DataSettings) -> ImageSet:
-    """The training images that `settings` name, at their `img_size` and `channels`."""
+def dataset_source(settings: DataSettings) -> str | Path:
+    """What `--dataset` and `--data_path` name together, as `open_images` takes it."""
     if settings.dataset not in (*DATASETS, "folder"):
         raise UserError(
             f"Unknown data set {settings.dataset}.{suggestion(settings.dataset.lower(), DATASETS)} "
             f"Choose from {', '.join(DATASETS)}, or use --dataset folder --data_path IMAGES."
         )
+    return Path(settings.data_path) if settings.dataset == "folder" else settings.dataset
+
+
+def open_dataset(settings: DataSettings) -> ImageSet:
+    """The training images that `settings` name, at their `img_size` and `channels`."""
     return open_images(
-        Path(settings.data_path) if settings.dataset == "folder" else settings.dataset,
+        dataset_source(settings),
         size=settings.img_size,
         channels=settings.channels,
         root=settings.data_path,
@@ -72,7 +78,7 @@ def open_images(
     is_named = isinstance(source, str) and source in DATASETS
     if split not in (("train", "test") if is_named else ("train",)):
         raise UserError(f"{source} has no {split} split. Name the held-out images themselves.")
-    found = _data_set(str(source), _expanded(root), split) if is_named else _on_disk(_expanded(source))
+    found = _data_set(str(source), expanded(root), split) if is_named else _on_disk(expanded(source))
     decoded_now = False
 
     def fill(out: BinaryIO) -> Index:
@@ -101,7 +107,7 @@ def open_images(
 
 def list_images(folder: str | Path) -> list[Path]:
     """The image files under `folder`, in the order that `open_images` reads them."""
-    folder = _expanded(folder)
+    folder = expanded(folder)
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name a folder of images.")
     return [folder / picture.name for picture in folder_pictures(folder)]
@@ -112,15 +118,13 @@ def read_image(path: str | Path, channels: int) -> np.ndarray:
     path = Path(path)
     try:
         with quietly():
-            picture = Picture(path.name, functools.partial(open_file, path.parent, path.name))
-            return to_pixels(picture, None, channels).copy()
+            return to_pixels(_lone_picture(path), None, channels).copy()
     except BadImage as error:
         raise UserError(f"{path} {error}.") from error
 
 
-def _expanded(path: str | Path) -> Path:
-    """`Path.expanduser` would raise on a folder called `~photos`."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
+def _lone_picture(path: Path) -> Picture:
+    return Picture(path.name, functools.partial(open_file, path.parent, path.name))
 
 
 def _data_set(name: str, root: Path, split: str) -> _Source:
@@ -157,6 +161,8 @@ def _file_reader(path: Path) -> Callable[[], Pictures]:
         return lambda: nullcontext(array_pictures(map_npz(path, "train")))
     if suffix == ".zip" or head.startswith(b"PK"):
         return lambda: zip_pictures(path)
+    if suffix in IMAGE_SUFFIXES:
+        return lambda: nullcontext([_lone_picture(path)])
     raise UserError(
         f"{path} is not a zip, .npy or .npz file. "
         "Unpack any other archive, and name the folder that holds the images."

@@ -3,8 +3,9 @@
 import unicodedata
 from dataclasses import dataclass
 
-from ganforge.leaderboard.table import METRICS, Row, Table
+from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import neighbours
+from ganforge.results import METRICS
 
 MISSING = "-"
 LEGEND = (
@@ -48,10 +49,12 @@ def columns(table: Table) -> list[Column]:
 
 def notes(table: Table) -> list[str]:
     tied = {place for place, verdict in enumerate(neighbours(table)) if verdict.distinct is False}
-    return [
-        "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
-        for place, row in enumerate(table.rows)
-    ]
+    found = []
+    for place, row in enumerate(table.rows):
+        noise = "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
+        copying = "copies training images" if any(run.memorized for run in row.runs) else ""
+        found.append("; ".join(filter(None, (copying, noise))))
+    return found
 
 
 def score(row: Row, metric: str) -> str:

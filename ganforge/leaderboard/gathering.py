@@ -10,9 +10,9 @@ from pathlib import Path
 from ganforge.console import log
 from ganforge.data.folders import walk_files
 from ganforge.errors import UserError
-from ganforge.leaderboard.table import METRICS, Row, Table, rank_key
+from ganforge.leaderboard.table import Row, Table, rank_key
 from ganforge.metrics.caption_protocol import read_protocol
-from ganforge.results import Result
+from ganforge.results import METRICS, Result
 
 
 def gather(dirs: Sequence[Path]) -> list[Table]:
@@ -61,12 +61,36 @@ def _read(path: Path) -> Result | None:
     return dataclasses.replace(result, protocol=protocol.to_dict(), checkpoint=checkpoint, samples=samples)
 
 
+def _as_one(repeats: list[Result]) -> Result:
+    """One seed's results, oldest first, as one. Repeating a run or an evaluation must not improve a row.
+
+    The newest run's result stands, else the newest evaluation's. Others of its step add the metrics
+    that it lacks.
+    """
+    main = ([result for result in repeats if not result.evaluation] or repeats)[-1]
+    scores: dict[str, float] = {}
+    for result in repeats:
+        if result.evaluation and result.step == main.step:
+            scores |= result.scores
+        elif result.evaluation:
+            log.info(
+                f"{result.name} is ranked at step {main.step}, so its eval at {result.step} is left out."
+            )
+    memorized = any(result.memorized for result in repeats)
+    return dataclasses.replace(main, scores=scores | main.scores, memorized=memorized)
+
+
+def _seeds(runs: list[Result]) -> list[Result]:
+    """Those that have the metric which ranks their row, best first."""
+    metric = next(metric for metric in METRICS if any(metric in run.scores for run in runs))
+    return sorted((run for run in runs if metric in run.scores), key=lambda run: rank_key([run]))
+
+
 def _table(results: list[Result]) -> Table:
-    # A repeated seed counts once. The newest stands, not the best: repeating must not improve a row.
-    designs: dict[str, dict[int | None, Result]] = defaultdict(dict)
+    designs: dict[str, dict[int | None, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
-        designs[result.design][result.seed] = result
-    groups = [sorted(seeds.values(), key=lambda run: rank_key([run])) for seeds in designs.values()]
+        designs[result.design][result.seed].append(result)
+    groups = [_seeds([_as_one(repeats) for repeats in seeds.values()]) for seeds in designs.values()]
     groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
 
     rows, uses = [], Counter[str]()

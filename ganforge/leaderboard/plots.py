@@ -5,7 +5,8 @@ import math
 from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
-from ganforge.leaderboard.table import METRICS, Table
+from ganforge.leaderboard.table import Table
+from ganforge.results import METRICS
 
 _COLOURS = 8
 _MOST_CURVE_POINTS = 200

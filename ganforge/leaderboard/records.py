@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ganforge.leaderboard.cells import notes, visible
-from ganforge.leaderboard.table import METRICS, Table
+from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.verdict import neighbours
+from ganforge.results import METRICS
 
 
 def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ganforge.metrics.caption_protocol import AnyProtocol
-from ganforge.results import Result
-
-# Each metric with the sign that makes lower better, in the order in which they decide a rank.
-METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
+from ganforge.results import METRICS, Result
 
 
 @dataclass(frozen=True)
@@ -45,14 +42,6 @@ class Row:
     @property
     def seeds(self) -> int:
         return len(self.runs)
-
-    @property
-    def fid(self) -> float | None:
-        return self.mean("fid")
-
-    @property
-    def fid_std(self) -> float | None:
-        return self.spread("fid")
 
     @property
     def params(self) -> int | None:

@@ -5,7 +5,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from ganforge.leaderboard.table import METRICS, Row, Table
+from ganforge.leaderboard.table import Row, Table
+from ganforge.results import METRICS
 
 SIGNIFICANCE = 0.05
 

@@ -9,6 +9,7 @@ import torch
 
 from ganforge.config.settings import ScoreSettings
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.networks import DinoV2, FeatureNetwork, ResNet18
@@ -62,7 +63,7 @@ def load_extractor(settings: ScoreSettings, device: torch.device) -> Extractor:
         raise UserError(
             f"{name} needs an --extractor_size from {kind.least_size} to {MAX_SIZE}{multiple}, not {size}."
         )
-    chosen = Path(settings.extractor_weights).expanduser().absolute() if settings.extractor_weights else None
+    chosen = expanded(settings.extractor_weights).absolute() if settings.extractor_weights else None
     modified = chosen.stat().st_mtime_ns if chosen and chosen.exists() else None
     network, digest = _load_network(name, chosen, modified, device)
     return Extractor(name, digest, size, network, device)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ganforge.console import progress
+from ganforge.console import log, progress
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.metrics.generated import Draw, draw_stored
@@ -82,6 +82,11 @@ def check_memorization(
     rate, chance = copies / len(ours), by_chance / len(theirs)
     # Fisher's exact test, one-sided.
     p_value = float(hypergeom.sf(copies - 1, len(ratios), copies + by_chance, len(ours)))
+    if _FLAG_FACTOR * chance >= 1:
+        log.warning(
+            f"{chance:.0%} of the real images in {real.name} look like copies of training images themselves, "
+            "so nothing can be flagged. Give --held_out images that were not trained on."
+        )
     flagged = p_value < _FLAG_P_VALUE and rate > _FLAG_FACTOR * chance
 
     suspects = ours.argsort(stable=True)[:_SHOWN]

@@ -74,12 +74,3 @@ class Protocol:
         if self.num_reference:
             return f"{text} against {self.num_reference:,} reference images ({self.reference[:8]})"
         return text
-
-    def differences(self, other: "Protocol") -> list[str]:
-        """One phrase for each field that makes the two incomparable."""
-        theirs = other.to_dict()
-        return [
-            f"{name}: {value!s:.16} against {theirs[name]!s:.16}"
-            for name, value in self.to_dict().items()
-            if value != theirs[name]
-        ]

@@ -7,6 +7,7 @@ from ganforge.config.settings import ScoreSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.metrics.cache import statistics_of
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.features import needs_features, summarize
@@ -33,9 +34,9 @@ def reference_statistics(
     team: Team,
 ) -> Statistics:
     images = None if isinstance(reference, Path) else reference
-    folder = Path(settings.stats_dir).expanduser()
+    folder = expanded(settings.stats_dir)
     if settings.fid_stat:
-        path = Path(settings.fid_stat).expanduser()
+        path = expanded(settings.fid_stat)
     elif isinstance(reference, Path):
         path = reference
     elif upstream := on_leader(
@@ -62,7 +63,7 @@ def upstream_file(
     """The published statistics of a data set at C×H×W `shape`, if they are present and will serve."""
     standard = settings.feature_extractor == "inception" and settings.extractor_size in (None, 299)
     for name, described in UPSTREAM_FILES.items():
-        path = Path(settings.stats_dir).expanduser() / name
+        path = expanded(settings.stats_dir) / name
         if (
             standard
             and not needs_features(metrics)
@@ -72,6 +73,12 @@ def upstream_file(
             log.info("Using the reference statistics in %s.", path)
             return path
     return None
+
+
+def described_shape(path: Path) -> list[int] | None:
+    """The C×H×W of the images behind a statistics file, where that is known."""
+    provenance = read_statistics(path).provenance
+    return provenance.shape if provenance else UPSTREAM_FILES.get(path.name, (None, None))[1]
 
 
 def _checked(path: Path, images: ImageSet | None, extractor: Extractor, with_features: bool) -> Statistics:

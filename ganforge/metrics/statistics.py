@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, check_format_version
+from ganforge.files import atomic_write, check_format_version, expanded
 from ganforge.metrics.frechet import Gaussian
 
 FORMAT_VERSION = 1
@@ -70,11 +70,20 @@ class Statistics:
 
 def holds_statistics(source: str | Path) -> bool:
     """Tells statistics from an `.npz` of images. A file with both, such as ADM's, counts as statistics."""
+    return not {"mu.npy", "sigma.npy"}.isdisjoint(_members(source))
+
+
+def holds_images_too(source: str | Path) -> bool:
+    """ADM's reference files keep a batch of images beside their statistics."""
+    return "arr_0.npy" in _members(source)
+
+
+def _members(source: str | Path) -> list[str]:
     try:
-        with zipfile.ZipFile(Path(source).expanduser()) as archive:
-            return not {"mu.npy", "sigma.npy"}.isdisjoint(archive.namelist())
+        with zipfile.ZipFile(expanded(source)) as archive:
+            return archive.namelist()
     except _UNREADABLE:
-        return False
+        return []
 
 
 def read_statistics(path: Path, with_features: bool = False) -> Statistics:

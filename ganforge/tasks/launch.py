@@ -11,10 +11,11 @@ from ganforge.config.resolve import resolve
 from ganforge.config.settings import Settings
 from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.metrics.isolation import on_leader, together
 from ganforge.tasks.registry import build_task
 from ganforge.team import Team
-from ganforge.training.checkpoint import load_networks, restore
+from ganforge.training.checkpoint import load_networks, origin_of, restore
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import is_out_of_memory
 from ganforge.training.distributed import run_on_all_ranks
@@ -37,7 +38,7 @@ def training_settings(given: Mapping[str, Any]) -> Settings:
     if settings.resume:
         # Without --exp_name, the run may have taken its name from the checkpoint that it began with.
         name = settings.exp_name or run_name(_with_checkpoint(given))
-        if run := RunFolder.newest(Path(settings.log_dir), name):
+        if run := RunFolder.newest(expanded(settings.log_dir), name):
             given = {**given, "load_path": str(run.latest), "init_from": None}
     return _with_checkpoint(given)
 
@@ -87,7 +88,7 @@ def _open_run(settings: Settings, team: Team, inputs: Inputs | None) -> Run:
         )
 
     own = on_leader(team, lambda: _own_folder(engine, resumed, path) if path and resumed else None)
-    folder = own or on_leader(team, lambda: RunFolder.create(Path(settings.log_dir), run_name(settings)))
+    folder = own or on_leader(team, lambda: RunFolder.create(expanded(settings.log_dir), run_name(settings)))
     return Run(engine, folder, resumed, continues=own is not None)
 
 
@@ -97,6 +98,7 @@ def _load_weights(task: Task) -> tuple[Path | None, dict[str, Any]]:
     path = find_checkpoint(Path(source))
     checkpoint = read_checkpoint(path)
     load_networks(task, checkpoint, path)
+    task.origin = origin_of(checkpoint, path, task)
     return path, checkpoint
 
 
@@ -108,9 +110,17 @@ def _own_folder(engine: Engine, checkpoint: Mapping[str, Any], path: Path) -> Ru
     if comparable and (folder := RunFolder.of_latest(path)):
         return folder
     if engine.step >= task.total_steps:
-        raise UserError(
-            f"{path} is already at step {engine.step:,} of {task.total_steps:,}. To train it further, "
-            "raise --max_iter, or use --init_from to start again from its weights."
+        other_way = (
+            "For a new run, which --resume auto will not take for this one, choose another --exp_name."
+            if task.settings.resume
+            else "To start again from its weights, use --init_from."
         )
-    log.info(f"{path} is not the latest checkpoint of a run on this data and protocol: starting a new run.")
+        raise UserError(
+            f"{path} is already at step {engine.step:,} of {task.total_steps:,}. "
+            f"To train it further, raise --max_iter. {other_way}"
+        )
+    if checkpoint.get("data", task.fingerprint) != task.fingerprint:
+        log.warning(f"{path} was trained on other images than these: starting a new run.")
+    else:
+        log.info(f"{path} is not the latest checkpoint of a run under this protocol: starting a new run.")
     return None

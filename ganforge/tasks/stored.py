@@ -18,13 +18,21 @@ from ganforge.training.devices import pick_device
 from models_search.registry import build_generator, fold_spectral_norm, measure, set_epoch
 
 
-def open_checkpoint(given: Mapping[str, Any], task: str) -> tuple[Path, dict[str, Any], Settings]:
-    """The file that `--load_path` names, its content, and its settings under the flags."""
+def open_checkpoint(
+    given: Mapping[str, Any], task: str, own_size: bool = False
+) -> tuple[Path, dict[str, Any], Settings]:
+    """The file that `--load_path` names, its content, and its settings under the flags.
+
+    With `own_size`, a checkpoint that records its image size keeps it, whatever `--img_size` says.
+    """
     if not (source := resolve(given).load_path):
         raise UserError("Give --load_path: a checkpoint, or a run's folder.")
     path = find_checkpoint(Path(source))
     checkpoint = read_checkpoint(path)
-    settings = resolve(given, {"task": task} | inherited_from(checkpoint, path))
+    inherited = {"task": task} | inherited_from(checkpoint, path)
+    if own_size and "img_size" in inherited:
+        given = {**given, "img_size": inherited["img_size"]}
+    settings = resolve(given, inherited)
     if settings.task != task:
         command = {"unconditional": "sample", "cyclegan": "translate", "caption": "caption"}[settings.task]
         raise UserError(f"{path} was trained with --task {settings.task}. Use it with `ganforge {command}`.")
@@ -40,6 +48,8 @@ class StoredGenerator:
     device: torch.device
     path: Path
     history: dict[str, Any]
+    # The fingerprint of the images that it was trained on, if the checkpoint says.
+    trained_on: str | None
 
     def result_fields(self) -> dict[str, Any]:
         """What a `Result` says about this generator."""
@@ -47,8 +57,8 @@ class StoredGenerator:
         return self.history | {"architecture": architecture(self.settings), "params": params, "macs": macs}
 
 
-def open_generator(given: Mapping[str, Any]) -> StoredGenerator:
-    path, checkpoint, settings = open_checkpoint(given, "unconditional")
+def open_generator(given: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:
+    path, checkpoint, settings = open_checkpoint(given, "unconditional", own_size)
     if not (weights := checkpoint.get("avg_gen_state_dict") or checkpoint.get("gen_state_dict")):
         raise UserError(f"{path} holds no generator.")
     with torch.random.fork_rng(devices=[]):
@@ -62,4 +72,6 @@ def open_generator(given: Mapping[str, Any]) -> StoredGenerator:
     history["design"] = checkpoint.get("design") or design(settings, file=str(path.resolve()))
     history["seed"] = checkpoint.get("settings", {}).get("random_seed")
     device = pick_device(settings)
-    return StoredGenerator(network.requires_grad_(False).to(device), settings, device, path, history)
+    return StoredGenerator(
+        network.requires_grad_(False).to(device), settings, device, path, history, checkpoint.get("data")
+    )

@@ -8,7 +8,10 @@ from typing import Any
 import torch
 
 from ganforge.compat.checkpoints import FORMAT_VERSION, load_weights, translate_optimizer_state
-from ganforge.config.record import stored
+from ganforge.config.genotype import digest
+from ganforge.config.record import design, inherited_from, stored
+from ganforge.config.resolve import resolve
+from ganforge.config.settings import Settings
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
@@ -31,6 +34,9 @@ def capture(engine: Engine) -> dict[str, Any]:
         "step": engine.step,
         "scored_at": engine.scored_at,
         "epoch": int(task.epoch_at(engine.step)),
+        "epochs_per_step": task.epochs_per_step,
+        "epoch_offset": task.epoch_offset,
+        "origin": task.origin,
         "data": task.fingerprint,
         "protocol": task.protocol.to_dict() if task.protocol else None,
         "design": task.design,
@@ -72,6 +78,22 @@ def load_networks(task: Task, checkpoint: Mapping[str, Any], source: Path) -> No
             log.warning(f"{source} has no weights for {name}, which starts from scratch.")
 
 
+def earlier_recipe(checkpoint: Mapping[str, Any], source: Path, settings: Settings) -> Settings | None:
+    """The checkpoint's own settings, if they train otherwise than `settings` do."""
+    before = resolve({}, inherited_from(checkpoint, source))
+    return None if design(before) == design(settings) else before
+
+
+def origin_of(checkpoint: Mapping[str, Any], source: Path, task: Task) -> str | None:
+    """Weights that other training made keep a run out of the row of those trained from scratch."""
+    if "design" not in checkpoint:
+        return digest(str(source.resolve()))
+    carries_on = task.settings.load_path and checkpoint.get("data") == task.fingerprint
+    if carries_on and not earlier_recipe(checkpoint, source, task.settings):
+        return checkpoint.get("origin")
+    return digest([checkpoint["design"], checkpoint.get("step")])
+
+
 def load_averages(task: Task, checkpoint: Mapping[str, Any]) -> None:
     for name, network in task.averaged.items():
         if state := checkpoint.get(f"avg_{name}_state_dict"):
@@ -86,6 +108,8 @@ def restore(engine: Engine, checkpoint: Mapping[str, Any]) -> None:
     # Upstream counts whole epochs, and saves after validating.
     by_epoch = round(checkpoint.get("epoch", 0) * task.batches_per_epoch / task.batches_per_step)
     step = checkpoint.get("step", by_epoch)
+    pace_lost = checkpoint.get("epochs_per_step", task.epochs_per_step) - task.epochs_per_step
+    task.epoch_offset = checkpoint.get("epoch_offset", 0.0) + step * pace_lost
     engine.continue_from(step, checkpoint.get("scored_at", step), checkpoint.get("train_images"))
     if rank_states := checkpoint.get("rank_states"):
         task.load_rank_state(rank_states[task.team.rank % len(rank_states)])

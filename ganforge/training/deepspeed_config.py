@@ -5,7 +5,7 @@ from typing import Any
 
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
-from ganforge.files import read_json
+from ganforge.files import expanded, read_json
 
 # One file serves every phase, and phases differ in these, so the flags alone set them.
 _FLAGS_FOR = {
@@ -24,7 +24,7 @@ _BUCKET = 2**22
 def deepspeed_config(settings: Settings) -> dict[str, Any]:
     """What all phases' configurations share. This does not import DeepSpeed."""
     source = settings.deepspeed_config
-    given = _read(Path(source).expanduser()) if source else {}
+    given = _read(expanded(source)) if source else {}
     if conflicts := [
         f"{key} (use {flags})" for key, flags in _FLAGS_FOR.items() if _sets(given.get(key), key, settings)
     ]:

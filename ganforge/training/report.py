@@ -10,12 +10,15 @@ from ganforge.config.record import architecture, command_line, run_name
 from ganforge.console import log
 from ganforge.metrics.isolation import on_leader
 from ganforge.results import Result
-from ganforge.training.checkpoint import load_averages
+from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
 from ganforge.training.journal import read_metrics, write_picture
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
+
+# A leaderboard draws the curves of the one that its table is about.
+_CURVES = ("fid", "bleu")
 
 
 def samples(task: Task) -> dict[str, Tensor]:
@@ -60,8 +63,9 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
         step=best["step"],
         checkpoint=source.relative_to(folder.path).as_posix(),
         samples=folder.picture(name, "best").relative_to(folder.path).as_posix(),
-        curve=[(r["step"], r[task.monitor]) for r in read_metrics(folder.metrics) if task.monitor in r],
-        command=command_line(settings),
+        curve=[(r["step"], r[key]) for r in read_metrics(folder.metrics) for key in _CURVES if key in r],
+        # The best checkpoint may date from before a resume that changed the recipe.
+        command=command_line(earlier_recipe(best, source, settings) or settings),
         dataset=settings.data_path if settings.dataset == "folder" else settings.dataset,
     ).write(folder.result)
     if scores:
@@ -70,4 +74,8 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
 
 def _averages_in(checkpoint: Path) -> dict[str, Any]:
     content = read_checkpoint(checkpoint)
-    return {key: value for key, value in content.items() if key.startswith("avg_") or key == "step"}
+    return {
+        key: value
+        for key, value in content.items()
+        if key.startswith("avg_") or key in ("step", "settings", "working_dir")
+    }

@@ -13,9 +13,10 @@ import yaml
 
 from ganforge.config.record import stored
 from ganforge.console import log, progress
-from ganforge.errors import Diverged
+from ganforge.errors import Diverged, UserError
 from ganforge.files import read_json, write_text
 from ganforge.metrics.isolation import on_leader
+from ganforge.results import METRICS
 from ganforge.training.checkpoint import capture, write_checkpoint
 from ganforge.training.ema import share_of_first_weights
 from ganforge.training.engine import Engine, Progress
@@ -41,9 +42,11 @@ class Run:
     ) -> None:
         self._engine, self._folder = engine, folder
         self._task, self._settings, self._team = engine.task, engine.settings, engine.team
-        self._best: float | None = earlier["best_score"] if continues else None
+        same_metric = continues and earlier.get("monitor", self._task.monitor) == self._task.monitor
+        self._best: float | None = earlier["best_score"] if same_metric else None
         self._earlier_seconds = earlier.get("train_seconds", 0.0)
-        self._continues = continues
+        # Flags that override a checkpoint's must reach the disk before a kill can lose them.
+        self._is_on_disk = continues and earlier["settings"] == stored(self._settings)
         self._journal: Journal | None = None
         self._stalled = False
         self._saved_at = (engine.step, time.monotonic())
@@ -63,6 +66,11 @@ class Run:
     def complete(self, on_step: Callable[[int], None] | None = None) -> None:
         """Train to the end. With `on_step`, the caller shows the progress."""
         engine, stop = self._engine, StopRequest(f"Stopped, and saved. To continue: {self._resume_hint}")
+        if engine.step > self._task.total_steps:
+            raise UserError(
+                f"{self._folder.path} is at step {engine.step:,}, past the {self._task.total_steps:,} "
+                f"asked for. To end it here, give --max_iter {engine.step}."
+            )
         with contextlib.ExitStack() as stack:
             on_leader(self._team, lambda: self._open_folder(stack))
             if on_step is None:
@@ -72,7 +80,7 @@ class Run:
             stack.enter_context(handling_signals(stop))
             stack.callback(self._write_profile)
             self._announce()
-            if not self._continues:
+            if not self._is_on_disk:
                 self._save()
             try:
                 self._train(stop, on_step)
@@ -160,7 +168,7 @@ class Run:
         """Note a new best score. With no score to go by, the newest checkpoint is the best."""
         if (score := scores.get(self._task.monitor)) is None:
             return self._best is None
-        sign = -1 if self._task.higher_is_better else 1
+        sign = METRICS[self._task.monitor]
         better = self._best is None or sign * score < sign * self._best
         self._best = score if better else self._best
         return better
@@ -174,6 +182,7 @@ class Run:
         with engine.clock.section("checkpoint"):
             best_fid = self.summary()["best_fid"]
             state = capture(engine) | {
+                "monitor": self._task.monitor,
                 "best_score": self._best,
                 "best_fid": math.inf if best_fid is None else best_fid,
                 "train_seconds": self._train_seconds,
@@ -194,7 +203,7 @@ class Run:
         extra = [folder.best] * best + [folder.snapshot(step)] * bool(keep and step)
         write_checkpoint(state, *extra, folder.latest)
         if keep:
-            folder.keep_snapshots(keep)
+            folder.keep_snapshots(keep, step)
 
     def _write_profile(self) -> None:
         if self._settings.profile and self._team.is_leader:

@@ -71,8 +71,10 @@ class RunFolder:
     def picture(self, name: str, tag: str) -> Path:
         return self.path / "Samples" / f"{name}_{tag}.png"
 
-    def keep_snapshots(self, count: int) -> None:
-        for old in sorted(self.latest.parent.glob("checkpoint_" + "[0-9]" * 8 + ".pth"))[:-count]:
+    def keep_snapshots(self, count: int, step: int) -> None:
+        """Those of later steps than `step` were left by a run that was rolled back, and go first."""
+        found = self.latest.parent.glob("checkpoint_" + "[0-9]" * 8 + ".pth")
+        for old in sorted(found, key=lambda path: (path <= self.snapshot(step), path))[:-count]:
             old.unlink()
 
     @contextlib.contextmanager

@@ -11,8 +11,11 @@ from ganforge.config.record import design
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
 from ganforge.metrics.caption_protocol import AnyProtocol
+from ganforge.metrics.scorer import wanted_metrics
 from ganforge.team import Team
 from ganforge.training.phase import Phase
+
+_MONITORS = {"fid": "fid", "kid": "kid", "is": "is", "pr": "precision"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +42,10 @@ class Task(abc.ABC):
     phases: list[Phase]
     # Batches in one pass over the data.
     batches_per_epoch: int
-    # The score that picks the best checkpoint, and which way is better.
-    monitor = "fid"
-    higher_is_better = False
+    # A name for the weights that it began from, unless this very recipe trained them from scratch.
+    origin: str | None = None
+    # What the count of epochs gained or lost when the run was resumed with other batches.
+    epoch_offset = 0.0
 
     def __init__(self, settings: Settings, team: Team, inputs: Inputs) -> None:
         self.settings, self.team = settings, team
@@ -56,6 +60,12 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def measure(settings: Settings) -> tuple[int, int]:
         """The generator's parameters, and its multiply-accumulates for one sample."""
+
+    @property
+    def monitor(self) -> str:
+        """The score that picks the best checkpoint: the first of those asked for."""
+        wanted = wanted_metrics(self.settings)
+        return next((score for metric, score in _MONITORS.items() if metric in wanted), "fid")
 
     @property
     def batches_per_step(self) -> int:
@@ -74,15 +84,20 @@ class Task(abc.ABC):
     @property
     def total_steps(self) -> int:
         by_epochs = self.settings.max_epoch * self.batches_per_epoch // self.settings.accumulated_times
-        return self.settings.max_iter or max(by_epochs, 1)
+        return self.settings.max_iter or max(by_epochs - round(self.epoch_offset / self.epochs_per_step), 1)
 
     @property
     def design(self) -> str:
         """A name that is the same for exactly the other seeds of this run."""
-        return design(self.settings, data=self.fingerprint, steps=self.total_steps, batch=self.global_batch)
+        facts = {"data": self.fingerprint, "steps": self.total_steps, "batch": self.global_batch}
+        return design(self.settings, **facts, **({"origin": self.origin} if self.origin else {}))
+
+    @property
+    def epochs_per_step(self) -> float:
+        return self.batches_per_step / self.batches_per_epoch
 
     def epoch_at(self, step: int) -> float:
-        return step * self.batches_per_step / self.batches_per_epoch
+        return step * self.batches_per_step / self.batches_per_epoch + self.epoch_offset
 
     def rank_batch(self, setting: str) -> int:
         """This rank's part of a per-node batch size."""

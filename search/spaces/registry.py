@@ -1,10 +1,9 @@
 """Finding a space by name or path."""
 
 import importlib
-from pathlib import Path
 
 from ganforge.errors import UserError, suggestion
-from ganforge.files import import_file
+from ganforge.files import expanded, import_file
 
 from .base import Space
 
@@ -27,7 +26,7 @@ def space_class(name: str, task: str) -> type[Space]:
         raise UserError(
             f"--space {name} is not a .py file or one of {', '.join(_BUILT_IN)}.{suggestion(name, _BUILT_IN)}"
         )
-    own = getattr(import_file(Path(name)), "Space", None)
+    own = getattr(import_file(expanded(name)), "Space", None)
     if not isinstance(own, type) or not all(hasattr(own, part) for part in ("generator", "discriminator")):
         raise UserError(f"{name} must define a class Space with generator(trial) and discriminator(trial).")
     # A base class supplies whatever optional parts the user's leaves out.

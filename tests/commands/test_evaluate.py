@@ -159,10 +159,102 @@ def test_pytorch_fid_reads_the_statistics_and_finds_the_same_distance():
     )
 
 
-@pytest.mark.parametrize("out", ["real.npy", "images.npz"])
+@pytest.mark.parametrize("out", ["real.npy", "images.npz", "adm.npz"])
 def test_statistics_never_overwrite_images(out):
     np.savez("images.npz", np.load("real.npy"))
+    np.savez("adm.npz", np.load("real.npy"), mu=np.zeros(512), sigma=np.eye(512))
     before = Path(out).read_bytes()
     with pytest.raises(UserError, match="--out"):
         write_statistics(CHEAP, reference=out, out=out)
     assert Path(out).read_bytes() == before
+
+
+def test_an_adm_file_lends_its_images_to_the_metrics_that_need_them():
+    np.savez("adm.npz", np.load("real.npy"), mu=np.zeros(512), sigma=np.eye(512))
+    from_file, from_images = (
+        evaluate(CHEAP | {"metrics": "pr"}, generated="fake.npy", reference=r, memorization=True)
+        for r in ("adm.npz", "real.npy")
+    )
+    assert from_file == from_images
+
+
+def test_statistics_of_another_size_are_refused():
+    write_statistics(CHEAP | {"img_size": 16}, reference="real.npy", out="small.npz")
+    save_checkpoint(std=0.5)
+    with pytest.raises(UserError, match="32×32 and the real ones 16×16"):
+        evaluate({"load_path": "run.pth", "fid_stat": "small.npz"})
+
+
+def test_a_checkpoint_is_scored_at_another_size_as_its_samples_would_be():
+    generator = save_checkpoint(std=0.5)
+    np.save("samples.npy", quantize(generator(latents(range(20), 8, seed=5))).numpy())
+    expected = evaluate(CHEAP | {"img_size": 16}, generated="samples.npy", reference="real.npy")
+    report = evaluate({"load_path": "run.pth", "img_size": 16})
+    assert (report["fid"], report["protocol"]) == (
+        pytest.approx(expected["fid"], rel=0.02),
+        expected["protocol"],
+    )
+
+
+def test_a_config_file_sets_the_size_and_count_as_flags_do():
+    Path("c.yaml").write_text("img_size: 16\nnum_eval_imgs: 10\n")
+    by_file, by_flags = (
+        evaluate(CHEAP | given, generated="fake.npy", reference="real.npy")
+        for given in ({"config": "c.yaml"}, {"img_size": 16, "num_eval_imgs": 10})
+    )
+    assert by_file == by_flags
+
+
+def test_a_data_set_keeps_its_own_size_as_a_reference_does():
+    assert (
+        evaluate(CHEAP | {"dataset": "folder", "data_path": "real.npy"}, generated="real.npy")["fid"] < 1e-4
+    )
+
+
+def test_a_data_sets_name_holds_out_its_test_images():
+    given = {"dataset": "demo", "metrics": "none"}
+    found = evaluate(given, generated="real.npy", memorization=True, held_out="demo")["memorization"]
+    assert (found["flagged"], found["num_held_out"]) == (True, 1000)
+
+
+REPLAY = """
+import numpy as np, torch
+
+class Generator(torch.nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.zeros(()))
+        self.register_buffer("images", torch.from_numpy(np.load("{}")) / 127.5 - 1)
+
+    def forward(self, z):
+        return self.images[(z[:, 0].abs() * 1e4).long() % 60] + 0 * self.gain
+"""
+
+
+def test_a_replay_is_flagged_from_any_folder_and_against_any_reference(cli, monkeypatch):
+    Path("replay.py").write_text(REPLAY.format(Path("real.npy").resolve()))
+    data = "--dataset folder --data_path real.npy --img_size 28 --channels 1 --max_iter 1 -gen_bs 4 -dis_bs 4"
+    scores = "--feature_extractor resnet18 --extractor_size 32 --num_eval_imgs 40"
+    flags = f"{data} {scores} --gen_model replay.py --dis_model conv_dis --df_dim 4 --json".split()
+    run = Path(json.loads(cli("train", *flags).out)["run_dir"]).resolve()
+    assert "is a training run" in cli("eval", "--load_path", run, "--out", run, status=2).err
+
+    Path("other").mkdir()
+    np.save("other/real.npy", np.load("fake.npy"))
+    monkeypatch.chdir("other")
+    for reference in ([], ["--reference", "real.npy"]):
+        assert "FLAGGED" in cli("eval", "--load_path", run, "--memorization", *reference).out
+    assert cli("leaderboard", run, "logs").out.count("copies training images") == 2
+
+
+def test_other_peoples_checkpoints_are_named_after_their_folders():
+    save_checkpoint(std=0.5)
+    Path("alice/Model").mkdir(parents=True)
+    evaluate({"load_path": str(Path("run.pth").rename("alice/Model/checkpoint.pth"))}, out="o")
+    assert json.loads(Path("o/result.json").read_text())["name"] == "alice"
+
+
+def test_raw_samples_that_are_not_finite_are_not_written(cli):
+    save_checkpoint(mean=torch.nan)
+    cli("sample", "--load_path", "run.pth", "--out", "x.npy", status=3)
+    assert not Path("x.npy").exists()

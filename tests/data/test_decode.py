@@ -172,3 +172,27 @@ def test_any_damage_gives_pixels_or_a_reason(kind, place, junk):
         assert decode.to_pixels(picture, 8, 3).shape == (3, 8, 8)
     except decode.BadImage as reason:
         assert str(reason).startswith(("is ", "cannot be read: "))
+
+
+def gray_tiff(bits, zero_is_black, content):
+    """A 20×12 TIFF, as Pillow cannot write it."""
+    tags = {256: 20, 257: 12, 258: bits, 259: 1, 262: zero_is_black, 273: 110, 277: 1, 279: len(content)}
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    Path("a.tif").write_bytes(b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + content)
+    return read_image("a.tif", 1)[0]
+
+
+def test_a_tiffs_depth_and_polarity_are_honoured():
+    gray = NOISE[..., 0].astype(np.uint32)
+    np.testing.assert_array_equal(gray_tiff(16, 0, (65535 - 257 * gray).astype("<u2").tobytes()), gray)
+    bits = "".join(f"{round(int(value) * 4095 / 255):012b}" for value in gray.flat)
+    np.testing.assert_array_equal(gray_tiff(12, 1, int(bits, 2).to_bytes(len(bits) // 8)), gray)
+    with pytest.raises(UserError, match="32-bit"):
+        gray_tiff(32, 1, gray.astype("<u4").tobytes())
+
+
+def test_one_image_file_is_a_set_of_one():
+    Image.fromarray(NOISE).save("one.png")
+    images = open_images("one.png")
+    assert images.files == ("one.png",)
+    np.testing.assert_array_equal(images.pixels[0].transpose(1, 2, 0), NOISE)

@@ -35,8 +35,8 @@ def test_seeds_form_one_row_ranked_by_their_mean(record):
     record("steady", 12)
     (table,) = leaderboard()
     steady, lucky = table.rows
-    assert (steady.name, steady.fid, steady.fid_std, steady.seeds) == ("steady", 12, None, 1)
-    assert (lucky.fid, lucky.fid_std, lucky.seeds, lucky.train_seconds) == (15, 10, 3, 10)
+    assert (steady.name, steady.mean("fid"), steady.spread("fid"), steady.seeds) == ("steady", 12, None, 1)
+    assert (lucky.mean("fid"), lucky.spread("fid"), lucky.seeds, lucky.train_seconds) == (15, 10, 3, 10)
     assert lucky.checkpoint == str(Path("logs/run1/Model/best.pth").resolve())
 
 
@@ -44,13 +44,13 @@ def test_a_repeated_seed_counts_once_as_its_newest_run(record):
     record("a", 10)
     record("a", 20)
     ((only,),) = (table.rows for table in leaderboard(["logs", "logs/run1", "logs/run1/result.json"]))
-    assert (only.seeds, only.fid) == (1, 20)
+    assert (only.seeds, only.mean("fid")) == (1, 20)
 
 
 def test_protocols_are_never_ranked_together(record):
     record("a", 10)
     record("a", 30, generated=5_000)
-    found = {table.protocol.num_generated: [row.fid for row in table.rows] for table in leaderboard()}
+    found = {table.protocol.num_generated: [row.mean("fid") for row in table.rows] for table in leaderboard()}
     assert found == {50_000: [10], 5_000: [30]}
 
 
@@ -184,3 +184,27 @@ def test_a_pick_among_several_needs_stronger_evidence():
     alone, picked = compare(*pair), compare(*pair, tries=3)
     assert (alone.distinct, picked.distinct) == (True, False)
     assert picked.p_value == pytest.approx(3 * alone.p_value)
+
+
+def test_an_evaluation_adds_metrics_to_its_run_but_never_replaces_its_score(record):
+    record("a", 10, step=40, curve=[(40, 10)])
+    record("a", None, step=40, scores={"fid": 5, "kid": 0.1}, evaluation=True)
+    record("a", None, step=60, scores={"fid": 4, "recall": 0.5}, evaluation=True, memorized=True)
+    (row,) = to_json(leaderboard())[0]["rows"]
+    assert (row["fid"], row["kid"], row["recall"]) == (10, 0.1, None)
+    assert row["note"] == "copies training images; one seed"
+
+
+def test_only_seeds_with_the_ranking_score_count(record):
+    record("a", 10)
+    record("a", None, seed=1, scores={"kid": 0.1})
+    (row,) = to_json(leaderboard())[0]["rows"]
+    assert (row["seeds"], row["note"]) == (1, "one seed")
+
+
+def test_a_reader_that_closes_the_pipe_gets_no_traceback(record):
+    record("a", 10)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "ganforge", "leaderboard"], **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

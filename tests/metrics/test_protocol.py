@@ -28,11 +28,6 @@ def test_a_protocol_survives_json():
     assert "unverified" in foreign.describe()
 
 
-def test_another_sample_count_is_another_protocol():
-    fewer = dataclasses.replace(STANDARD, num_generated=5000)
-    assert STANDARD.differences(fewer) == ["num_generated: 50000 against 5000"]
-
-
 @pytest.mark.parametrize("stored", [[], {}, STANDARD.to_dict() | {"extractor_size": "299"}])
 def test_a_damaged_protocol_is_refused(stored):
     with pytest.raises(UserError, match="protocol"):

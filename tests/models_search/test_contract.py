@@ -9,10 +9,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ganforge.config.families import BUILT_IN_MODELS
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
 from models_search.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
-from models_search.registry import BUILT_IN, build_discriminator, build_generator, measure
+from models_search.registry import build_discriminator, build_generator, measure
 
 VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"
 SMALL_VIT = {"g_depth": "1,1,1", "d_depth": 1, "g_heads": 2, "d_heads": 2, "window_above": 8}
@@ -60,7 +61,7 @@ def build(settings):
 
 
 def test_the_suite_covers_every_built_in_model():
-    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(BUILT_IN)
+    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(BUILT_IN_MODELS)
 
 
 @every_pair

@@ -5,7 +5,7 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from ganforge.config.caption import CaptionDataSettings
 from ganforge.config.genotype import digest
@@ -13,6 +13,7 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.listing import printable, some_of
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.tasks.caption.formats import Caption, read_captions
 from ganforge.tasks.caption.vocabulary import normalize
 
@@ -40,7 +41,7 @@ def read_files(settings: CaptionDataSettings) -> list[CaptionFile]:
     if not settings.captions:
         raise UserError("--task caption needs --captions: COCO or Karpathy JSON, Flickr tokens, or CSV.")
     sources = filter(None, (settings.captions, settings.val_captions))
-    return [(source, read_captions(Path(source).expanduser())) for source in sources]
+    return [(source, read_captions(expanded(source))) for source in sources]
 
 
 def load_corpus(files: Sequence[CaptionFile], names: Sequence[str], val_share: float) -> Corpus:

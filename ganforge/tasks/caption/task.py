@@ -35,7 +35,6 @@ _SAMPLES = 12
 
 class CaptionTask(Task):
     monitor = "bleu"
-    higher_is_better = True
 
     def __init__(self, settings: Settings, team: Team, inputs: CaptionInputs) -> None:
         super().__init__(settings, team, inputs)

@@ -9,6 +9,7 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
+from ganforge.files import expanded
 
 # Each direction's source and target domain.
 DIRECTIONS = {"AtoB": ("A", "B"), "BtoA": ("B", "A")}
@@ -24,7 +25,7 @@ class Domain:
 
 
 def open_domain(settings: DataSettings, letter: str, channels: int) -> Domain:
-    root = Path(settings.data_path).expanduser()
+    root = expanded(settings.data_path)
     if settings.dataset != "folder":
         raise UserError(f"--task cyclegan cannot use --dataset {settings.dataset}. {_LAYOUT}")
     if not root.exists():

@@ -11,6 +11,7 @@ from ganforge.compat.checkpoints import load_weights, read_checkpoint
 from ganforge.config.resolve import resolve
 from ganforge.config.settings import Settings
 from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.training.devices import pick_device
@@ -21,7 +22,7 @@ from models_search.spectral import fold_spectral_norm
 def open_translators(given: Mapping[str, Any], direction: str | None, and_back: bool) -> list[Translator]:
     """The generator for `direction` (None: the file's own), then if asked its opposite, in eval mode."""
     source = resolve(given).load_path
-    if source and (latest := foreign.latest_generator_in(Path(source).expanduser())):
+    if source and (latest := foreign.latest_generator_in(expanded(source))):
         given = {**given, "load_path": str(latest)}
     path, checkpoint, settings = open_checkpoint(given, "cyclegan")
     ours = "settings" in checkpoint

@@ -1,0 +1,152 @@
+"""What `ganforge eval` scores, and the real images that it is compared with."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision.transforms.v2.functional import InterpolationMode, resize
+
+from ganforge.commands.stats import open_as_given
+from ganforge.config.resolve import resolve, stated
+from ganforge.config.settings import Settings
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.data.named import DATASETS
+from ganforge.data.sources import dataset_source, open_dataset
+from ganforge.errors import UserError
+from ganforge.files import expanded
+from ganforge.metrics.features import needs_features
+from ganforge.metrics.generated import Draw, draw_from, draw_stored
+from ganforge.metrics.reference import described_shape, upstream_file
+from ganforge.metrics.scorer import wanted_metrics
+from ganforge.metrics.statistics import holds_images_too, holds_statistics
+from ganforge.tasks.stored import open_generator
+from ganforge.training.devices import pick_device
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """`shape` is the C×H×W of its images, and `reading` how real ones are opened."""
+
+    settings: Settings
+    device: torch.device
+    draw: Draw
+    shape: Sequence[int]
+    reading: Mapping[str, Any]
+    # These go into its `Result`.
+    fields: dict[str, Any]
+    # The fingerprint of a checkpoint's training images.
+    trained_on: str | None = None
+
+
+def subject_of_images(given: Mapping[str, Any], source: str) -> Subject:
+    settings, reading = resolve(given), stated(given)
+    images = open_as_given(source, settings, reading)
+    count = reading.get("num_eval_imgs") or len(images)
+    if len(images) < max(count, 2):
+        raise UserError(
+            f"{source} has {len(images):,} of the {max(count, 2):,} images needed. "
+            "Add images, or leave out --num_eval_imgs to score all that there are."
+        )
+    settings = dataclasses.replace(settings, num_eval_imgs=count)
+    fields = {"name": settings.exp_name or images.name, "design": f"images-{images.fingerprint}"}
+    draw = draw_stored(images.pixels, count)
+    return Subject(settings, pick_device(settings), draw, images.pixels.shape[1:], reading, fields)
+
+
+def subject_of_checkpoint(given: Mapping[str, Any]) -> Subject:
+    stored = open_generator(given, own_size=True)
+    settings = stored.settings
+    if "metrics" not in given and not wanted_metrics(settings):  # It was trained without scores.
+        settings = dataclasses.replace(settings, metrics=None)
+    draw = draw_from(stored.network, settings.latent_dim, settings.random_seed, stored.device)
+    size = stated(given).get("img_size", settings.img_size)
+    fields = {"name": settings.exp_name or _name_of(stored.path), "checkpoint": str(stored.path.absolute())}
+    return Subject(
+        settings,
+        stored.device,
+        draw
+        if size == settings.img_size
+        else lambda part: resize(draw(part), [size, size], InterpolationMode.BICUBIC),
+        (settings.channels, size, size),
+        {"img_size": size, "channels": settings.channels},
+        fields | stored.result_fields(),
+        stored.trained_on,
+    )
+
+
+def _name_of(checkpoint: Path) -> str:
+    """Every run's files have the same names, so those go by their folder's."""
+    if not checkpoint.stem.startswith("checkpoint"):
+        return checkpoint.stem
+    folder = checkpoint.resolve().parent
+    return (folder.parent if folder.name == "Model" else folder).name or checkpoint.stem
+
+
+def open_reference(source: str | None, settings: Settings, subject: Subject) -> ImageSet | Path:
+    metrics = wanted_metrics(settings)
+    if source and (not holds_statistics(source) or (needs_features(metrics) and holds_images_too(source))):
+        return _compared(open_as_given(source, settings, subject.reading), subject)
+    if source and settings.fid_stat:
+        raise UserError("--reference and --fid_stat both name statistics. Give only one.")
+    if path := source or settings.fid_stat:
+        return _compared(expanded(path), subject)
+    # With upstream's statistics at hand, the data set need not be downloaded.
+    published = upstream_file(settings, settings.dataset, subject.shape, metrics)
+    return published or _compared(open_as_given(dataset_source(settings), settings, subject.reading), subject)
+
+
+def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
+    """Say so when the two sides differ in size or colour, which the score would then measure too."""
+    theirs = described_shape(real) if isinstance(real, Path) else real.pixels.shape[1:]
+    if theirs is None:
+        return real
+    if list(theirs[1:]) != list(subject.shape[1:]):
+        sizes = "The generated images are {}×{} and the real ones {}×{}".format(
+            *subject.shape[1:], *theirs[1:]
+        )
+        if isinstance(real, Path) and "checkpoint" in subject.fields:
+            raise UserError(
+                f"{sizes}, according to {real}. Write statistics at the right size with ganforge stats "
+                f"--img_size, or bring the generated images to theirs with --img_size {theirs[1]}."
+            )
+        log.warning(
+            f"{sizes}, so the score also measures the difference in sharpness. "
+            "--img_size brings both to one size."
+        )
+    if theirs[0] != subject.shape[0]:
+        log.warning("One side's images are gray and the other's in colour, which the score also measures.")
+    return real
+
+
+def open_training_images(
+    source: str | None, real: ImageSet | Path | None, subject: Subject, given: Mapping[str, Any]
+) -> ImageSet:
+    """A checkpoint's own training images where they are at hand, else the reference."""
+    settings = subject.settings
+    # Any other data set might have to be downloaded first.
+    if subject.trained_on and settings.dataset in ("folder", "demo"):
+        with contextlib.suppress(UserError):
+            if (own := open_dataset(settings)).fingerprint == subject.trained_on:
+                return own
+    if isinstance(real, ImageSet):
+        images = real
+    elif source and (not holds_statistics(source) or holds_images_too(source)):
+        images = open_as_given(source, settings, subject.reading)
+    elif given.keys() & {"load_path", "dataset", "config"}:
+        images = open_as_given(dataset_source(settings), settings, subject.reading)
+    else:
+        raise UserError("--memorization needs the training images themselves. Name them with --reference.")
+    if subject.trained_on not in (None, images.fingerprint):
+        log.warning(
+            f"Looking for copies in {images.name}, which is not exactly what the checkpoint trained on."
+        )
+    return images
+
+
+def open_held_out(source: str, subject: Subject) -> ImageSet:
+    """A data set's name stands for its test split."""
+    return open_as_given(source, subject.settings, subject.reading, "test" if source in DATASETS else "train")
