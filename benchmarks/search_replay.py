@@ -44,6 +44,8 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "the same, median pruner": _BASE | {"pruner": "median"},
     "rungs at 1/4 and 1/2, keep half": _BASE | {"reduction": 2},
     "one rung at 1/3": _BASE | {"rungs": 2},
+    "one rung at 1/3, random sampler": _BASE | {"rungs": 2, "sampler": "random"},
+    "one rung at 1/3, Gaussian process": _BASE | {"rungs": 2, "sampler": "gp"},
     "one rung at 1/4": _BASE | {"rungs": 2, "reduction": 4},
     "one rung at 1/9": _BASE | {"rungs": 2, "reduction": 9},
     "no pruning": _BASE | {"rungs": 1},

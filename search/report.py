@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -153,7 +154,9 @@ def _importances(trials: Sequence[FrozenTrial]) -> dict[str, float]:
             )
         )
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.25, 2 / len(order)))
-    found = optuna.importance.get_param_importances(scratch, evaluator=evaluator)
+    # Optuna warns of each choice that few trials made, which in a small study is the rule.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = optuna.importance.get_param_importances(scratch, evaluator=evaluator)
     return {name: float(share) for name, share in found.items() if math.isfinite(share)}
 
 
