@@ -100,6 +100,7 @@ def _read_rows(path: Path) -> list[dict[str, str]]:
     header, *lines = [
         [cell.strip() for cell in line] for line in csv.reader(io.StringIO(text), delimiter=delimiter)
     ] or [[]]
+    header = ["_".join(name.lower().split()) for name in header]
     if missing := [name for name in _REQUIRED if name not in header]:
         raise UserError(f"{path} has no column {', '.join(missing)} in its first line.")
     return [

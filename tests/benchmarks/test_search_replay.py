@@ -65,3 +65,9 @@ def test_the_committed_table_enumerates_its_subspace():
     table = read_table(search_table.TABLE)
     assert table.choices == {name: sorted(options) for name, options in search_table.CHOICES.items()}
     assert table.scores.shape == (72, 2, len(search_table.STEPS))
+
+
+def test_a_header_that_a_spreadsheet_restyled_still_gives_the_costs(tmp_path):
+    rows = [f"{point},{seed},10,5,7" for point in "ab" for seed in (1, 2)]
+    (tmp_path / "t.csv").write_text("\n".join(["Point,Seed,Step,Score,Train Seconds", *rows]))
+    assert read_table(tmp_path / "t.csv").train.flatten().tolist() == [7] * 4
