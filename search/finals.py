@@ -114,6 +114,11 @@ def outcomes(shared: SharedStudy) -> dict[str, dict[str, Any]]:
     return {key.removeprefix("final:"): value for key, value in stored if key.startswith("final:") and value}
 
 
+def unfinished(shared: SharedStudy, finals: Sequence[Final]) -> list[Final]:
+    ended = outcomes(shared)
+    return [final for final in finals if final.key not in ended]
+
+
 def forget_failures(shared: SharedStudy) -> None:
     """A final that failed for want of memory or disk gets another try. One that diverged would again."""
     for key, outcome in outcomes(shared).items():
@@ -125,7 +130,7 @@ def run_finals(
     shared: SharedStudy, finals: Sequence[Final], team: Team, inputs: Inputs, on_step: Callable[[int], None]
 ) -> None:
     """Train each final that no other worker has, and wait for those that others have."""
-    while waiting := [final for final in finals if final.key not in outcomes(shared)]:
+    while waiting := unfinished(shared, finals):
         final = next((final for final in waiting if shared.locks.acquire(final.key)), None)
         if final is None:
             time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -30,8 +30,9 @@ class Monitor:
         )
         self._final_count = (settings.finalists + len(session.plan.space.baselines())) * settings.final_seeds
         self._told: set[Any] = {trial.number for trial in session.shared.trials if trial.state.is_finished()}
-        self._told |= set(outcomes(self._session.shared))
-        self._earlier_finals = len(outcomes(self._session.shared))
+        earlier = outcomes(session.shared)
+        self._told |= earlier.keys()
+        self._earlier_finals = len(earlier)
         self._started = (time.time(), self._trials_ended())
         if self._started[1] >= settings.n_trials:
             self._final_count = max(self._final_count - self._earlier_finals, 1)

@@ -10,7 +10,7 @@ from ganforge.errors import Interrupted, Killed
 from ganforge.training.processes import Child, finished
 from ganforge.training.signals import handling_signals
 
-from .finals import outcomes
+from .finals import unfinished
 from .plan import make_plan
 from .session import Session
 from .storage import database_errors
@@ -37,12 +37,11 @@ def finals_gain_from_a_pair(session: Session) -> bool:
 
     Unlike trials, finals do not depend on each other, so their order changes no result.
     """
-    ended = outcomes(session.shared)
     return (
         session.team.device.type == "cpu"
         and torch.get_num_threads() > 1
         and session.final_steps >= _STEPS_WORTH_A_PROCESS
-        and any(final.key not in ended for final in session.finals())
+        and bool(unfinished(session.shared, session.finals()))
     )
 
 

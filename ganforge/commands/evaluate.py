@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 
 from ganforge.commands.subjects import (
     Subject,
@@ -21,7 +20,7 @@ from ganforge.commands.subjects import (
 from ganforge.config.settings import Settings
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded
+from ganforge.files import expanded
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol
@@ -29,6 +28,7 @@ from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.results import Result
 from ganforge.tasks.pictures import grid
 from ganforge.team import Team
+from ganforge.training.journal import write_picture
 from ganforge.training.run_folder import RunFolder
 
 _REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall")
@@ -139,8 +139,7 @@ def _store(
     try:
         folder = folder or RunFolder.create(expanded(settings.log_dir), settings.exp_name or "eval").path
         for name, picture in pictures.items():
-            with atomic_write(folder / name) as file:
-                Image.fromarray(picture.permute(1, 2, 0).numpy()).save(file, "png")
+            write_picture(picture, folder / name)
         if result:
             result.write(folder / "result.json")
     except UserError as error:

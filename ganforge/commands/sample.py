@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ganforge.console import log, progress
-from ganforge.errors import Diverged, UserError
+from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.metrics import generated
 from ganforge.tasks.pictures import grid
@@ -74,10 +74,7 @@ def _batches(stored: StoredGenerator, count: int, fixed: Tensor | None) -> Gener
                 if fixed is None
                 else fixed[start : part.stop]
             )
-            images = stored.network(z.to(stored.device)).cpu()
-            if not images.isfinite().all():
-                raise Diverged(f"The generator in {stored.path} makes values that are not finite.")
-            yield images
+            yield stored.network(z.to(stored.device)).cpu()
             bar.update(part.stop)
 
 
@@ -85,6 +82,7 @@ def _write_array(batches: Iterator[Tensor], count: int, path: Path) -> None:
     """Streamed, so that the images need not fit in memory."""
     with atomic_write(path) as file:
         for index, batch in enumerate(batches):
+            generated.check_finite(batch)
             if index == 0:
                 header = {"descr": "<f4", "fortran_order": False, "shape": (count, *batch.shape[1:])}
                 np.lib.format.write_array_header_1_0(file, header)

@@ -127,6 +127,8 @@ def open_training_images(
 ) -> ImageSet:
     """A checkpoint's own training images where they are at hand, else the reference."""
     settings = subject.settings
+    if isinstance(real, ImageSet) and real.fingerprint == subject.trained_on:
+        return real
     # Any other data set might have to be downloaded first.
     if subject.trained_on and settings.dataset in ("folder", "demo"):
         with contextlib.suppress(UserError):

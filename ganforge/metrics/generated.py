@@ -24,10 +24,14 @@ def latents(indices: range, latent_dim: int, seed: int) -> torch.Tensor:
     return torch.from_numpy(np.stack(noise)[places, rows])
 
 
-def quantize(images: torch.Tensor) -> torch.Tensor:
-    """Images in [-1, 1] as the uint8 that a PNG of them would hold."""
+def check_finite(images: torch.Tensor) -> None:
     if not images.isfinite().all():
         raise Diverged("The generator's output is not finite.")
+
+
+def quantize(images: torch.Tensor) -> torch.Tensor:
+    """Images in [-1, 1] as the uint8 that a PNG of them would hold."""
+    check_finite(images)
     return images.float().mul(127.5).add_(128).clamp_(0, 255).to(torch.uint8)
 
 
