@@ -258,3 +258,11 @@ def test_raw_samples_that_are_not_finite_are_not_written(cli):
     save_checkpoint(mean=torch.nan)
     cli("sample", "--load_path", "run.pth", "--out", "x.npy", status=3)
     assert not Path("x.npy").exists()
+
+
+def test_colour_against_gray_draws_a_warning(caplog):
+    np.save("colour.npy", np.load("fake.npy") * np.array([1, 0, 1], np.uint8)[:, None, None])
+    evaluate(CHEAP, generated="fake.npy", reference="real.npy")
+    assert "gray" not in caplog.text
+    evaluate(CHEAP, generated="colour.npy", reference="real.npy")
+    assert "gray and the other's in colour" in caplog.text

@@ -245,6 +245,7 @@ def test_adm_batches_give_their_images():
         ({"x": NCHW / 255}, "float64.*uint8"),
         ({"x": NCHW[:0]}, "no images"),
         ({"x": NHWC[0]}, r"shape \(6, 8, 3\)"),
+        ({"x": np.zeros((6, 8, 4), np.uint8)}, r"shape \(6, 8, 4\)"),
         ({"x": NCHW[:, :2]}, "1, 3 or 4 channels"),
         ({"real": NCHW, "fake": NCHW}, "real, fake"),
         ({"mu": np.zeros(4), "sigma": np.eye(4)}, "statistics"),

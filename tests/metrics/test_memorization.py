@@ -1,5 +1,7 @@
 """Copies of real training images are flagged, and honest images are not."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -71,3 +73,11 @@ def test_duplicates_in_the_real_images_do_not_hide_a_replay(clothes):
 def test_too_few_real_images_are_refused(clothes):
     with pytest.raises(UserError, match="needs 20 real images"):
         check(clothes(0, 30).pixels, clothes(0, 5))
+
+
+def test_held_out_images_that_are_copies_themselves_draw_a_warning(clothes, caplog):
+    training = clothes(0, 200)
+    check(training.pixels, training, clothes(200, 300))
+    assert "nothing can be flagged" not in caplog.text
+    check(training.pixels, training, dataclasses.replace(training, pixels=noisy(training.pixels)))
+    assert "nothing can be flagged" in caplog.text

@@ -174,3 +174,13 @@ def test_a_bug_in_a_users_model_stops_the_search_with_its_error(cli, tiny_search
     with pytest.raises(LookupError, match="a bug of my own"):
         cli(*tiny_search, "--dis_model", "broken.py", "--n_trials", 50)
     assert len(trials()) == 3
+
+
+@pytest.mark.parametrize(("profile", "side"), [("cifar10", 32), ("stl10", 48)])
+def test_the_full_size_search_profiles_run_when_shrunk(cli, tiny_images, profile, side):
+    small = "--g_widths 4 --d_widths 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --n_trials 1 --final_seeds 1"
+    scores = "--feature_extractor resnet18 --extractor_size 16 --num_eval_imgs 16 --json"
+    data = ["--dataset", "folder", "--data_path", tiny_images]
+    cli("search", "--config", profile, *data, *small.split(), *scores.split())
+    (table,) = json.loads(cli("leaderboard", "--json").out)
+    assert [row["architecture"]["img_size"] for row in table["rows"]] == [side, side]

@@ -82,3 +82,11 @@ def test_a_tilde_that_the_shell_left_means_home(train, cli, monkeypatch, tmp_pat
     run = train("--max_iter 1 --log_dir=~/runs")
     cli("sample", "--load_path", run, "--out=~/x.png")
     assert run.parent == tmp_path / "home/runs" and Path("home/x.png").exists() and not Path("~").exists()
+
+
+def test_a_best_checkpoint_from_before_a_change_keeps_its_own_command(train, resume, monkeypatch):
+    values = iter([1.0, 1.0, 2.0, 1.0])
+    monkeypatch.setattr(UnconditionalTask, "evaluate", lambda self, fresh=False: {"fid": next(values)})
+    run = resume(train(f"{SCORED} --max_iter 1 --loss standard"), "--max_iter 2 --loss lsgan")
+    result = Result.read(run / "result.json")
+    assert result.step == 1 and "--loss standard" in result.command

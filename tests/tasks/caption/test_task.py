@@ -174,6 +174,19 @@ def test_another_encoder_is_refused(trained, flags, cli):
     assert "--extractor_size 32" in refusal.err
 
 
+def test_a_warm_start_inherits_the_encoder(trained, flags):
+    warm = run(*flags[:4], "--init_from", trained, "--val_share", 0.25, "--max_words", 5, *SHORT)
+    assert json.loads((warm / "result.json").read_text())["architecture"]["extractor_size"] == 32
+
+
+def test_one_file_gets_the_caption_that_it_gets_in_its_folder(trained, flags, cli):
+    alone, among = (
+        cli("caption", "--load_path", trained, "--input", source).out.splitlines()
+        for source in (Path(flags[1], "red_0.png"), flags[1])
+    )
+    assert alone == [line for line in among if line.startswith("red_0.png")]
+
+
 def test_a_bad_image_is_named_or_skipped(trained, flags, cli):
     shutil.copytree(flags[1], "mixed")
     Path("mixed/broken.png").write_bytes(b"not an image")
