@@ -77,7 +77,7 @@ def main() -> None:
     show_messages()
     paths = {"data_path": work / "train.npy", "captions": work / "captions.csv", "log_dir": work}
     words = [*RECIPE.split(), *(f"--{name}={path}" for name, path in paths.items()), *flags]
-    models = Path(train(parse("train", words).given)["run_dir"], "Model")
+    models = Path(train(parse("train", words).flags)["run_dir"], "Model")
 
     images, classes = read_idx(options.idx, "t10k", options.test_images)
     np.save(work / "test.npy", images)

@@ -14,15 +14,15 @@ import torch_fidelity
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import timing
-from ganforge.config.settings import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.scorer import Scorer
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import published_file
-from ganforge.team import Team
+from ganforge.world import World
 
 PEER_KEYS = {
     "fid": "frechet_inception_distance",
@@ -85,7 +85,7 @@ def agreement(weights: Path, sources: list[str], count: int, device: torch.devic
         settings = ScoreSettings(
             metrics="fid,is,kid,pr", extractor_weights=str(weights), num_eval_imgs=count, stats_dir=folder
         )
-        mine = Scorer(settings, real, Team(device)).score(draw_stored(generated.pixels))
+        mine = Scorer(settings, real, World(device)).score(draw_stored(generated.pixels))
     with isolated(device):
         theirs = torch_fidelity.calculate_metrics(
             input1=_Images(generated),

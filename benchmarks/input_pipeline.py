@@ -13,7 +13,7 @@ from torchvision import datasets, transforms
 from benchmarks import timing
 from ganforge.data.batches import Batches
 from ganforge.data.sources import open_images
-from ganforge.team import Team
+from ganforge.world import World
 
 BATCH_SIZE = 64
 
@@ -66,8 +66,8 @@ def main() -> None:
         images = open_images(args.folder, size=args.img_size, channels=3)
         print(f"{len(images):,} images: {first:.1f} s for the first pass, {later:.2f} s to open them again")
 
-        batches = Batches(images, BATCH_SIZE, seed=0, team=Team(args.device))
-        ours = taking(args.batches, (batches[number] for number in itertools.count()))
+        batches = Batches(images, BATCH_SIZE, seed=0, world=World(args.device))
+        ours = taking(args.batches, (batches[number].images for number in itertools.count()))
         for workers in sorted({0, args.workers}):
             peer = taking(args.batches, peer_batches(args.folder, args.img_size, workers, args.device))
             found = timing.compare(ours, peer, args.device, args.rounds)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import spectral_norm
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from models_search.attention import Attention
 
 
@@ -109,17 +109,17 @@ def with_explicit_attention(network: nn.Module) -> nn.Module:
 
 
 def training_step(
-    generator: nn.Module, discriminator: nn.Module, images: Tensor, settings: Settings
+    generator: nn.Module, discriminator: nn.Module, images: Tensor, spec: Spec
 ) -> Callable[[], None]:
     """One generator step and its discriminator steps. `images` are floats, already on the device."""
-    betas, device = (settings.beta1, settings.beta2), images.device
-    g_optimizer = torch.optim.Adam(generator.parameters(), settings.g_lr, betas)
-    d_optimizer = torch.optim.Adam(discriminator.parameters(), settings.d_lr, betas)
+    betas, device = (spec.optimizer.beta1, spec.optimizer.beta2), images.device
+    g_optimizer = torch.optim.Adam(generator.parameters(), spec.optimizer.g_lr, betas)
+    d_optimizer = torch.optim.Adam(discriminator.parameters(), spec.optimizer.d_lr, betas)
     averages = [parameter.detach().clone() for parameter in generator.parameters()]
 
     def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
         real_scores, fake_scores = discriminator(real), discriminator(fake)
-        if settings.loss == "hinge":
+        if spec.objective.loss == "hinge":
             return F.relu(1 - real_scores).mean() + F.relu(1 + fake_scores).mean()
         between = fake.lerp(real, torch.rand(len(real), 1, 1, 1, device=device)).requires_grad_()
         (slope,) = torch.autograd.grad(discriminator(between).sum(), between, create_graph=True)
@@ -129,18 +129,18 @@ def training_step(
     def update(network: nn.Module, optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
         optimizer.zero_grad()
         loss.backward()
-        if settings.clip_grad:
-            nn.utils.clip_grad_norm_(network.parameters(), settings.clip_grad)
+        if spec.optimizer.clip_grad:
+            nn.utils.clip_grad_norm_(network.parameters(), spec.optimizer.clip_grad)
         optimizer.step()
 
     def step() -> None:
-        for _ in range(settings.n_critic):
-            real = images[torch.randint(len(images), (settings.dis_batch_size,), device=device)]
-            fake = generator(torch.randn(len(real), settings.latent_dim, device=device)).detach()
+        for _ in range(spec.steps.n_critic):
+            real = images[torch.randint(len(images), (spec.steps.dis_batch_size,), device=device)]
+            fake = generator(torch.randn(len(real), spec.networks.latent_dim, device=device)).detach()
             update(discriminator, d_optimizer, discriminator_loss(real, fake))
-        fake = generator(torch.randn(settings.gen_batch_size, settings.latent_dim, device=device))
+        fake = generator(torch.randn(spec.steps.gen_batch_size, spec.networks.latent_dim, device=device))
         update(generator, g_optimizer, -discriminator(fake).mean())
         for average, parameter in zip(averages, generator.parameters(), strict=True):
-            average.mul_(settings.ema).add_(parameter.detach(), alpha=1 - settings.ema)
+            average.mul_(spec.average.ema).add_(parameter.detach(), alpha=1 - spec.average.ema)
 
     return step

@@ -9,11 +9,12 @@ import tempfile
 import torch
 
 from benchmarks import timing
-from ganforge.config.settings import ScoreSettings
 from ganforge.data.images import ImageSet
+from ganforge.generator import GeneratorInterface
 from ganforge.metrics.generated import draw_from
 from ganforge.metrics.scorer import Scorer
-from ganforge.team import Team
+from ganforge.metrics.settings import ScoreSettings
+from ganforge.world import World
 
 
 def scoring(metrics: str, generated: int, real: int, device: torch.device) -> timing.Work:
@@ -21,8 +22,11 @@ def scoring(metrics: str, generated: int, real: int, device: torch.device) -> ti
     pixels = torch.randint(256, (real, 3, 8, 8), dtype=torch.uint8).numpy()
     with tempfile.TemporaryDirectory() as folder:
         settings = ScoreSettings(metrics, "resnet18", 32, num_eval_imgs=generated, stats_dir=folder)
-        scorer = Scorer(settings, ImageSet.from_pixels("noise", pixels), Team(device))
-    return lambda: scorer.score(draw_from(lambda z: z.view(-1, 3, 8, 8).tanh(), 192, 0, device))
+        scorer = Scorer(settings, ImageSet.from_pixels("noise", pixels), World(device))
+    generator = GeneratorInterface(
+        torch.nn.Sequential(torch.nn.Unflatten(1, (3, 8, 8)), torch.nn.Tanh()), 192, device
+    )
+    return lambda: scorer.score(draw_from(generator, seed=0))
 
 
 def main() -> None:

@@ -18,9 +18,9 @@ import torch
 from scipy.stats import ttest_rel
 
 import ganforge
+from ganforge.families.autogan import AutoGanSpace
 from ganforge.files import read_json, write_json
 from ganforge.leaderboard.gathering import gather
-from ganforge.search.spaces.autogan import AutoGanSpace
 
 _RANDOM = {"sampler": "random", "rungs": 1}
 # The default begins with the published genotypes. `primed` shows what that head start alone is worth.

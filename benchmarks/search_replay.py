@@ -19,11 +19,12 @@ import numpy as np
 import optuna
 from optuna.trial import BaseTrial, Trial
 
+from ganforge.search.settings import SearchSettings
+
 sys.path.append(str(Path(__file__).resolve().parent.parent))  # so that it also runs by its path
 
 from benchmarks.replay_table import Table, read_table
 from ganforge.config.genotype import Genotype
-from ganforge.config.settings import Settings
 from ganforge.errors import Diverged, UserError
 from ganforge.search.plan import make_plan
 from ganforge.search.proposals import Proposer
@@ -52,7 +53,9 @@ CANDIDATES: dict[str, dict[str, Any]] = {
 }
 
 
-def search_once(table: Table, settings: Settings, seen: int, smooth: bool = False) -> tuple[list[int], float]:
+def search_once(
+    table: Table, settings: SearchSettings, seed: int, seen: int, smooth: bool = False
+) -> tuple[list[int], float]:
     """The points that one search tried, its pick first, and what the search cost."""
     choices, index_of = table.choices, {tuple(point.values()): n for n, point in enumerate(table.points)}
     wanted = rung_steps(settings, table.steps[-1])
@@ -77,7 +80,9 @@ def search_once(table: Table, settings: Settings, seen: int, smooth: bool = Fals
 
     pruner = make_pruner(settings, [table.steps[rung] for rung in rungs])
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(), pruner=pruner)
-    SharedStudy(study, Locks(), Proposer(settings, suggest, lambda _: True), table.steps[-1]).run(look_up)
+    SharedStudy(study, Locks(), Proposer(settings, seed, suggest, lambda _: True), table.steps[-1]).run(
+        look_up
+    )
     order = ranked(study.trials) or study.trials
     return [trial.user_attrs["genotype"]["model"]["point"] for trial in order], spent
 
@@ -116,12 +121,12 @@ def replay(table: Table, changes: dict[str, Any], repeats: int) -> dict[str, Any
     """Figures for the demo profile's strategy with these changes, over `repeats` searches."""
     changes = dict(changes)
     smooth = changes.pop("smooth", False)
-    settings = dataclasses.replace(make_plan({}).settings, **changes)
+    settings = dataclasses.replace(make_plan({}).search, **changes)
     settings = dataclasses.replace(settings, n_trials=min(settings.n_trials, len(table.points)))
     directions, searches, costs = table.directions, [], []
     for repeat in range(max(repeats, len(directions))):
-        way, seeded = repeat % len(directions), dataclasses.replace(settings, random_seed=repeat)
-        order, spent = search_once(table, seeded, directions[way][0], smooth)
+        way = repeat % len(directions)
+        order, spent = search_once(table, settings, repeat, directions[way][0], smooth)
         searches.append((way, order))
         costs.append(spent)
 

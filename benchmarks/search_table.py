@@ -8,7 +8,6 @@ share the work. Each uses one thread, and costs are CPU seconds, so other load m
 
 import argparse
 import csv
-import dataclasses
 import itertools
 import tempfile
 import time
@@ -21,9 +20,9 @@ from optuna.trial import FixedTrial
 from ganforge.search.plan import SearchPlan, make_plan
 from ganforge.search.storage import FileLocks
 from ganforge.tasks.registry import build_task, task_class
-from ganforge.team import Team
 from ganforge.training.engine import Engine
 from ganforge.training.task import Inputs
+from ganforge.world import World
 
 TABLE = Path(__file__).with_name("search_table.csv")
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -49,16 +48,16 @@ COLUMNS = ["point", *CHOICES, "seed", "step", "score", "train_seconds", "score_s
 def train(plan: SearchPlan, inputs: Inputs, choices: dict[str, Any], seed: int) -> list[dict[str, Any]]:
     """One row per rung. `train_seconds` runs from the start; `score_seconds` is that rung's alone."""
     mark, trained, rows = time.process_time(), 0.0, []
-    settings = plan.trial_settings(plan.suggest(FixedTrial(FIXED | choices)))
-    task = build_task(dataclasses.replace(settings, random_seed=seed, max_iter=STEPS[-1]), Team(), inputs)
-    for news in Engine(task).run(score_at=STEPS):
+    settings = plan.trial_spec(plan.suggest(FixedTrial(FIXED | choices)))
+    task = build_task(settings.replace(random_seed=seed, max_iter=STEPS[-1]), World(), inputs)
+    for event in Engine(task).run(score_at=STEPS):
         spent, mark = time.process_time() - mark, time.process_time()
-        if news.scores is None:
+        if event.scores is None:
             trained += spent
         else:
             costs = {"train_seconds": round(trained, 3), "score_seconds": round(spent, 3)}
             rows.append(
-                choices | {"seed": seed, "step": news.step, "score": round(news.scores["fid"], 3)} | costs
+                choices | {"seed": seed, "step": event.step, "score": round(event.scores["fid"], 3)} | costs
             )
     return rows
 
@@ -77,7 +76,7 @@ def main() -> None:
 
     torch.set_num_threads(1)
     plan = make_plan({"metrics": "fid"})
-    inputs = task_class(plan.settings).load_inputs(plan.settings, Team())
+    inputs = task_class(plan.spec).load_inputs(plan.spec, World())
     locks = FileLocks(Path(tempfile.gettempdir(), "ganforge-search-table"))
     points = [dict(zip(CHOICES, values, strict=True)) for values in itertools.product(*CHOICES.values())]
     for point, seed in itertools.product(range(len(points)), SEEDS):

@@ -3,7 +3,6 @@
 python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--profile]
 """
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -14,11 +13,11 @@ from torch.utils.flop_counter import flop_registry
 
 from benchmarks import plain, timing
 from ganforge.config.resolve import resolve
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.tasks.registry import build_task
-from ganforge.team import Team
 from ganforge.training.engine import Engine
+from ganforge.world import World
 from models_search.registry import build_discriminator, build_generator
 
 _COMMON = {"dataset": "demo", "channels": 3, "metrics": "none", "init_type": "xavier_uniform"}
@@ -48,28 +47,28 @@ class _FlopCount(TorchDispatchMode):
         return result
 
 
-def ours(settings: Settings, device: torch.device) -> timing.Work:
-    return Engine(build_task(settings, Team(device))).advance
+def ours(spec: Spec, device: torch.device) -> timing.Work:
+    return Engine(build_task(spec, World(device))).advance
 
 
-def plain_networks(settings: Settings) -> tuple[nn.Module, nn.Module]:
+def plain_networks(spec: Spec) -> tuple[nn.Module, nn.Module]:
     """The peer's networks, with the weights that ganforge's have under the current seed."""
-    generator, discriminator = build_generator(settings), build_discriminator(settings)
-    if settings.gen_model == "ViT_custom_rp":
+    generator, discriminator = build_generator(spec), build_discriminator(spec)
+    if spec.networks.gen_model == "ViT_custom_rp":
         return plain.with_explicit_attention(generator), plain.with_explicit_attention(discriminator)
     pair = (
-        plain.AutoGanGenerator(settings.gf_dim, settings.latent_dim),
-        plain.AutoGanDiscriminator(settings.df_dim),
+        plain.AutoGanGenerator(spec.networks.gf_dim, spec.networks.latent_dim),
+        plain.AutoGanDiscriminator(spec.networks.df_dim),
     )
     for theirs, mine in zip(pair, (generator, discriminator), strict=True):
         nn.Module.load_state_dict(theirs, mine.state_dict())
     return pair
 
 
-def peer(settings: Settings, device: torch.device) -> timing.Work:
-    images = torch.tensor(open_dataset(settings).pixels[:1024], device=device) / 127.5 - 1
-    generator, discriminator = (network.to(device) for network in plain_networks(settings))
-    return plain.training_step(generator, discriminator, images, settings)
+def peer(spec: Spec, device: torch.device) -> timing.Work:
+    images = torch.tensor(open_dataset(spec.data).pixels[:1024], device=device) / 127.5 - 1
+    generator, discriminator = (network.to(device) for network in plain_networks(spec))
+    return plain.training_step(generator, discriminator, images, spec)
 
 
 def main() -> None:
@@ -78,23 +77,23 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="time ganforge with --compile")
     parser.add_argument("--profile", action="store_true", help="also print our costliest operators")
     flags = parser.parse_args()
-    settings, device = resolve(_COMMON | WORK[flags.work] | {"compile": flags.compile}), flags.device
+    spec, device = resolve(_COMMON | WORK[flags.work] | {"compile": flags.compile}), flags.device
 
-    mine, theirs = (timing.Apart(functools.partial(side, settings, device), device) for side in (ours, peer))
+    mine, theirs = (timing.Apart(functools.partial(side, spec, device), device) for side in (ours, peer))
     found = timing.compare(mine, theirs, device, flags.rounds)
-    images = settings.n_critic * settings.dis_batch_size
+    images = spec.steps.n_critic * spec.steps.dis_batch_size
     print(timing.machine(device))
     print(f"{images / found.ours:.1f} images/s against {images / found.peer:.1f}: {found}")
 
     print(f"peak memory {mine.close():.0f} MiB against {theirs.close():.0f}", flush=True)
 
     with _FlopCount() as count:
-        ours(dataclasses.replace(settings, compile=False), torch.device("meta"))()
+        ours(spec.replace(compile=False), torch.device("meta"))()
     peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
     rate = count.flops / found.ours / 1e9
     print(f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}")
     if flags.profile:
-        (step := ours(settings, device))()
+        (step := ours(spec, device))()
         with torch.profiler.profile() as profile:
             step()
         print(profile.key_averages().table(sort_by=f"self_{device.type}_time_total", row_limit=10))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def _given(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
+def _flags(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
     return coerce(settings) | ({} if config is None else {"config": os.fspath(config)})
 
 
@@ -25,12 +25,12 @@ def _text(path: PathLike | None) -> str | None:
 
 def run_search(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     """Search, retrain the finalists and rank them. Returns `run_dir`, `best_arch` and `trials`."""
-    return importlib.import_module("ganforge.search.command").search(_given(config, settings)).summary
+    return importlib.import_module("ganforge.search.command").search(_flags(config, settings)).summary
 
 
 def train(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
     """Train one architecture, or resume it. Returns `run_dir`, `step` and `best_fid`."""
-    return importlib.import_module("ganforge.tasks.launch").train(_given(config, settings))
+    return importlib.import_module("ganforge.tasks.launch").train(_flags(config, settings))
 
 
 def evaluate(
@@ -47,7 +47,7 @@ def evaluate(
     command = importlib.import_module("ganforge.commands.evaluate")
     paths = {"generated": generated, "reference": reference, "held_out": held_out, "out": out}
     options = {name: _text(path) for name, path in paths.items()}
-    return command.evaluate(_given(config, settings), memorization=memorization, **options)
+    return command.evaluate(_flags(config, settings), memorization=memorization, **options)
 
 
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":
@@ -55,7 +55,7 @@ def load_generator(path: PathLike, **settings: Any) -> "nn.Module":
 
     It maps N×`generator.latent_dim` normal noise to N×C×H×W images in about [-1, 1].
     """
-    given = _given(None, {"device": "cpu", **settings, "load_path": path})
-    stored = importlib.import_module("ganforge.tasks.stored").open_generator(given)
-    stored.network.latent_dim = stored.settings.latent_dim
-    return stored.network
+    flags = _flags(None, {"device": "cpu", **settings, "load_path": path})
+    generator = importlib.import_module("ganforge.tasks.unconditional.stored").open_generator(flags).generator
+    generator.network.latent_dim = generator.latent_dim
+    return generator.network

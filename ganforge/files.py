@@ -1,8 +1,9 @@
 """Reading files as people save them, and writing files so that a crash never tears one."""
 
-import codecs
 import contextlib
+import hashlib
 import importlib.util
+import io
 import json
 import os
 import sys
@@ -11,17 +12,14 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
 
 from ganforge.errors import UserError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+T = TypeVar("T")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def expanded(path: str | Path) -> Path:
@@ -36,31 +34,49 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ganforge"
 
 
-def read_text(path: Path, max_bytes: int = 2**20) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\\n` line ends."""
+def _read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > max_bytes
-            raw = b"" if too_large else file.read(max_bytes)
+            if os.fstat(file.fileno()).st_size <= max_bytes:
+                return file.read(max_bytes)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    if too_large:
-        raise UserError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB for this kind of file.")
-
-    encodings = [name for mark, name in _MARKS if raw.startswith(mark)][:1] or ["utf-8-sig", "cp1252"]
-    if b"\0" in raw[:2] and len(encodings) > 1:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        with contextlib.suppress(UnicodeDecodeError):
-            return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    raise UserError(f"{path} is not a text file. Save it as UTF-8.")
+    raise UserError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB for this kind of file.")
 
 
-def read_json(path: Path, max_bytes: int = 2**20) -> Any:
+def read_text(path: Path, max_bytes: int = 2**20) -> str:
+    """Read a user's UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\\n` line ends."""
+    import chardet
+
+    raw = _read_bytes(path, max_bytes)
     try:
-        return json.loads(read_text(path, max_bytes))
+        found = chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=max_bytes)
+        return io.TextIOWrapper(io.BytesIO(raw), found["encoding"] or "utf-8").read()
+    except UnicodeError as error:
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.") from error
+
+
+def read_json(path: Path, max_bytes: int = 2**20, own: bool = False) -> Any:
+    """Read a user's JSON file, or one of ganforge's `own`, which are UTF-8."""
+    try:
+        return json.loads(
+            _read_bytes(path, max_bytes).decode("utf-8-sig") if own else read_text(path, max_bytes)
+        )
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from error
+        raise UserError(f"{path} is not valid JSON{' in UTF-8' * own}: {error}.") from error
+
+
+def validated(content: Any, record: type[T], source: Path | str) -> T:
+    """Convert stored content to a typed record, or say which of its entries is wrong."""
+    try:
+        return msgspec.convert(content, record)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{source} is damaged: {error}.") from error
+
+
+def digest(value: Any) -> str:
+    """Return a short, stable name for JSON-like content."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @contextlib.contextmanager

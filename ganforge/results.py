@@ -1,88 +1,77 @@
-"""`result.json`: one scored model, as runs and evaluations write it and leaderboards read it."""
+"""Reads and writes `result.json`: one scored model, as runs and evaluations leave it for leaderboards."""
 
 import dataclasses
-from collections.abc import Callable
+import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
+
+from ganforge.compat.release_1 import facts_of_result
+from ganforge.config.option import Values
 from ganforge.errors import UserError
-from ganforge.files import check_format_version, read_json, write_json
+from ganforge.files import check_format_version, read_json, validated, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Each metric with the sign that makes lower better, in the order in which they decide a rank.
-METRICS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
+SCORE_SIGNS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
+
+# The bounds shut out NaN and infinity, and anything whose square would overflow.
+Number = Annotated[float, Meta(gt=-1e100, lt=1e100)]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """Paths are relative to the result file where they can be, so its folder can move."""
+    """Holds a model's scores. Paths are relative to the file where they can be, so its folder can move."""
 
-    name: str
-    protocol: dict[str, Any]
-    scores: dict[str, float]
+    name: Text
+    # What its task's protocol stores; empty for a run without scores.
+    protocol: dict[str, str | int | bool | None]
+    scores: dict[str, Number]
     # Results with one `design` are seeds of one architecture and recipe, and form one row.
-    design: str
-    seed: int | None = None
-    architecture: dict[str, Any] = dataclasses.field(default_factory=dict)
-    params: int | None = None
-    macs: int | None = None
-    train_images: int | None = None
-    train_seconds: float | None = None
-    step: int | None = None
-    checkpoint: str | None = None
-    samples: str | None = None
-    curve: list[tuple[int, float]] = dataclasses.field(default_factory=list)
-    command: str | None = None
-    dataset: str | None = None
+    design: Text
+    seed: Annotated[int, Meta(ge=0)] | None = None
+    architecture: Values = dataclasses.field(default_factory=dict)
+    params: Count | None = None
+    macs: Count | None = None
+    train_images: Count | None = None
+    train_seconds: Annotated[float, Meta(ge=0, lt=1e100)] | None = None
+    step: Count | None = None
+    checkpoint: Text | None = None
+    samples: Text | None = None
+    curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
+    command: Text | None = None
+    dataset: Text | None = None
     # Written by `ganforge eval`, and not by the run that trained the model.
     evaluation: bool = False
     # The memorisation check flagged it.
     memorized: bool = False
+    # What training computed in, and what the first release would have called the design.
+    precision: Text | None = None
+    released_design: Text | None = None
+    # Seconds since 1970.
+    finished_at: Number = dataclasses.field(default_factory=time.time)
+
+    def to_json(self) -> Any:
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
 
     def write(self, path: Path) -> None:
-        write_json(path, {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)})
+        write_json(path, self.to_json())
+
+    @classmethod
+    def from_json(cls, stored: Any, source: Path) -> "Result":
+        """Check a result of any release so far. Keys that this one does not know are ignored."""
+        if not isinstance(stored, dict):
+            raise UserError(f"{source} is not a result file: it should hold one JSON object.")
+        check_format_version(version := stored.get("format_version"), FORMAT_VERSION, source)
+        present = {key: value for key, value in stored.items() if value is not None}
+        result = validated({"finished_at": 0} | present, cls, source)
+        if version == 1:
+            return dataclasses.replace(result, **facts_of_result(source, result.command, result.evaluation))
+        return result
 
     @classmethod
     def read(cls, path: Path) -> "Result":
-        """Read and check a result file. Keys that this release does not know are ignored."""
-        stored = read_json(path, max_bytes=2**24)
-        if not isinstance(stored, dict):
-            raise UserError(f"{path} is not a result file: it should hold one JSON object.")
-        check_format_version(stored.get("format_version"), FORMAT_VERSION, path)
-        values = {key: stored[key] for key in _CHECKS if stored.get(key) is not None}
-        for key in ("name", "protocol", "scores", "design"):
-            if key not in values:
-                raise UserError(f"{path} has no {key}.")
-        for key, value in values.items():
-            if not _CHECKS[key](value):
-                raise UserError(f"{path} has a damaged {key}: {value!r:.80}.")
-        values["curve"] = [tuple(point) for point in values.get("curve", [])]
-        return cls(**values)
-
-
-def _is_number(value: Any) -> bool:
-    """The bound shuts out NaN and infinity, and anything whose square would overflow."""
-    return type(value) in (int, float) and abs(value) < 1e100
-
-
-def _is_count(value: Any) -> bool:
-    return _is_number(value) and value >= 0
-
-
-def _is_curve(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(point, list) and len(point) == 2 and all(map(_is_number, point)) for point in value
-    )
-
-
-_CHECKS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(
-        ("name", "design", "checkpoint", "samples", "command", "dataset"),
-        lambda value: isinstance(value, str) and "\0" not in value,
-    ),
-    **dict.fromkeys(("seed", "params", "macs", "train_images", "train_seconds", "step"), _is_count),
-    **dict.fromkeys(("protocol", "architecture"), lambda value: isinstance(value, dict)),
-    **dict.fromkeys(("evaluation", "memorized"), lambda value: isinstance(value, bool)),
-    "scores": lambda value: isinstance(value, dict) and all(map(_is_number, value.values())),
-    "curve": _is_curve,
-}
+        return cls.from_json(read_json(path, max_bytes=2**26, own=True), path)

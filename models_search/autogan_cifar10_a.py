@@ -1,8 +1,8 @@
 """AutoGAN's published CIFAR-10 model "a"."""
 
+from ganforge.families.genotypes import AUTOGAN
 from models_search import shared_gan
 from models_search.cells import FixedCell
-from models_search.genotypes import AUTOGAN
 
 
 class Generator(shared_gan.Generator):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models_search.genotypes import CellSpec
+from ganforge.families.genotypes import CellSpec
 from models_search.layers import Conv1x1Pool, Conv3x3Pool, UpConv1x1, UpConv3x3
 
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.tasks.cyclegan.descriptor import CycleModelSettings, most_patch_layers
 from models_search.initialization import initialize
 from models_search.layers import RewrittenConv, UpConv3x3, stage_widths
 from models_search.spectral import add_spectral_norm
@@ -103,52 +104,56 @@ class PatchDiscriminator(nn.Module):
         return self.patches(images).float()
 
 
-def most_patch_layers(img_size: int) -> int:
-    """The last two convolutions each take a pixel off the side, so the halvings must leave three."""
-    return (img_size // 3).bit_length() - 1
+def domain_channels(spec: Spec) -> dict[str, int]:
+    if spec[CycleModelSettings].channels_b not in (None, 1, 3):
+        raise UserError(f"--channels_b cannot be {spec[CycleModelSettings].channels_b}: use 1 or 3.")
+    return {"A": spec.data.channels, "B": spec[CycleModelSettings].channels_b or spec.data.channels}
 
 
-def domain_channels(settings: Settings) -> dict[str, int]:
-    if settings.channels_b not in (None, 1, 3):
-        raise UserError(f"--channels_b cannot be {settings.channels_b}: use 1 or 3.")
-    return {"A": settings.channels, "B": settings.channels_b or settings.channels}
-
-
-def build_translator(settings: Settings, source: str, target: str) -> Translator:
+def build_translator(spec: Spec, source: str, target: str) -> Translator:
     """An initialised generator from one domain, "A" or "B", to the other."""
-    channels = domain_channels(settings)
-    if settings.input_skip and channels["A"] != channels["B"]:
+    channels = domain_channels(spec)
+    if spec[CycleModelSettings].input_skip and channels["A"] != channels["B"]:
         raise UserError("--input_skip adds the input to the output, so --channels_b must equal --channels.")
-    shape = (settings.gf_dim, settings.res_blocks, settings.upsampling, settings.dropout, settings.input_skip)
+    shape = (
+        spec.networks.gf_dim,
+        spec[CycleModelSettings].res_blocks,
+        spec[CycleModelSettings].upsampling,
+        spec.networks.dropout,
+        spec[CycleModelSettings].input_skip,
+    )
     network = Translator(channels[source], channels[target], *shape)
-    _finish(network, settings, settings.g_spectral_norm)
+    _finish(network, spec, spec.networks.g_spectral_norm)
     return network
 
 
-def build_patch_discriminator(settings: Settings, domain: str) -> PatchDiscriminator:
-    if settings.patch_layers > most_patch_layers(settings.img_size):
+def build_patch_discriminator(spec: Spec, domain: str) -> PatchDiscriminator:
+    if spec[CycleModelSettings].patch_layers > most_patch_layers(spec.data.img_size):
         raise UserError(
-            f"--img_size {settings.img_size} is too small for --patch_layers {settings.patch_layers}: "
+            f"--img_size {spec.data.img_size} is too small for "
+            f"--patch_layers {spec[CycleModelSettings].patch_layers}: "
             "after that many halvings the side must still be 3. Raise the one or lower the other."
         )
-    network = PatchDiscriminator(domain_channels(settings)[domain], settings.df_dim, settings.patch_layers)
-    _finish(network, settings, settings.d_spectral_norm)
+    network = PatchDiscriminator(
+        domain_channels(spec)[domain], spec.networks.df_dim, spec[CycleModelSettings].patch_layers
+    )
+    _finish(network, spec, spec.networks.d_spectral_norm)
     return network
 
 
-def _finish(network: nn.Module, settings: Settings, spectral_norm: bool) -> None:
+def _finish(network: nn.Module, spec: Spec, spectral_norm: bool) -> None:
     if spectral_norm:
         add_spectral_norm(network)
-    initialize(network, settings.init_type, settings.init_gain)
+    initialize(network, spec.networks.init_type, spec.networks.init_gain)
 
 
-def measure_translator(settings: Settings) -> tuple[int, int]:
+def measure_translator(spec: Spec) -> tuple[int, int]:
     """The A-to-B generator's parameters, and its multiply-accumulates for one image of `img_size`."""
     from torch.utils.flop_counter import FlopCounterMode
 
     with torch.device("meta"):
-        network = build_translator(settings, "A", "B").eval()
-        image = torch.empty(1, network.inputs, settings.img_size, settings.img_size)
+        network = build_translator(spec, "A", "B").eval()
+        image = torch.empty(1, network.inputs, spec.data.img_size, spec.data.img_size)
     for layer in network.modules():
         if isinstance(layer, RewrittenConv):
             layer.rewrite = False

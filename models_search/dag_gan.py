@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ganforge.families.genotypes import EAGAN_D, dag_discriminator_rows, dag_generator_rows
 from models_search.cells import image_head
-from models_search.genotypes import EAGAN_D, dag_discriminator_rows, dag_generator_rows
 from models_search.layers import UpConv1x1, channels_last, require_image_size
 from models_search.spectral import add_spectral_norm
 

@@ -5,8 +5,8 @@ from argparse import Namespace
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ganforge.families.genotypes import autogan_cells
 from models_search.cells import Cell, DisBlock, image_head
-from models_search.genotypes import autogan_cells
 from models_search.growth import Growing, enlarge, shrink
 from models_search.layers import channels_last, require_image_size
 from models_search.spectral import add_spectral_norm

@@ -17,7 +17,7 @@ class Size(NamedTuple):
 class Budget:
     def __init__(self, plan: SearchPlan) -> None:
         self._plan = plan
-        self._limits = (plan.settings.max_params, plan.settings.max_macs)
+        self._limits = (plan.search.max_params, plan.search.max_macs)
         self._sizes: dict[str, Size] = {}
 
     @property
@@ -26,8 +26,8 @@ class Budget:
 
     def size(self, genotype: Genotype) -> Size:
         if genotype.key not in self._sizes:
-            settings = self._plan.trial_settings(genotype)
-            self._sizes[genotype.key] = Size(*task_class(settings).measure(settings))
+            spec = self._plan.trial_spec(genotype)
+            self._sizes[genotype.key] = Size(*task_class(spec).measure(spec))
         return self._sizes[genotype.key]
 
     def allows(self, genotype: Genotype) -> bool:

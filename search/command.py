@@ -15,11 +15,11 @@ from .storage import database_errors
 from .workers import finals_gain_from_a_pair, run_workers
 
 
-def search(given: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
+def search(flags: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
     """`may_spawn` allows processes that nobody asked for, which would run a user's script a second time."""
-    plan = make_plan(given)
-    settings = plan.settings
-    if "config" not in given:
+    plan = make_plan(flags)
+    settings = plan.search
+    if "config" not in flags:
         log.info(
             "Using the demo profile's small budgets and cheap extractors; --config cifar10 is full size."
         )
@@ -39,11 +39,11 @@ def search(given: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
             with progress("search", 1) as bar:
                 monitor = Monitor(session, bar)
                 if settings.workers and settings.workers > 1:
-                    run_workers(given, settings.workers, monitor.look, with_trials=True)
+                    run_workers(flags, settings.workers, monitor.refresh, with_trials=True)
                 else:
                     session.run_trials(monitor.on_step)
                     if may_spawn and not settings.workers and finals_gain_from_a_pair(session):
-                        run_workers(given, 2, monitor.look, with_trials=False)
+                        run_workers(flags, 2, monitor.refresh, with_trials=False)
                     else:
                         session.run_finals(monitor.on_step)
         except Interrupted as stop:

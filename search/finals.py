@@ -9,23 +9,27 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
-from ganforge.config.genotype import RECIPE_SETTINGS, Genotype, digest
-from ganforge.config.record import design
-from ganforge.config.settings import Settings
+from ganforge.config.design import design, released_design
+from ganforge.config.genotype import Genotype
+from ganforge.config.option import Values
+from ganforge.config.spec import RECIPE_SETTINGS, Spec
 from ganforge.console import log, quiet
 from ganforge.errors import Diverged, UserError
-from ganforge.files import read_json, write_json
+from ganforge.files import digest
+from ganforge.results import Result
 from ganforge.tasks.launch import train_rank
-from ganforge.team import Team
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs
+from ganforge.world import World
 
 from .budget import Budget
 from .plan import SearchPlan
+from .records import FinalOutcome, final_outcomes, note_final
+from .settings import SearchSettings
 from .study import SharedStudy
 from .trials import front, genotype_of, ranked
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,31 +39,33 @@ class Final:
     name: str
     genotype: Genotype
     is_baseline: bool
-    settings: Settings
+    spec: Spec
     key: str
 
     @property
     def folder(self) -> Path:
-        return Path(self.settings.log_dir)
+        return Path(self.spec.run.log_dir)
 
 
-def finalists(trials: Sequence[FrozenTrial], settings: Settings) -> list[FrozenTrial]:
+def finalists(trials: Sequence[FrozenTrial], search: SearchSettings) -> list[FrozenTrial]:
     """The best trials, or on two objectives, trials spread along the front from its best score."""
-    if not settings.multi_objective or not (best := front(trials)):
-        return ranked(trials)[: settings.finalists]
-    count = min(settings.finalists, len(best))
+    if not search.multi_objective or not (best := front(trials)):
+        return ranked(trials)[: search.finalists]
+    count = min(search.finalists, len(best))
     return [best[round(index * (len(best) - 1) / max(count - 1, 1))] for index in range(count)]
 
 
-def _baseline_like(plan: SearchPlan, budget: Budget, values: dict[str, Any], rival: Genotype) -> Genotype:
+def _baseline_like(plan: SearchPlan, budget: Budget, values: Values, rival: Genotype) -> Genotype:
     """A baseline within the budget if it can be, and as near the rival's parameter count as it can be."""
-    theirs, target = plan.trial_settings(rival), budget.size(rival).params
+    theirs, target = plan.trial_spec(rival), budget.size(rival).params
     values = {name: values[name] for name in values if name not in plan.pinned.intersection(RECIPE_SETTINGS)}
-    step = max(theirs.gf_dim // 32, 1) * 4
-    widths = [values["gf_dim"]] if "gf_dim" in values else range(step, 2 * theirs.gf_dim + 1, step)
+    step = max(theirs.networks.gf_dim // 32, 1) * 4
+    widths = [values["gf_dim"]] if "gf_dim" in values else range(step, 2 * theirs.networks.gf_dim + 1, step)
     candidates, refusal = [], None
     for width in widths:
-        candidate = Genotype.from_settings({"gf_dim": width, "df_dim": theirs.df_dim} | values, "a baseline")
+        candidate = Genotype.from_settings(
+            {"gf_dim": width, "df_dim": theirs.networks.df_dim} | values, "a baseline"
+        )
         try:
             params = budget.size(candidate).params
         except UserError as error:  # not every width suits every model
@@ -74,21 +80,21 @@ def _baseline_like(plan: SearchPlan, budget: Budget, values: dict[str, Any], riv
 
 
 def list_finals(
-    plan: SearchPlan, budget: Budget, trials: Sequence[FrozenTrial], inputs: Inputs
+    plan: SearchPlan, budget: Budget, trials: Sequence[FrozenTrial], inputs: Inputs, released: bool
 ) -> list[Final]:
-    """The same list on every worker and host, since it follows from the study alone."""
-    entrants = {f"trial-{trial.number}": genotype_of(trial) for trial in finalists(trials, plan.settings)}
+    """List the finals, alike on every worker and host. A `released` study keeps its names for them."""
+    entrants = {f"trial-{trial.number}": genotype_of(trial) for trial in finalists(trials, plan.search)}
     if not entrants:
         return []
     rival, baselines = next(iter(entrants.values())), set()
-    by_design = {design(plan.final_settings(genotype)): name for name, genotype in entrants.items()}
+    by_design = {design(plan.final_spec(genotype)): name for name, genotype in entrants.items()}
     for name, values in plan.space.baselines().items():
         try:
             baseline = _baseline_like(plan, budget, values, rival)
         except UserError as error:
             log.warning(f"The baseline {name} is left out: {error}")
             continue
-        if twin := by_design.get(design(plan.final_settings(baseline))):
+        if twin := by_design.get(design(plan.final_spec(baseline))):
             # The search found the baseline itself, which is trained once, under both names.
             entrants[f"{twin}={name}"] = entrants.pop(twin)
         else:
@@ -97,65 +103,62 @@ def list_finals(
 
     protocol = inputs.protocol.to_dict() if inputs.protocol else None
     finals = []
-    for index in range(plan.settings.final_seeds):
-        seed = plan.settings.random_seed + 1 + index
+    for index in range(plan.search.final_seeds):
+        seed = plan.spec.run.random_seed + 1 + index
         for name, genotype in entrants.items():
-            settings = plan.final_settings(genotype, exp_name=name, random_seed=seed)
-            facts = (settings.max_iter, settings.max_epoch, settings.val_iter, settings.metrics, protocol)
-            key = f"{name}_seed{seed}_{digest([design(settings), facts])[:8]}"
-            settings = dataclasses.replace(settings, log_dir=str(plan.folder / "finals" / key))
-            finals.append(Final(name, genotype, name in baselines, settings, key))
+            spec = plan.final_spec(genotype, exp_name=name, random_seed=seed)
+            length = (spec.steps.max_iter, spec.steps.max_epoch, spec.run.val_iter)
+            facts = (*length, spec.scoring.metrics, protocol)
+            named = (released and released_design(spec)) or design(spec)
+            key = f"{name}_seed{seed}_{digest([named, facts])[:8]}"
+            spec = spec.replace(log_dir=str(plan.folder / "finals" / key))
+            finals.append(Final(name, genotype, name in baselines, spec, key))
     return finals
 
 
-def outcomes(shared: SharedStudy) -> dict[str, dict[str, Any]]:
-    """By key, each ended final's `result.json`, or `{"diverged": why}`, or `{"failed": why}`."""
-    stored = shared.study.user_attrs.items()
-    return {key.removeprefix("final:"): value for key, value in stored if key.startswith("final:") and value}
-
-
 def unfinished(shared: SharedStudy, finals: Sequence[Final]) -> list[Final]:
-    ended = outcomes(shared)
+    ended = final_outcomes(shared.study)
     return [final for final in finals if final.key not in ended]
 
 
 def forget_failures(shared: SharedStudy) -> None:
     """A final that failed for want of memory or disk gets another try. One that diverged would again."""
-    for key, outcome in outcomes(shared).items():
-        if "failed" in outcome:
-            shared.study.set_user_attr(f"final:{key}", None)
+    for key, outcome in final_outcomes(shared.study).items():
+        if outcome.failed is not None:
+            note_final(shared.study, key, None)
 
 
 def run_finals(
-    shared: SharedStudy, finals: Sequence[Final], team: Team, inputs: Inputs, on_step: Callable[[int], None]
+    shared: SharedStudy, finals: Sequence[Final], world: World, inputs: Inputs, on_step: Callable[[int], None]
 ) -> None:
     """Train each final that no other worker has, and wait for those that others have."""
     while waiting := unfinished(shared, finals):
         final = next((final for final in waiting if shared.locks.acquire(final.key)), None)
         if final is None:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
         else:
             with contextlib.ExitStack() as stack:
                 stack.callback(shared.locks.release, final.key)
-                if final.key not in outcomes(shared):
-                    shared.study.set_user_attr(f"final:{final.key}", _train(final, team, inputs, on_step))
+                if final.key not in final_outcomes(shared.study):
+                    note_final(shared.study, final.key, _train(final, world, inputs, on_step))
         on_step(0)
 
 
-def _train(final: Final, team: Team, inputs: Inputs, on_step: Callable[[int], None]) -> dict[str, Any]:
+def _train(final: Final, world: World, inputs: Inputs, on_step: Callable[[int], None]) -> FinalOutcome:
     started = RunFolder.newest(final.folder, final.name)
-    settings = dataclasses.replace(final.settings, load_path=str(started.latest) if started else None)
+    spec = final.spec.replace(load_path=str(started.latest) if started else None)
     try:
         with quiet():
-            summary = train_rank(settings, team, inputs, on_step)
+            summary = train_rank(spec, world, inputs, on_step)
     except Diverged as error:
-        return {"diverged": str(error)}
+        return FinalOutcome(diverged=str(error))
     except UserError as error:
-        return {"failed": str(error)}
-    return read_json(RunFolder(Path(summary["run_dir"])).result, 2**26)
+        return FinalOutcome(failed=str(error))
+    return FinalOutcome(Result.read(RunFolder(Path(summary["run_dir"])).result).to_json())
 
 
-def fetch_result(final: Final, result: dict[str, Any]) -> None:
+def fetch_result(final: Final, stored: Any) -> None:
     """Make sure that the final's folder has its result, even if another host's disk has its files."""
     if not any(final.folder.rglob("result.json")):
-        write_json(final.folder / "result.json", result | {"checkpoint": None, "samples": None})
+        path = final.folder / "result.json"
+        dataclasses.replace(Result.from_json(stored, path), checkpoint=None, samples=None).write(path)

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from ganforge.console import Bar, log
 from ganforge.training.journal import read_metrics
 
-from .finals import outcomes
+from .records import FinalOutcome, final_outcomes, trial_record
 from .session import Session
 from .trials import STATES, last_score
 
@@ -20,41 +20,39 @@ class Monitor:
 
     def __init__(self, session: Session, bar: Bar) -> None:
         self._session, self._bar = session, bar
-        settings, rungs = session.plan.settings, session.rungs
+        search, rungs = session.plan.search, session.rungs
         # Early in a study there is little to compare with, so more trials go on than the rule's share.
-        going_on = (
-            1 if settings.pruner == "none" or settings.multi_objective else min(1.5 / settings.reduction, 1)
-        )
+        going_on = 1 if search.pruner == "none" or search.multi_objective else min(1.5 / search.reduction, 1)
         self._trial_steps = sum(
             (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *rungs]))
         )
-        self._final_count = (settings.finalists + len(session.plan.space.baselines())) * settings.final_seeds
+        self._final_count = (search.finalists + len(session.plan.space.baselines())) * search.final_seeds
         self._told: set[Any] = {trial.number for trial in session.shared.trials if trial.state.is_finished()}
-        earlier = outcomes(session.shared)
+        earlier = final_outcomes(session.shared.study)
         self._told |= earlier.keys()
         self._earlier_finals = len(earlier)
         self._started = (time.time(), self._trials_ended())
-        if self._started[1] >= settings.n_trials:
+        if self._started[1] >= search.n_trials:
             self._final_count = max(self._final_count - self._earlier_finals, 1)
         self._done, self._in_finals = 0.0, False
-        self.look()
+        self.refresh()
 
     def _trials_ended(self) -> int:
         return sum(trial.state.is_finished() for trial in self._session.shared.used())
 
     def on_step(self, step: int) -> None:
         if step == 0:
-            self.look()
+            self.refresh()
         else:
             self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
 
-    def look(self) -> None:
+    def refresh(self) -> None:
         """Tell of what has ended since the last look, and move the bar."""
         for trial in self._session.shared.trials:
             if trial.state.is_finished() and trial.number not in self._told:
                 self._told.add(trial.number)
                 log.info(f"trial {trial.number}: {self._describe(trial)}")
-        finals = outcomes(self._session.shared)
+        finals = final_outcomes(self._session.shared.study)
         for key in finals.keys() - self._told:
             self._told.add(key)
             log.info(f"final {key.rpartition('_')[0]}: {self._describe_final(finals[key])}")
@@ -77,26 +75,26 @@ class Monitor:
         """What this host's workers have logged since this launch began."""
         logs = self._session.plan.folder.glob("finals/*/*/metrics.jsonl")
         running = [p for p in logs if p.parts[-3] not in ended and p.stat().st_mtime > self._started[0]]
-        return sum(max((record["step"] for record in read_metrics(path)), default=0) for path in running)
+        return sum(max((line.step for line in read_metrics(path)), default=0) for path in running)
 
     def _expected_trials(self, ended: int) -> int:
         """`--n_trials`, or fewer if the pace so far says that `--timeout` comes first."""
-        wanted, (since, before), now = self._session.plan.settings.n_trials, self._started, time.time()
+        wanted, (since, before), now = self._session.plan.search.n_trials, self._started, time.time()
         left = self._session.shared.deadline - now
         more = (ended - before) * max(left, 0) / (now - since) if ended > before else wanted
         return max(round(min(wanted, ended + more)), ended)
 
     def _describe(self, trial: FrozenTrial) -> str:
-        facts, protocol = trial.user_attrs, self._session.inputs.protocol
+        record, protocol = trial_record(trial), self._session.inputs.protocol
         if trial.state == TrialState.FAIL:
-            return f"failed ({facts['failure']})" if "failure" in facts else "interrupted, and queued again"
+            return f"failed ({record.failure})" if record.failure else "interrupted, and queued again"
         if not (last := last_score(trial)) or protocol is None:
             return "diverged"
-        size = f"{facts['params']:,} parameters"
+        size = f"{record.params:,} parameters"
         return f"{STATES[trial.state]} at step {last[0]:,}, {protocol.label()} {last[1]:.2f}, {size}"
 
-    def _describe_final(self, outcome: dict[str, Any]) -> str:
+    def _describe_final(self, outcome: FinalOutcome) -> str:
         protocol = self._session.final_inputs.protocol
-        if protocol and "scores" in outcome:
-            return f"{protocol.label()} {outcome['scores']['fid']:.2f}"
-        return "diverged" if "diverged" in outcome else "failed"
+        if protocol and outcome.result:
+            return f"{protocol.label()} {outcome.result['scores']['fid']:.2f}"
+        return "diverged" if outcome.diverged else "failed"

@@ -1,101 +1,98 @@
-"""A search's settings: those of its trials, its finals, and the space that it draws from."""
+"""Resolves a search's settings: those of its trials, its finals, and the space that it draws from."""
 
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from optuna.trial import BaseTrial
-
-from ganforge.config.genotype import MODEL_SETTINGS, RECIPE_SETTINGS, Genotype
+from ganforge.config.catalog import DEFAULT_TASK, models, tasks
+from ganforge.config.descriptors import Model
+from ganforge.config.genotype import Genotype
+from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
-from ganforge.config.resolve import FINAL_SETTINGS, as_final, merge, resolve, split_genotypes
-from ganforge.config.settings import Settings
+from ganforge.config.resolve import FINAL_SETTINGS, Layers, for_finals, merge
+from ganforge.config.space import Space, choose
+from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
-from .spaces.base import Space, Values, choose
-from .spaces.registry import space_class
+from .settings import SearchSettings
+from .spaces import space_class
 
-_SPACE_OF_MODEL = {"shared_gan": "autogan", "dag_gan": "dag", "ViT_custom_rp": "transformer"}
+if TYPE_CHECKING:
+    from optuna.trial import BaseTrial
+
 _WIDTHS = {"generator": ("gf_dim", "g_widths"), "discriminator": ("df_dim", "d_widths")}
 # A space that proposes one of these takes what the user typed into account by other means.
 _NEVER_PINNED = {"gen_model", "dis_model", "arch", "dis_arch", "gf_dim", "df_dim", "model_options"}
 _VALIDATIONS_IN_A_FINAL = 3
-# A genotype file leaves these to the command that trains it.
-_NOT_IN_A_GENOTYPE = ("max_iter", "max_epoch", "bottom_width")
+_DESIGN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS} - {"max_iter", "max_epoch"}
 
 
 @dataclasses.dataclass(frozen=True)
 class SearchPlan:
-    """`values` are all the settings that anything set, and `pinned` those that no proposal may change."""
+    """Holds a search's settings and space. `pinned` names the settings that no proposal may change."""
 
-    values: Values
+    layers: Layers
     pinned: set[str]
-    settings: Settings
+    spec: Spec
     space: Space
 
     @property
-    def folder(self) -> Path:
-        return expanded(self.settings.log_dir) / str(self.settings.exp_name)
+    def search(self) -> SearchSettings:
+        return self.spec[SearchSettings]
 
-    def suggest(self, trial: BaseTrial) -> Genotype:
-        hold = self.settings.hold
+    @property
+    def folder(self) -> Path:
+        return expanded(self.spec.run.log_dir) / str(self.spec.run.exp_name)
+
+    def suggest(self, trial: "BaseTrial") -> Genotype:
+        hold = self.search.hold
         proposal = {} if hold in ("generator", "both") else self.space.generator(trial)
         other = {} if hold in ("discriminator", "both") else self.space.discriminator(trial)
         options = proposal.get("model_options", {}) | other.get("model_options", {})
         proposal = proposal | other
         if options:
-            proposal["model_options"] = options | (self.settings.model_options or {})
-        if self.settings.search_recipe:
-            proposal |= self._suggest_recipe(trial)
-        searched = {name: value for name, value in proposal.items() if name not in self.pinned}
-        return Genotype.from_settings(searched, f"--space {self.settings.space}")
-
-    def _suggest_recipe(self, trial: BaseTrial) -> Values:
-        rates = {"g_lr": self.settings.g_lr, "d_lr": self.settings.d_lr}
-        values: Values = {
-            name: trial.suggest_float(name, rate / 4, rate * 4, log=True) for name, rate in rates.items()
-        }
-        if self.settings.task != "unconditional":
-            return values
-        return values | {
-            "loss": choose(trial, "loss", ("hinge", "standard", "lsgan", "wgangp", "r3gan")),
-            "n_critic": choose(trial, "n_critic", (1, 2, 5)),
-            "diff_aug": choose(trial, "diff_aug", ("None", "translation", "translation,cutout,color")),
-        }
+            proposal["model_options"] = options | (self.spec.networks.model_options or {})
+        if self.search.search_recipe:
+            for name in ("g_lr", "d_lr"):
+                rate = self.spec.value(name)
+                proposal[name] = trial.suggest_float(name, rate / 4, rate * 4, log=True)
+            proposal |= {
+                name: choose(trial, name, known) for name, known in self.spec.task.recipe_choices.items()
+            }
+        return Genotype.from_settings(without(proposal, *self.pinned), f"--space {self.search.space}")
 
     def whole(self, genotype: Genotype) -> Genotype:
-        """The genotype with the held network and the search's recipe, so that it stands alone."""
-        wanted = {*MODEL_SETTINGS, *RECIPE_SETTINGS}.difference(_NOT_IN_A_GENOTYPE)
-        values = merge(self.values, genotype.values)
-        return Genotype.from_settings({name: values[name] for name in values if name in wanted}, "the search")
+        """Return the genotype with the held network and the search's recipe, so that it stands alone."""
+        # The command that trains it decides the image size, which `bottom_width` follows.
+        values = without(self.layers.then(genotype.values).chosen(), "bottom_width")
+        return Genotype.from_settings(
+            {n: v for n, v in values.items() if n in _DESIGN_SETTINGS}, "the search"
+        )
 
-    def trial_settings(self, genotype: Genotype) -> Settings:
-        return resolve(merge(self.values, genotype.values, {"metrics": "fid"}))
+    def trial_spec(self, genotype: Genotype) -> Spec:
+        return self.layers.then(genotype.values, {"metrics": "fid"}).resolve()
 
-    def final_settings(self, genotype: Genotype, **more: Any) -> Settings:
-        values = as_final(merge(self.values, genotype.values))
-        if values.get("max_iter") and not values.keys() & {"val_iter", "val_freq"}:
-            values["val_iter"] = -(-values["max_iter"] // _VALIDATIONS_IN_A_FINAL)
-        return resolve(values | more)
+    def final_spec(self, genotype: Genotype, **more: Any) -> Spec:
+        layers = self.layers.then(genotype.values, for_finals(self.layers.chosen()))
+        if (values := layers.chosen()).get("max_iter") and not values.keys() & {"val_iter", "val_freq"}:
+            layers = layers.then({"val_iter": -(-values["max_iter"] // _VALIDATIONS_IN_A_FINAL)})
+        return layers.then(more).resolve()
 
 
-def make_plan(given: Mapping[str, Any]) -> SearchPlan:
-    """Layer a search's settings. A shipped profile is weaker than anything that the user wrote."""
-    flags = dict(given)
-    config = flags.pop("config", "demo")
-    shipped = config in profile_names()
-    profile, file = (read_config(config), {}) if shipped else ({}, read_config(config))
+def make_plan(flags: Mapping[str, Any]) -> SearchPlan:
+    config, flags = flags.get("config", "demo"), without(flags, "config")
+    profile, file = (read_config(config), {}) if config in profile_names() else ({}, read_config(config))
     # What the user typed, and the same with the content of any genotype file in it.
-    typed = merge(file, flags)
-    user = merge(*split_genotypes(typed))
+    typed, layers = merge(file, flags), Layers.of(flags, file)
+    user = layers.chosen()
     _refuse_what_a_search_cannot_do(user)
 
-    task = merge(profile, user).get("task", "unconditional")
-    by_model = _SPACE_OF_MODEL.get(user.get("gen_model", ""), "autogan")
-    name = user.get("space") or profile.get("space") or (task if task == "cyclegan" else by_model)
-    kind = space_class(name, task)
+    task = merge(profile, user).get("task", DEFAULT_TASK)
+    if not (default_space := tasks()[task].default_space(user)):
+        raise UserError(f"There is no search space for --task {task}.")
+    kind = space_class(name := user.get("space") or profile.get("space") or default_space, task)
     hold = user.get("hold") or _implied_hold(typed)
     if hold == "both" and not user.get("search_recipe"):
         raise UserError(
@@ -103,36 +100,35 @@ def make_plan(given: Mapping[str, Any]) -> SearchPlan:
             "--hold generator or --hold discriminator which one stays."
         )
     if "g_widths" in profile:
-        profile |= kind.adapt_profile(profile)
+        unsuited = () if kind.keeps_profile_recipe else _DESIGN_SETTINGS.intersection(profile)
+        profile |= {setting: DEFAULTS[setting] for setting in unsuited} | kind.adapt_profile(profile)
     if hold not in ("generator", "both"):
         profile.pop("arch", None)
 
-    values = merge(profile, user, {"space": name, "hold": hold}, _finals_following(flags, user, profile))
-    if profile.get("dataset") == "demo" and "data_path" in user and "dataset" not in user:
-        values["dataset"] = "folder"
+    layers = dataclasses.replace(layers, search_profile=profile)
+    decided = {"space": name, "hold": hold} | _finals_following(flags, user, profile)
     for network, (one, plural) in _WIDTHS.items():
         if one in typed and plural not in typed:
-            values[plural] = (typed[one],)
-        if hold in (network, "both") and plural in values:
-            values.setdefault(one, max(values[plural]))
-    values.setdefault("exp_name", _default_name(resolve(values)))
+            decided[plural] = (typed[one],)
+        if hold in (network, "both") and plural in (chosen := layers.chosen()) and one not in chosen:
+            decided[one] = max(chosen[plural])
+    spec = layers.then(decided).resolve()
+    decided["exp_name"] = spec.run.exp_name or _default_name(spec, name)
     if hold == "discriminator":
         # Unset, it would follow each proposal's generator.
-        values["dis_model"] = resolve(values).dis_model
+        decided["dis_model"] = spec.networks.dis_model
 
-    settings = resolve(values)
-    space = kind(settings)
+    spec = (layers := layers.then(decided)).resolve()
+    space = kind(spec.args())
     # The inherited methods read the settings, which a user's constructor need not have kept.
-    vars(space).setdefault("settings", settings)
-    return SearchPlan(values, typed.keys() - _NEVER_PINNED, settings, space)
+    vars(space).setdefault("settings", spec.args())
+    return SearchPlan(layers, typed.keys() - _NEVER_PINNED, spec, space)
 
 
 def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
     for name in ("load_path", "init_from"):
         if user.get(name):
             raise UserError(f"A search takes no --{name}. To continue one, run it again with its --exp_name.")
-    if user.get("task") == "caption":
-        raise UserError("There is no search space for --task caption.")
     if "fid" not in (user.get("metrics") or "fid").lower():
         raise UserError("A search ranks by the Fréchet distance, so --metrics must include fid.")
     if (user.get("nproc") or 1) > 1 or user.get("multiprocessing_distributed"):
@@ -140,8 +136,10 @@ def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
 
 
 def _implied_hold(typed: Mapping[str, Any]) -> str | None:
-    """Naming a network keeps it fixed."""
-    generator = typed.get("arch") or typed.get("gen_model", "shared_gan") not in _SPACE_OF_MODEL
+    """Return the networks that the user named, which keeps them fixed."""
+    generator = (
+        typed.get("arch") or not models().get(typed.get("gen_model", DEFAULTS["gen_model"]), Model()).space
+    )
     if typed.get("dis_model") or typed.get("dis_arch"):
         return "both" if generator else "discriminator"
     return "generator" if generator else None
@@ -166,7 +164,7 @@ def _finals_following(
     return following
 
 
-def _default_name(settings: Settings) -> str:
-    data = Path(settings.data_path).resolve().stem if settings.dataset == "folder" else settings.dataset
-    space = "" if settings.space == "autogan" else f"_{Path(str(settings.space)).stem}"
-    return f"search_{data}{space}"
+def _default_name(spec: Spec, space: str) -> str:
+    data = Path(spec.data.data_path).resolve().stem if spec.data.dataset == "folder" else spec.data.dataset
+    usual = space == tasks()[DEFAULT_TASK].default_space({})
+    return f"search_{data}" + ("" if usual else f"_{Path(space).stem}")

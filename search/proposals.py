@@ -10,10 +10,10 @@ import optuna
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
-from ganforge.config.settings import Settings
+from ganforge.config.option import Values
 from ganforge.training.seeds import derive_seed
 
-from .spaces.base import Values
+from .settings import SearchSettings
 from .strategy import LeaningSampler, directions, make_sampler
 
 _SAMPLER_TRIES = 5
@@ -26,7 +26,10 @@ Draft = tuple[Values, Genotype]
 
 @dataclasses.dataclass(frozen=True)
 class Proposer:
-    settings: Settings
+    """Proposes genotypes: the published ones, then the sampler's, then random ones."""
+
+    settings: SearchSettings
+    seed: int
     suggest: Callable[[BaseTrial], Genotype]
     allows: Callable[[Genotype], bool]
     published: Sequence[Values] = ()
@@ -37,7 +40,7 @@ class Proposer:
     def propose(self, history: Sequence[FrozenTrial], tried: Collection[str]) -> Values | None:
         """The parameters of a genotype whose key is not in `tried`, or None if none can be found."""
         # Seeded by the study's length, so a resumed search or a second worker repeats nothing.
-        seed = derive_seed(self.settings.random_seed, "propose", len(history)) % 2**32
+        seed = derive_seed(self.seed, "propose", len(history)) % 2**32
         for params, genotype in self._drafts(history, seed):
             if genotype.key not in tried and self.allows(genotype):
                 return params

@@ -11,7 +11,8 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from ganforge.config.record import architecture, command_line
+from ganforge.config.design import architecture
+from ganforge.config.record import command_line
 from ganforge.errors import Diverged, UserError
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
@@ -19,7 +20,8 @@ from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
 
-from .finals import Final, fetch_result, outcomes
+from .finals import Final, fetch_result
+from .records import FinalOutcome, final_outcomes, trial_record
 from .session import Session
 from .trials import STATES, counts, front, genotype_of, last_score, ranked, rung_correlations
 
@@ -36,7 +38,7 @@ def conclude(session: Session) -> Outcome:
     tables = gather([final.folder for final in scored])
     entrants = {final.name: final for final in scored}
     # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
-    rows = sorted(tables[0].rows, key=lambda row: row.seeds < plan.settings.final_seeds)
+    rows = sorted(tables[0].rows, key=lambda row: row.seeds < plan.search.final_seeds)
     best = next(row for row in rows if not entrants[row.name].is_baseline)
     winner, best_arch = entrants[best.name], plan.folder / "best_arch.json"
     plan.whole(winner.genotype).write(best_arch)
@@ -58,7 +60,7 @@ def conclude(session: Session) -> Outcome:
         trials=_points(trials),
         importances=_importances(trials),
         rung_correlations=correlations,
-        winner=architecture(winner.settings),
+        winner=architecture(winner.spec),
     )
     write(tables, page := plan.folder / "leaderboard.html", report)
 
@@ -68,7 +70,7 @@ def conclude(session: Session) -> Outcome:
         "trials": counts(trials),
     }
     lines = [to_text(tables).rstrip(), "", *sentences]
-    if plan.settings.multi_objective:
+    if plan.search.multi_objective:
         summary["front"] = points = _write_front(session, trials)
         lines += ["", f"The front of {report.score_label} against MACs:"]
         lines += [f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points]
@@ -79,20 +81,20 @@ def conclude(session: Session) -> Outcome:
 
 def _sort_out(session: Session) -> tuple[list[Final], list[str]]:
     """The finals that have a score, and a sentence on each of the others."""
-    finals, ended = session.finals(), outcomes(session.shared)
+    finals, ended = session.finals(), final_outcomes(session.shared.study)
     if not finals:
         raise _why_nothing_was_scored(session.shared.trials)
     scored, mishaps, all_diverged = [], [], True
     for final in finals:
-        outcome = ended.get(final.key, {"failed": "Another host has since changed the finalists."})
-        who = f"{final.name}, seed {final.settings.random_seed},"
-        if "scores" in outcome:
-            fetch_result(final, outcome)
+        outcome = ended.get(final.key, FinalOutcome(failed="Another host has since changed the finalists."))
+        who = f"{final.name}, seed {final.spec.run.random_seed},"
+        if outcome.result:
+            fetch_result(final, outcome.result)
             scored.append(final)
-        elif "diverged" in outcome:
+        elif outcome.diverged:
             mishaps.append(f"{who} diverged.")
         else:
-            mishaps.append(f"{who} failed; the same command tries it again. {outcome['failed']}")
+            mishaps.append(f"{who} failed; the same command tries it again. {outcome.failed}")
             all_diverged = False
     if all(final.is_baseline for final in scored):
         raise (Diverged if all_diverged else UserError)(f"No finalist reached a score. {' '.join(mishaps)}")
@@ -100,9 +102,9 @@ def _sort_out(session: Session) -> tuple[list[Final], list[str]]:
 
 
 def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
-    if any("diverged" in trial.user_attrs for trial in trials):
+    if any(trial_record(trial).diverged is not None for trial in trials):
         return Diverged("Every trial diverged or failed. Search again with lower --g_lr and --d_lr.")
-    reasons = Counter(trial.user_attrs.get("failure", "killed") for trial in trials)
+    reasons = Counter(trial_record(trial).failure or "killed" for trial in trials)
     return UserError(
         f"No trial reached a score ({'; '.join(f'{count} × {why}' for why, count in reasons.items())}). "
         "If memory ran out, lower the batch sizes or the widths; raise --n_trials to try more."
@@ -110,11 +112,9 @@ def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
 
 
 def _command(session: Session, winner: Final, genotype: Path) -> str:
-    search = session.plan.settings
-    settings = dataclasses.replace(
-        winner.settings, exp_name=f"{search.exp_name}_winner", log_dir=search.log_dir
-    )
-    return command_line(settings, genotype)
+    search = session.plan.spec.run
+    spec = winner.spec.replace(exp_name=f"{search.exp_name}_winner", log_dir=search.log_dir)
+    return command_line(spec, genotype)
 
 
 def _on_rungs(correlations: Sequence[tuple[int, int, float | None, int]]) -> list[str]:
@@ -132,7 +132,7 @@ def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:
     for trial in trials:
         if trial.state in STATES:
             step, score = last_score(trial) or (None, None)
-            macs, params = trial.user_attrs.get("macs"), trial.user_attrs.get("params")
+            macs, params = trial_record(trial).macs, trial_record(trial).params
             points.append(
                 TrialPoint(
                     trial.number, STATES[trial.state], score, step, macs, params, trial.number in on_front
@@ -165,6 +165,6 @@ def _write_front(session: Session, trials: Sequence[FrozenTrial]) -> list[dict[s
     for trial in front(trials):
         path = session.plan.folder / "front" / f"trial-{trial.number}.json"
         session.plan.whole(genotype_of(trial)).write(path)
-        size = {name: trial.user_attrs[name] for name in ("macs", "params")}
+        size = {name: getattr(trial_record(trial), name) for name in ("macs", "params")}
         points.append({"trial": trial.number, "fid": trial.values[0], **size, "arch": str(path)})
     return points

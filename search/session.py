@@ -1,6 +1,5 @@
 """One process's hold on a search: its data, its study, and its share of the work."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 
@@ -9,8 +8,8 @@ import optuna
 from ganforge.config.genotype import Genotype
 from ganforge.errors import UserError
 from ganforge.tasks.registry import build_task, task_class
-from ganforge.team import Team
-from ganforge.training.devices import gpu_count, pick_device
+from ganforge.training.devices import gpu_count, pick_device, precision_on
+from ganforge.world import World
 
 from .budget import Budget
 from .finals import Final, list_finals, run_finals
@@ -18,7 +17,8 @@ from .identity import check_identity
 from .objective import TrainAndScore
 from .plan import SearchPlan
 from .proposals import Proposer
-from .spaces.registry import is_built_in
+from .records import study_record
+from .spaces import is_built_in
 from .storage import open_storage
 from .strategy import directions, make_pruner, rung_steps
 from .study import SharedStudy
@@ -31,47 +31,49 @@ def silence_optuna() -> None:
 
 
 class Session:
-    """Building one meets every mistake in the settings, the data and the weights before any training."""
+    """Opens a search in one process, and so meets every mistake in its input before any training."""
 
     def __init__(self, plan: SearchPlan, slot: int = 0) -> None:
         silence_optuna()
         self.plan, self.budget = plan, Budget(plan)
-        settings = plan.settings
-        any_gpu = settings.device in ("auto", "cuda") and settings.gpu is None
-        self.team = Team(pick_device(settings, slot % max(gpu_count(settings), 1) if any_gpu else 0))
+        spec, search = plan.spec, plan.search
+        any_gpu = spec.machine.device in ("auto", "cuda") and spec.machine.gpu is None
+        self.world = World(
+            pick_device(spec.machine, slot % max(gpu_count(spec.machine), 1) if any_gpu else 0)
+        )
         # With the generator held, the published genotypes, which are generators, add nothing.
-        published = [] if settings.hold in ("generator", "both") else plan.space.published()
-        proposer = Proposer(settings, plan.suggest, self.budget.allows, published)
+        published = [] if search.hold in ("generator", "both") else plan.space.published()
+        proposer = Proposer(search, spec.run.random_seed, plan.suggest, self.budget.allows, published)
         cheapest = self._check_budget(proposer)
 
-        kind = task_class(settings)
-        trial_settings, final_settings = plan.trial_settings(cheapest), plan.final_settings(cheapest)
-        self.inputs = kind.load_inputs(trial_settings, self.team)
-        self.final_inputs = kind.load_inputs(final_settings, self.team)
-        self.rungs = rung_steps(settings, trial_settings.max_iter or self._steps_by_epochs(cheapest))
-        self.final_steps = final_settings.max_iter or self.rungs[-1]
+        kind = task_class(spec)
+        trial_spec, final_spec = plan.trial_spec(cheapest), plan.final_spec(cheapest)
+        self.inputs = kind.load_inputs(trial_spec, self.world)
+        self.final_inputs = kind.load_inputs(final_spec, self.world)
+        self.rungs = rung_steps(search, trial_spec.steps.max_iter or self._steps_by_epochs(cheapest))
+        self.final_steps = final_spec.steps.max_iter or self.rungs[-1]
 
-        name = str(settings.exp_name)
-        storage, locks = open_storage(settings.storage, plan.folder, name)
+        name = str(spec.run.exp_name)
+        storage, locks = open_storage(search.storage, plan.folder, name)
         with locks.holding("trials"):
             # A study.db holds one study, which keeps its name when its folder is renamed.
-            known = [] if settings.storage else optuna.get_all_study_names(storage)
+            known = [] if search.storage else optuna.get_all_study_names(storage)
             study = optuna.create_study(
                 storage=storage,
                 study_name=known[0] if known else name,
-                directions=directions(settings),
+                directions=directions(search),
                 sampler=optuna.samplers.RandomSampler(),
-                pruner=make_pruner(settings, self.rungs),
+                pruner=make_pruner(search, self.rungs),
                 load_if_exists=True,
             )
-            check_identity(study, plan, self.inputs)
+            check_identity(study, plan, self.inputs, precision_on(self.world.device, spec.machine.precision))
         self.shared = SharedStudy(study, locks, proposer, self.rungs[-1])
 
     def _check_budget(self, proposer: Proposer) -> Genotype:
         cheapest = proposer.cheapest()
         size = self.budget.size(cheapest)
         # A user's space may not list its cheapest options first, so there a sample gets its chance.
-        ordered = is_built_in(self.plan.settings.space)
+        ordered = is_built_in(self.plan.search.space)
         if not self.budget.allows(cheapest) and (ordered or proposer.propose([], ()) is None):
             raise UserError(
                 f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} "
@@ -80,20 +82,21 @@ class Session:
         return cheapest
 
     def _steps_by_epochs(self, genotype: Genotype) -> int:
-        settings = dataclasses.replace(self.plan.trial_settings(genotype), max_iter=None)
-        return build_task(settings, self.team, self.inputs).total_steps
+        spec = self.plan.trial_spec(genotype).replace(max_iter=None)
+        return build_task(spec, self.world, self.inputs).total_steps
 
     def finals(self) -> list[Final]:
-        return list_finals(self.plan, self.budget, self.shared.trials, self.final_inputs)
+        released = study_record(self.shared.study).format_version == 1
+        return list_finals(self.plan, self.budget, self.shared.trials, self.final_inputs, released)
 
     def run_trials(self, on_step: Callable[[int], None] = lambda step: None) -> None:
         """Run trials until all are done. `on_step` gets each step, and 0 between runs."""
         shared = self.shared
         objective = TrainAndScore(
-            self.plan, self.budget, self.team, self.inputs, self.rungs, lambda: shared.deadline, on_step
+            self.plan, self.budget, self.world, self.inputs, self.rungs, lambda: shared.deadline, on_step
         )
         shared.run(objective, after_trial=lambda: on_step(0))
         shared.hold_clock(True)
 
     def run_finals(self, on_step: Callable[[int], None] = lambda step: None) -> None:
-        run_finals(self.shared, self.finals(), self.team, self.final_inputs, on_step)
+        run_finals(self.shared, self.finals(), self.world, self.final_inputs, on_step)

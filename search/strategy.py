@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from ganforge.config.settings import SearchSettings
+from .settings import SearchSettings
 
 
 def rung_steps(settings: SearchSettings, last: int) -> list[int]:

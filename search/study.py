@@ -17,6 +17,7 @@ from ganforge.errors import Diverged
 from ganforge.training.devices import is_out_of_memory
 
 from .proposals import Proposer
+from .records import note, study_record, trial_record
 from .storage import Locks
 from .trials import is_orphan
 
@@ -27,11 +28,11 @@ Objective = Callable[[Trial, Genotype], Iterator[tuple[int, float]]]
 _MOST_ATTEMPTS = 3
 # Errors in a row that stop the search: before any trial has worked, and after.
 _ERRORS_AT_FIRST, _ERRORS_LATER = 3, 10
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 class SharedStudy:
-    """A running trial's worker holds that trial's lock. Changes to the list of trials hold `trials`."""
+    """Shares a study among workers. Each holds its trial's lock, and `trials` while it changes the list."""
 
     def __init__(self, study: optuna.Study, locks: Locks, proposer: Proposer, last_step: int) -> None:
         self.study, self.locks = study, locks
@@ -45,30 +46,30 @@ class SharedStudy:
 
     @property
     def deadline(self) -> float:
-        return self.study.user_attrs.get("deadline") or math.inf
+        return study_record(self.study).deadline or math.inf
 
     def start_clock(self) -> None:
         """Count `--timeout` from now, unless this joins trials that are running or finals that have begun."""
         timeout = self._settings.timeout
         with self.locks.holding("trials"):
-            in_finals = timeout is not None and self.study.user_attrs.get("finals_after") == timeout
+            in_finals = timeout is not None and study_record(self.study).finals_after == timeout
             if not self._reap() and not in_finals:
-                self.study.set_user_attr("deadline", timeout and time.time() + timeout)
+                note(self.study, deadline=timeout and time.time() + timeout)
 
     def hold_clock(self, held: bool) -> None:
-        """While the clock is held, the same command starts no new trial to displace the finalists."""
-        self.study.set_user_attr("finals_after", self._settings.timeout if held else None)
+        """Keep `--timeout` expired until the finals end, so that a restart runs no trial to displace them."""
+        note(self.study, finals_after=self._settings.timeout if held else None)
 
     def used(self) -> list[FrozenTrial]:
         """The trials that count towards `--n_trials`. Interruptions and a since-mended bug cost none."""
-        trials, void = self.trials, self.study.user_attrs.get("void", [])
+        trials, void = self.trials, study_record(self.study).void
         attempts: Counter[str] = Counter()
         counted = []
         for trial in trials:
             if trial.state == TrialState.WAITING or trial.number in void:
                 continue
             if is_orphan(trial):
-                attempts[key := trial.user_attrs.get("key", "")] += 1
+                attempts[key := trial_record(trial).key] += 1
                 if not key or attempts[key] != _MOST_ATTEMPTS:
                     continue
             counted.append(trial)
@@ -86,7 +87,7 @@ class SharedStudy:
                 finally:
                     self.locks.release(f"trial {claimed[0].number}")
             elif others_running:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_POLL_SECONDS)
             after_trial()
             finished = not claimed and not others_running
             self._stop_if_broken(finished)
@@ -109,10 +110,8 @@ class SharedStudy:
         if len(used) >= self._settings.n_trials or (used and time.time() > self.deadline):
             return None
         if not any(trial.state == TrialState.WAITING for trial in trials):
-            tried = {trial.user_attrs.get("key", "") for trial in used}
-            retries = (
-                t.params for t in trials if is_orphan(t) and t.user_attrs.get("key", "") not in {"", *tried}
-            )
+            tried = {trial_record(trial).key for trial in used}
+            retries = (t.params for t in trials if is_orphan(t) and trial_record(t).key not in {"", *tried})
             params = next(retries, None)
             if params is None and not self._exhausted:
                 params = self._proposer.propose(used, tried)
@@ -127,21 +126,20 @@ class SharedStudy:
 
         trial = self.study.ask()
         genotype = self._proposer.suggest(trial)
-        trial.set_user_attr("genotype", genotype.to_json())
-        trial.set_user_attr("key", genotype.key)
+        note(trial, genotype=genotype.to_json(), key=genotype.key)
         self.locks.acquire(f"trial {trial.number}")
         return trial, genotype
 
     def _run_trial(self, trial: Trial, genotype: Genotype, objective: Objective) -> None:
         try:
-            score = self._climb(trial, objective(trial, genotype))
+            score = self._run_rungs(trial, objective(trial, genotype))
         except Diverged as error:
             # Infinity, unlike a failure, teaches the sampler to stay away.
-            trial.set_user_attr("diverged", str(error))
+            note(trial, diverged=str(error))
             score = math.inf
         except Exception as error:
             memory = is_out_of_memory(error)
-            trial.set_user_attr("failure", "out of memory" if memory else f"{type(error).__name__}: {error}")
+            note(trial, failure="out of memory" if memory else f"{type(error).__name__}: {error}")
             self.study.tell(trial, state=TrialState.FAIL)
             # The error is kept, and its frames would keep the trial's networks in memory.
             traceback.clear_frames(error.__traceback__)
@@ -155,15 +153,15 @@ class SharedStudy:
             self.study.tell(trial, state=TrialState.PRUNED)
         else:
             self.study.tell(
-                trial, [score, trial.user_attrs["macs"]] if self._settings.multi_objective else score
+                trial, [score, trial_record(trial).macs or 0] if self._settings.multi_objective else score
             )
 
-    def _climb(self, trial: Trial, rungs: Iterator[tuple[int, float]]) -> float | None:
+    def _run_rungs(self, trial: Trial, rungs: Iterator[tuple[int, float]]) -> float | None:
         """The score at the last rung, or None if the trial is pruned or runs out of time before it."""
         scores = []
         for step, score in rungs:
             scores.append((step, score))
-            trial.set_user_attr("scores", scores)
+            note(trial, scores=scores)
             # Optuna cannot prune on two objectives.
             prunable = not self._settings.multi_objective
             if prunable:
@@ -183,6 +181,6 @@ class SharedStudy:
         nothing_worked = len(streak) == len(ended)
         if len(streak) >= _ERRORS_LATER or (nothing_worked and (finished or len(streak) >= _ERRORS_AT_FIRST)):
             with self.locks.holding("trials"):
-                void = self.study.user_attrs.get("void", [])
-                self.study.set_user_attr("void", void + [trial.number for trial in streak])
+                void = study_record(self.study).void
+                note(self.study, void=void + [trial.number for trial in streak])
             raise self._error

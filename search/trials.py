@@ -9,6 +9,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
 
+from .records import trial_record
+
 STATES = {
     TrialState.COMPLETE: "complete",
     TrialState.PRUNED: "pruned",
@@ -18,23 +20,23 @@ STATES = {
 
 
 def genotype_of(trial: FrozenTrial) -> Genotype:
-    return Genotype.from_json(trial.user_attrs["genotype"], f"trial {trial.number}")
+    return Genotype.from_json(trial_record(trial).genotype, f"trial {trial.number}")
 
 
 def scores_of(trial: FrozenTrial) -> dict[int, float]:
     """The score at each step where there was one."""
-    return dict(trial.user_attrs.get("scores", []))
+    return dict(trial_record(trial).scores)
 
 
 def last_score(trial: FrozenTrial) -> tuple[int, float] | None:
     """The last step at which a trial was scored, and that score. A trial that diverged has none."""
     scores = scores_of(trial)
-    return max(scores.items()) if scores and "diverged" not in trial.user_attrs else None
+    return max(scores.items()) if scores and trial_record(trial).diverged is None else None
 
 
 def is_orphan(trial: FrozenTrial) -> bool:
     """It failed without saying why: its process was stopped or killed."""
-    return trial.state == TrialState.FAIL and "failure" not in trial.user_attrs
+    return trial.state == TrialState.FAIL and trial_record(trial).failure is None
 
 
 def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
@@ -48,9 +50,9 @@ def front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Complete trials that no other beats in both score and MACs, best score first."""
     kept, fewest = [], math.inf
     for trial in ranked(trials):
-        if trial.state == TrialState.COMPLETE and trial.user_attrs["macs"] < fewest:
+        if trial.state == TrialState.COMPLETE and (macs := trial_record(trial).macs or 0) < fewest:
             kept.append(trial)
-            fewest = trial.user_attrs["macs"]
+            fewest = macs
     return kept
 
 

@@ -3,31 +3,31 @@
 import dataclasses
 from typing import Any
 
-from ganforge.config import settings as groups
+from ganforge.compat.settings import InertSettings
+from ganforge.config.option import Group
+from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS
+from ganforge.families.settings import NetworkSettings
+from ganforge.metrics.settings import ScoreSettings
 
-_MODEL = (groups.ModelSettings, groups.TransformerSettings)
-_RECIPE = (groups.RecipeSettings, groups.OptimizerSettings, groups.AverageSettings)
-_TRAINING = (
-    groups.RunSettings,
-    groups.DataSettings,
-    *_MODEL,
-    *_RECIPE,
-    groups.ScoreSettings,
-    groups.MachineSettings,
-    groups.CycleModelSettings,
-    groups.CycleRecipeSettings,
-    groups.CaptionDataSettings,
-    groups.CaptionModelSettings,
-    groups.CaptionRecipeSettings,
+_NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS)
+_TRAINING: tuple[type[Group], ...] = tuple(
+    group for group in GROUPS if group not in (SEARCH_SETTINGS, InertSettings)
 )
+_DATA = ("dataset", "data_path", "img_size")
+_SCORES = ("metrics", "feature_extractor", "extractor_size", "num_eval_imgs")
+_RUN = ("exp_name", "log_dir", "random_seed", "device")
 
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """`shown` lists the settings in its help, as groups or by name. It accepts the others too."""
+    """Lists a command's flags. `--help` shows the `common` settings, and `--help-all` `more` of them.
+
+    It accepts every other setting too, as upstream's scripts do.
+    """
 
     summary: str
-    shown: tuple[type | str, ...] = ()
+    common: tuple[str, ...] = ()
+    more: tuple[type[Group] | str, ...] = ()
     # Options that are no settings, as argparse's keyword arguments.
     options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
@@ -43,25 +43,27 @@ _INPUT = {"input": _value("FOLDER", "the images", required=True)}
 COMMANDS = {
     "search": Command(
         "Search for an architecture, retrain the finalists and a baseline, and rank them.",
-        (groups.SearchSettings, *_TRAINING),
+        (
+            *(*_DATA, "space", "n_trials", "timeout", "workers", "max_iter", "max_params", "max_macs"),
+            *(*_SCORES[1:], "finalists", "final_seeds", "final_iter", "final_extractor", *_RUN),
+        ),
+        (SEARCH_SETTINGS, *_TRAINING),
         _JSON,
     ),
     "train": Command(
-        "Train one architecture. `python train_derived.py` is the same command.", _TRAINING, _JSON
+        "Train one architecture. `python train_derived.py` is the same command.",
+        (
+            *(*_DATA, "arch", "gen_model", "dis_model", "gf_dim", "df_dim", "max_iter", "max_epoch"),
+            *("gen_batch_size", "dis_batch_size", "g_lr", "d_lr", "loss", "val_iter", *_SCORES),
+            *("load_path", "init_from", "nproc", *_RUN),
+        ),
+        _TRAINING,
+        _JSON,
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",
-        (
-            "load_path",
-            "exp_name",
-            "log_dir",
-            "random_seed",
-            "dataset",
-            "data_path",
-            *_READING,
-            groups.ScoreSettings,
-            *_MODEL,
-        ),
+        ("load_path", "img_size", *_SCORES, "device"),
+        (*_RUN, *_DATA, *_READING, ScoreSettings, *_NETWORKS),
         {
             "generated": _value("IMAGES", "images to score, in place of --load_path"),
             "reference": _value("IMAGES", "real images or their statistics (default: the data set)"),
@@ -74,6 +76,7 @@ COMMANDS = {
     "stats": Command(
         "Write reference statistics, which pytorch-fid can read too.",
         (*_READING, "feature_extractor", "extractor_size", "extractor_weights", "eval_batch_size"),
+        ("metrics", "data_path", "stats_dir"),
         {
             "reference": _value("IMAGES", "a folder, zip, .npy, .npz or data set name", required=True),
             "out": _value("FILE.npz", "the file to write", required=True),
@@ -81,7 +84,8 @@ COMMANDS = {
     ),
     "sample": Command(
         "Draw images from a checkpoint's averaged generator.",
-        ("load_path", "random_seed", "eval_batch_size", "img_size", "channels", "device", *_MODEL),
+        ("load_path", "random_seed", "device"),
+        ("eval_batch_size", "img_size", "channels", *_NETWORKS),
         {
             "out": _value(
                 "PATH", "X.png: a grid; X.npy: raw floats, NCHW; a folder: one PNG each", required=True
@@ -96,13 +100,14 @@ COMMANDS = {
     ),
     "export": Command(
         "Write a checkpoint's averaged generator for use without ganforge.",
-        ("load_path", "img_size", "channels", *_MODEL),
+        ("load_path",),
+        ("img_size", "channels", *_NETWORKS),
         {"out": _value("FILE", "G.onnx or G.pt2", required=True)},
     ),
     "translate": Command(
         "Translate images with a CycleGAN.",
         ("load_path", "skip_bad_images", "device"),
-        {
+        options={
             **_INPUT,
             "out": _value("FOLDER", "where the translations go", required=True),
             "direction": {
@@ -115,6 +120,6 @@ COMMANDS = {
     "caption": Command(
         "Caption images with a caption GAN.",
         ("load_path", "random_seed", "skip_bad_images", "device"),
-        _INPUT,
+        options=_INPUT,
     ),
 }

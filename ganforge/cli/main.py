@@ -31,26 +31,26 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"ganforge.{name}")
 
 
-def _run(command: str, given: dict[str, Any], options: dict[str, Any]) -> tuple[Any, str]:
+def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[Any, str]:
     """The command's result as a JSON value, and as text for people."""
     match command:
         case "search":
-            outcome = _module("search.command").search(given, may_spawn=True)
+            outcome = _module("search.command").search(flags, may_spawn=True)
             return outcome.summary, outcome.text
         case "train":
-            summary = _module("tasks.launch").train(given)
+            summary = _module("tasks.launch").train(flags)
             return summary, f"Step {summary['step']:,}: {summary['run_dir']}"
         case "eval":
             module = _module("commands.evaluate")
-            report = module.evaluate(given, **options)
+            report = module.evaluate(flags, **options)
             return report, module.describe(report)
         case "stats":
-            _module("commands.stats").write_statistics(given, **options)
+            _module("commands.stats").write_statistics(flags, **options)
             return None, f"Wrote {options['out']}"
         case "leaderboard":
             tables = _module("commands.leaderboard").leaderboard(**options)
             return _module("leaderboard.output").to_json(tables), _module("leaderboard.text").to_text(tables)
-    return None, getattr(_module(f"commands.{command}"), command)(given, **options)
+    return None, getattr(_module(f"commands.{command}"), command)(flags, **options)
 
 
 def _dispatch(words: Sequence[str]) -> None:
@@ -68,7 +68,7 @@ def _dispatch(words: Sequence[str]) -> None:
         as_json = invocation.options.pop("json", False)
         # Libraries and users' model files print; stdout is for the result alone.
         with contextlib.redirect_stdout(sys.stderr):
-            value, text = _run(words[0], invocation.given, invocation.options)
+            value, text = _run(words[0], invocation.flags, invocation.options)
         # torchrun starts the command once per rank, all on one stdout.
         if os.environ.get("LOCAL_RANK", "0") == "0":
             print(json.dumps(value) if as_json else text, flush=True)

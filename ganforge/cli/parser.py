@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import re
 import typing
 from collections.abc import Sequence
@@ -9,9 +10,12 @@ from typing import Any, NoReturn
 
 from ganforge.cli.commands import COMMANDS
 from ganforge.compat.flags import expand_abbreviation
+from ganforge.compat.settings import InertSettings
+from ganforge.config.option import Values, names, without
 from ganforge.config.profiles import profile_names
-from ganforge.config.settings import InertSettings, SearchSettings
-from ganforge.config.values import ALIASES, FIELDS, choices, coerce, declared_type, names
+from ganforge.config.resolve import explicit, resolve
+from ganforge.config.spec import DEFAULTS, FIELDS, SEARCH_SETTINGS
+from ganforge.config.values import ALIASES, choices, coerce, declared_type
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
 
@@ -23,52 +27,74 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def _add_setting(group: Any, name: str, shown: bool) -> None:
-    field, (kind, _) = FIELDS[name], declared_type(name)
-    default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-    text = field.metadata["help"] + ("" if default is None or default is False else f" (default: {default})")
+def _add_setting(section: Any, name: str, default: Any = None, shown: bool = True) -> None:
+    kind, _ = declared_type(name)
+    default = " ".join(map(str, default)) if isinstance(default, tuple) else default
+    text = FIELDS[name].metadata["help"]
+    if default is not None and default is not False:
+        text = f"{text.partition(' (default: ')[0]} (default: {default})"
     shape: dict[str, Any] = {"metavar": "|".join(choices(name)) or {int: "N", float: "X"}.get(kind, "TEXT")}
     if kind is bool:
         shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
     elif typing.get_origin(kind) is tuple:
         shape = {"nargs": "+", "metavar": "N"}
     flags = [f"--{name}", *_SPELLINGS.get(name, [])]
-    group.add_argument(*flags, default=argparse.SUPPRESS, help=text if shown else argparse.SUPPRESS, **shape)
+    section.add_argument(
+        *flags, default=argparse.SUPPRESS, help=text if shown else argparse.SUPPRESS, **shape
+    )
 
 
-def _build(name: str) -> tuple[_Parser, list[str]]:
-    """The command's parser, and the names of its flags."""
+def _build(name: str, defaults: Values = DEFAULTS, everything: bool = True) -> tuple[_Parser, list[str]]:
+    """Return the command's parser, and the names of the flags that its help shows."""
     command = COMMANDS[name]
     parser = _Parser(
         f"ganforge {name}",
-        usage=f"ganforge {name} [flags]" + (" [DIR ...]" if name == "leaderboard" else ""),
+        usage=f"ganforge {name} [flags]" + ("" if command.common else " [DIR ...]"),
         description=command.summary,
         epilog="Hyphens and underscores are the same in a flag, and a later flag overrides an earlier one.",
         allow_abbrev=False,
+        add_help=False,
     )
+    parser.add_argument("-h", "--help", action="store_true", help="show the common flags")
+    parser.add_argument("--help_all", "--help-all", action="store_true", help="show every flag")
     for option, details in command.options.items():
         parser.add_argument(f"--{option}", **details)
-    if name == "leaderboard":
+    if not command.common:
         parser.add_argument(
             "dirs", nargs="*", metavar="DIR", help="folders of runs or searches (default: logs)"
         )
-        return parser, ["help", *command.options]
+        return parser, ["help", "help_all", *command.options]
 
     text = f"a YAML file of settings, or a profile: {', '.join(profile_names())}"
     parser.add_argument("--config", default=argparse.SUPPRESS, metavar="NAME", help=text)
-    hidden = dict.fromkeys(FIELDS)
-    for entry in command.shown:
-        group = parser if isinstance(entry, str) else parser.add_argument_group(entry.__doc__)
-        for setting in [entry] if isinstance(entry, str) else names(entry):
-            _add_setting(group, setting, shown=True)
-            del hidden[setting]
-    for setting in hidden:
-        _add_setting(parser, setting, shown=False)
-    return parser, ["help", "config", *command.options, *FIELDS]
+    sections: dict[str, Any] = dict.fromkeys(command.common, parser)
+    for entry in command.more if everything else ():
+        if isinstance(entry, str):
+            sections[entry] = parser
+        else:
+            sections |= dict.fromkeys(names(entry), parser.add_argument_group(entry.__doc__))
+    for setting in [*sections, *(setting for setting in FIELDS if setting not in sections)]:
+        _add_setting(sections.get(setting, parser), setting, defaults.get(setting), setting in sections)
+    return parser, ["help", "help_all", "config", *command.options, *sections]
 
 
-def _canonical(word: str, known: list[str]) -> str:
-    """A flag as the parser spells it. Other words pass through."""
+def _real_defaults(command: str, config: Values) -> Values:
+    """Return what the command would use, under `--config` if that is given."""
+    if command == "search":
+        return importlib.import_module("ganforge.search.plan").make_plan(config).spec.flat()
+    if command == "train":
+        return resolve(config).flat()
+    # The others take what they can from a checkpoint, or from the images.
+    values = resolve(config).flat() | {"img_size": "their own", "channels": "their own"}
+    if "load_path" in COMMANDS[command].common:
+        for name, value in values.items():
+            if value not in (None, False) and not FIELDS[name].metadata["per_launch"]:
+                values[name] = f"the checkpoint's, else {value}"
+    return values | explicit(config)
+
+
+def _canonical(word: str, own: list[str], known: list[str]) -> str:
+    """Spell a flag as the parser does. A misspelt one is compared with the command's `own`."""
     if word in ("-gen-bs", "-dis-bs"):
         return "-" + word[1:].replace("-", "_")
     if not (parts := re.fullmatch(r"--([^=\s]+)(=.*)?", word, re.DOTALL)):
@@ -78,7 +104,7 @@ def _canonical(word: str, known: list[str]) -> str:
     if name not in known:
         expanded = expand_abbreviation(name) or ""
         if (full := ALIASES.get(expanded, expanded)) not in known:
-            raise UserError(f"Unknown flag --{parts[1]}.{suggestion(name, known, '--')}")
+            raise UserError(f"Unknown flag --{parts[1]}.{suggestion(name, own, '--')}")
         name = full
     return f"--{name}{parts[2] or ''}"
 
@@ -86,20 +112,28 @@ def _canonical(word: str, known: list[str]) -> str:
 @dataclasses.dataclass(frozen=True)
 class Invocation:
     # The settings that were typed, and `config` if it was.
-    given: dict[str, Any]
+    flags: dict[str, Any]
     options: dict[str, Any]
 
 
 def parse(command: str, words: Sequence[str]) -> Invocation:
-    parser, known = _build(command)
-    options = vars(parser.parse_intermixed_args([_canonical(word, known) for word in words]))
+    parser, own = _build(command)
+    words = [_canonical(word, own, [*own, *FIELDS] if "config" in own else own) for word in words]
+    if {"-h", "--help", "--help_all"}.intersection(words):
+        finder = _Parser(parser.prog, add_help=False, allow_abbrev=False)
+        finder.add_argument("--config", default=argparse.SUPPRESS)
+        defaults = _real_defaults(command, vars(finder.parse_known_args(words)[0]))
+        _build(command, defaults, everything="--help_all" in words)[0].print_help()
+        parser.exit()
+    options = without(vars(parser.parse_intermixed_args(words)), "help", "help_all")
     raw = {name: options.pop(name) for name in list(options) if name in FIELDS}
     # A list of one word may be a path, or "None".
-    given = coerce({name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in raw.items()})
+    flags = coerce({name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in raw.items()})
     if (config := options.pop("config", "None")) != "None":
-        given["config"] = config
+        flags["config"] = config
 
-    without_effect = names(InertSettings) + ([] if command == "search" else names(SearchSettings))
-    if inert := [f"--{name}" for name in given if name in without_effect]:
+    # Training names these itself, with those that its networks and recipe ignore.
+    without_effect = names(InertSettings) + ([] if command == "search" else names(SEARCH_SETTINGS))
+    if command != "train" and (inert := [f"--{name}" for name in flags if name in without_effect]):
         log.info(f"No effect here: {', '.join(inert)}.")
-    return Invocation(given, options)
+    return Invocation(flags, options)

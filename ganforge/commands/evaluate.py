@@ -1,8 +1,6 @@
 """`ganforge eval`: score a checkpoint or a set of images, and leave a result for the leaderboard."""
 
 import dataclasses
-import json
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,8 @@ from ganforge.commands.subjects import (
     subject_of_checkpoint,
     subject_of_images,
 )
-from ganforge.config.settings import Settings
+from ganforge.config.record import as_command
+from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
@@ -27,16 +26,16 @@ from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.results import Result
 from ganforge.tasks.pictures import grid
-from ganforge.team import Team
 from ganforge.training.journal import write_picture
 from ganforge.training.run_folder import RunFolder
+from ganforge.world import World
 
 _REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall")
 _GRID_IMAGES = 64
 
 
 def evaluate(
-    given: Mapping[str, Any],
+    flags: Mapping[str, Any],
     *,
     generated: str | None = None,
     reference: str | None = None,
@@ -45,32 +44,37 @@ def evaluate(
     out: str | None = None,
 ) -> dict[str, Any]:
     """The metrics asked for and their "protocol", and with `memorization` that check's findings."""
-    if bool(generated) == bool(given.get("load_path")):
+    if bool(generated) == bool(flags.get("load_path")):
         raise UserError("Name one thing to score: either --load_path CHECKPOINT or --generated IMAGES.")
     if held_out and not memorization:
         raise UserError("--held_out calibrates the memorisation check. Add --memorization.")
     folder = expanded(out) if out else None
     if folder and RunFolder(folder).latest.exists():
         raise UserError(f"{out} is a training run, whose own result would be replaced. Choose another --out.")
-    subject = subject_of_images(given, generated) if generated else subject_of_checkpoint(given)
-    settings = subject.settings
-    if reference and "fid_stat" not in given:
-        settings = dataclasses.replace(settings, fid_stat=None)
-    metrics = wanted_metrics(settings)
+    subject = subject_of_images(flags, generated) if generated else subject_of_checkpoint(flags)
+    spec = subject.spec
+    if reference and "fid_stat" not in flags:
+        spec = spec.replace(fid_stat=None)
+    metrics = wanted_metrics(spec.scoring)
     if not metrics and not memorization:
         raise UserError("--metrics none leaves nothing to do. Name a metric, or add --memorization.")
 
     # Everything that can be refused is opened before the long pass over the images.
-    real = open_reference(reference, settings, subject) if needs_reference(metrics) else None
-    training = open_training_images(reference, real, subject, given) if memorization else None
+    real = open_reference(reference, spec, subject) if needs_reference(metrics) else None
+    training = open_training_images(reference, real, subject, flags) if memorization else None
     controls = open_held_out(held_out, subject) if held_out else None
-    scorer = Scorer(settings, real, Team(subject.device)) if metrics else None
+    scorer = Scorer(spec.scoring, real, World(subject.device)) if metrics else None
 
     report: dict[str, Any] = {}
     pictures = {}
     if training is not None:
         found, rows = check_memorization(
-            subject.draw, settings.num_eval_imgs, training, controls, subject.device, settings.eval_batch_size
+            subject.draw,
+            spec.scoring.num_eval_imgs,
+            training,
+            controls,
+            subject.device,
+            spec.scoring.eval_batch_size,
         )
         report["memorization"] = dataclasses.asdict(found)
         pictures["memorization.png"] = grid(rows.flatten(0, 1), columns=rows.shape[1])
@@ -85,13 +89,16 @@ def evaluate(
             protocol=protocol,
             scores=scores,
             samples="samples.png",
-            command=_command({**given, **options}) + " --memorization" * memorization,
+            command=as_command(
+                ["ganforge", "eval"], {k: v for k, v in {**flags, **options}.items() if v is not None}
+            )
+            + " --memorization" * memorization,
             dataset=real.name if real is not None else None,
             evaluation=True,
             memorized=training is not None and found.flagged,
             **subject.fields,
         )
-    _store(result, pictures, folder, settings)
+    _store(result, pictures, folder, spec)
     return report
 
 
@@ -99,7 +106,7 @@ def describe(report: Mapping[str, Any]) -> str:
     """`evaluate`'s report, for a terminal."""
     lines = []
     if "protocol" in report:
-        protocol = Protocol.from_dict(report["protocol"])
+        protocol = Protocol(**report["protocol"])
         labels = {key: protocol.label(key) for key in _REPORTED if key in report and key != "is_std"}
         width = max(map(len, labels.values()))
         for key, label in labels.items():
@@ -116,28 +123,18 @@ def describe(report: Mapping[str, Any]) -> str:
 
 
 def _sample_grid(subject: Subject) -> torch.Tensor:
-    shown = range(min(_GRID_IMAGES, subject.settings.num_eval_imgs))
-    step = subject.settings.eval_batch_size
+    shown = range(min(_GRID_IMAGES, subject.spec.scoring.num_eval_imgs))
+    step = subject.spec.scoring.eval_batch_size
     with isolated(subject.device):
         return grid(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
 
 
-def _command(flags: Mapping[str, Any]) -> str:
-    words = ["ganforge", "eval"]
-    for name, value in flags.items():
-        if isinstance(value, tuple):
-            words += [f"--{name}", *map(str, value)]
-        elif value is not None:
-            words.append(f"--{name}={json.dumps(value) if isinstance(value, dict) else value}")
-    return shlex.join(words)
-
-
 def _store(
-    result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path | None, settings: Settings
+    result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path | None, spec: Spec
 ) -> None:
     """A failure here is only a warning: the scores took long, and are still reported."""
     try:
-        folder = folder or RunFolder.create(expanded(settings.log_dir), settings.exp_name or "eval").path
+        folder = folder or RunFolder.create(expanded(spec.run.log_dir), spec.run.exp_name or "eval").path
         for name, picture in pictures.items():
             write_picture(picture, folder / name)
         if result:

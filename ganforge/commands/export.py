@@ -9,24 +9,40 @@ from torch import Tensor, nn
 
 from ganforge.errors import UserError, import_extra
 from ganforge.files import atomic_write, expanded
-from ganforge.metrics.generated import latents
-from ganforge.tasks.stored import open_generator
+from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.tasks.unconditional.stored import open_generator
 
 _TOLERANCE = 1e-3
 # The file's bytes, and a function that runs those very bytes.
 Exported = tuple[bytes, Callable[[Tensor], Tensor]]
 
 
-def export(given: Mapping[str, Any], *, out: str) -> str:
+class _WithFixedNoise(nn.Module):
+    """Gives every image the per-layer noise of seed 0's first, so that the export takes latents alone."""
+
+    def __init__(self, generator: GeneratorInterface) -> None:
+        super().__init__()
+        self.network, self._generator = generator.network, generator
+        self._noise = generator.inputs(range(1), seed=0).noise
+
+    def forward(self, z: Tensor) -> Tensor:
+        noise = tuple(layer.expand(z.shape[0], *layer.shape[1:]) for layer in self._noise)
+        return self._generator(GeneratorInput(z, noise=noise))
+
+
+def export(flags: Mapping[str, Any], *, out: str) -> str:
     path = expanded(out)
     if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
         raise UserError(f"--out {out} must end in .onnx or .pt2.")
-    stored = open_generator({**given, "device": "cpu"})
-    network, width = stored.network, stored.settings.latent_dim
-    content, run = convert(network, latents(range(2), width, seed=0))
+    generator = open_generator({**flags, "device": "cpu"}).generator
+    network, width = (
+        _WithFixedNoise(generator) if generator.noise_shapes else generator.network,
+        generator.latent_dim,
+    )
+    content, run = convert(network, generator.inputs(range(2), seed=0).latent)
 
     # Batches of other sizes than the traced one show that the batch really is dynamic.
-    inputs = [latents(range(count), width, seed=1) for count in (1, 5)]
+    inputs = [generator.inputs(range(count), seed=1).latent for count in (1, 5)]
     gap = max((run(z) - network(z)).abs().max().item() for z in inputs)
     if not gap <= _TOLERANCE:
         raise UserError(

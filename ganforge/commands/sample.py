@@ -14,7 +14,7 @@ from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.metrics import generated
 from ganforge.tasks.pictures import grid
-from ganforge.tasks.stored import StoredGenerator, open_generator
+from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 from ganforge.training.journal import write_picture
 
 _DEFAULT_COUNT = 64
@@ -22,15 +22,15 @@ _MOST_IN_A_GRID = 4096
 _NOT_WRITTEN = (".jpg", ".jpeg", ".npz", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".zip", ".pt", ".pth")
 
 
-def sample(given: Mapping[str, Any], *, out: str, num_images: int | None, latents: str | None) -> str:
+def sample(flags: Mapping[str, Any], *, out: str, num_images: int | None, latents: str | None) -> str:
     path = expanded(out)
     kind = path.suffix.lower()
     if kind in _NOT_WRITTEN or (kind not in (".npy", ".png") and path.is_file()):
         raise UserError(f"--out {out} must be a .png, a .npy or a folder.")
     if num_images is not None and num_images < 1:
         raise UserError(f"--num_images cannot be {num_images}: it must be at least 1.")
-    stored = open_generator(given)
-    fixed = _read_latents(expanded(latents), stored.settings.latent_dim) if latents else None
+    stored = open_generator(flags)
+    fixed = _read_latents(expanded(latents), stored.spec.networks.latent_dim) if latents else None
     count = num_images or (_DEFAULT_COUNT if fixed is None else len(fixed))
     if fixed is not None and count > len(fixed):
         raise UserError(f"--num_images is {count}, but {latents} holds only {len(fixed)} latents.")
@@ -65,16 +65,14 @@ def _read_latents(path: Path, latent_dim: int) -> Tensor:
 
 def _batches(stored: StoredGenerator, count: int, fixed: Tensor | None) -> Generator[Tensor, None, None]:
     """Float N×C×H×W on the CPU, a batch at a time."""
-    settings = stored.settings
+    generator, spec = stored.generator, stored.spec
     with progress("sampling", count) as bar:
-        for start in range(0, count, settings.eval_batch_size):
-            part = range(start, min(start + settings.eval_batch_size, count))
-            z = (
-                generated.latents(part, settings.latent_dim, settings.random_seed)
-                if fixed is None
-                else fixed[start : part.stop]
-            )
-            yield stored.network(z.to(stored.device)).cpu()
+        for start in range(0, count, spec.scoring.eval_batch_size):
+            part = range(start, min(start + spec.scoring.eval_batch_size, count))
+            inputs = generator.inputs(part, spec.run.random_seed)
+            if fixed is not None:
+                inputs = inputs._replace(latent=fixed[start : part.stop].to(generator.device))
+            yield generator(inputs).cpu()
             bar.update(part.stop)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ganforge.config.resolve import resolve, stated
-from ganforge.config.settings import DataSettings
+from ganforge.config.resolve import explicit, resolve
 from ganforge.data.images import ImageSet
+from ganforge.data.settings import DataSettings
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 from ganforge.files import expanded
@@ -17,18 +17,18 @@ from ganforge.metrics.statistics import holds_images_too, holds_statistics
 from ganforge.training.devices import pick_device
 
 
-def write_statistics(given: Mapping[str, Any], *, reference: str, out: str) -> dict[str, Any]:
+def write_statistics(flags: Mapping[str, Any], *, reference: str, out: str) -> dict[str, Any]:
     """Write the mean and covariance of the images' features, and with kid or pr the features too."""
-    settings, path = resolve(given), expanded(out)
-    metrics = wanted_metrics(settings)
+    spec, path = resolve(flags), expanded(out)
+    metrics = wanted_metrics(spec.scoring)
     if path.suffix != ".npz":
         raise UserError(f"--out must end in .npz, which is how other tools know statistics; not {out}.")
     if path.exists() and (holds_images_too(path) or not holds_statistics(path)):
         raise UserError(f"{path} exists, and holds something other than statistics. Choose another --out.")
 
-    images = open_as_given(reference, settings, stated(given))
-    extractor = load_extractor(settings, pick_device(settings))
-    statistics_of(images, extractor, metrics, expanded(settings.stats_dir)).write(path)
+    images = open_as_given(reference, spec.data, explicit(flags))
+    extractor = load_extractor(spec.scoring, pick_device(spec.machine))
+    statistics_of(images, extractor, metrics, expanded(spec.scoring.stats_dir)).write(path)
     return {
         "out": str(path),
         **extractor.identity,
@@ -38,13 +38,13 @@ def write_statistics(given: Mapping[str, Any], *, reference: str, out: str) -> d
 
 
 def open_as_given(
-    source: str | Path, settings: DataSettings, given: Mapping[str, Any], split: str = "train"
+    source: str | Path, settings: DataSettings, flags: Mapping[str, Any], split: str = "train"
 ) -> ImageSet:
-    """Images with their own size and channels, unless `given` sets those."""
+    """Images with their own size and channels, unless `flags` sets those."""
     return open_images(
         source,
-        size=given.get("img_size"),
-        channels=given.get("channels"),
+        size=flags.get("img_size"),
+        channels=flags.get("channels"),
         root=settings.data_path,
         split=split,
         skip_bad=settings.skip_bad_images,

@@ -10,8 +10,8 @@ import torch
 from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from ganforge.commands.stats import open_as_given
-from ganforge.config.resolve import resolve, stated
-from ganforge.config.settings import Settings
+from ganforge.config.resolve import explicit, resolve
+from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.named import DATASETS
@@ -23,7 +23,7 @@ from ganforge.metrics.generated import Draw, draw_from, draw_stored
 from ganforge.metrics.reference import described_shape, upstream_file
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.metrics.statistics import holds_images_too, holds_statistics
-from ganforge.tasks.stored import open_generator
+from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.training.devices import pick_device
 
 
@@ -31,7 +31,7 @@ from ganforge.training.devices import pick_device
 class Subject:
     """`shape` is the C×H×W of its images, and `reading` how real ones are opened."""
 
-    settings: Settings
+    spec: Spec
     device: torch.device
     draw: Draw
     shape: Sequence[int]
@@ -42,39 +42,42 @@ class Subject:
     trained_on: str | None = None
 
 
-def subject_of_images(given: Mapping[str, Any], source: str) -> Subject:
-    settings, reading = resolve(given), stated(given)
-    images = open_as_given(source, settings, reading)
+def subject_of_images(flags: Mapping[str, Any], source: str) -> Subject:
+    spec, reading = resolve(flags), explicit(flags)
+    images = open_as_given(source, spec.data, reading)
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
         raise UserError(
             f"{source} has {len(images):,} of the {max(count, 2):,} images needed. "
             "Add images, or leave out --num_eval_imgs to score all that there are."
         )
-    settings = dataclasses.replace(settings, num_eval_imgs=count)
-    fields = {"name": settings.exp_name or images.name, "design": f"images-{images.fingerprint}"}
+    spec = spec.replace(num_eval_imgs=count)
+    fields = {"name": spec.run.exp_name or images.name, "design": f"images-{images.fingerprint}"}
     draw = draw_stored(images.pixels, count)
-    return Subject(settings, pick_device(settings), draw, images.pixels.shape[1:], reading, fields)
+    return Subject(spec, pick_device(spec.machine), draw, images.pixels.shape[1:], reading, fields)
 
 
-def subject_of_checkpoint(given: Mapping[str, Any]) -> Subject:
-    stored = open_generator(given, own_size=True)
-    settings = stored.settings
-    if "metrics" not in given and not wanted_metrics(settings):  # It was trained without scores.
-        settings = dataclasses.replace(settings, metrics=None)
-    draw = draw_from(stored.network, settings.latent_dim, settings.random_seed, stored.device)
-    size = stated(given).get("img_size", settings.img_size)
-    fields = {"name": settings.exp_name or _name_of(stored.path), "checkpoint": str(stored.path.absolute())}
+def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
+    stored = open_generator(flags, own_size=True)
+    spec = stored.spec
+    if "metrics" not in flags and not wanted_metrics(spec.scoring):  # It was trained without scores.
+        spec = spec.replace(metrics=None)
+    draw = draw_from(stored.generator, spec.run.random_seed)
+    size = explicit(flags).get("img_size", spec.data.img_size)
+    fields = {
+        "name": spec.run.exp_name or _name_of(stored.checkpoint.path),
+        "checkpoint": str(stored.checkpoint.path.absolute()),
+    }
     return Subject(
-        settings,
-        stored.device,
+        spec,
+        stored.generator.device,
         draw
-        if size == settings.img_size
+        if size == spec.data.img_size
         else lambda part: resize(draw(part), [size, size], InterpolationMode.BICUBIC),
-        (settings.channels, size, size),
-        {"img_size": size, "channels": settings.channels},
+        (spec.data.channels, size, size),
+        {"img_size": size, "channels": spec.data.channels},
         fields | stored.result_fields(),
-        stored.trained_on,
+        stored.checkpoint.data,
     )
 
 
@@ -86,17 +89,19 @@ def _name_of(checkpoint: Path) -> str:
     return (folder.parent if folder.name == "Model" else folder).name or checkpoint.stem
 
 
-def open_reference(source: str | None, settings: Settings, subject: Subject) -> ImageSet | Path:
-    metrics = wanted_metrics(settings)
+def open_reference(source: str | None, spec: Spec, subject: Subject) -> ImageSet | Path:
+    metrics = wanted_metrics(spec.scoring)
     if source and (not holds_statistics(source) or (needs_features(metrics) and holds_images_too(source))):
-        return _compared(open_as_given(source, settings, subject.reading), subject)
-    if source and settings.fid_stat:
+        return _compared(open_as_given(source, spec.data, subject.reading), subject)
+    if source and spec.scoring.fid_stat:
         raise UserError("--reference and --fid_stat both name statistics. Give only one.")
-    if path := source or settings.fid_stat:
+    if path := source or spec.scoring.fid_stat:
         return _compared(expanded(path), subject)
     # With upstream's statistics at hand, the data set need not be downloaded.
-    published = upstream_file(settings, settings.dataset, subject.shape, metrics)
-    return published or _compared(open_as_given(dataset_source(settings), settings, subject.reading), subject)
+    published = upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics)
+    return published or _compared(
+        open_as_given(dataset_source(spec.data), spec.data, subject.reading), subject
+    )
 
 
 def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
@@ -123,23 +128,23 @@ def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
 
 
 def open_training_images(
-    source: str | None, real: ImageSet | Path | None, subject: Subject, given: Mapping[str, Any]
+    source: str | None, real: ImageSet | Path | None, subject: Subject, flags: Mapping[str, Any]
 ) -> ImageSet:
     """A checkpoint's own training images where they are at hand, else the reference."""
-    settings = subject.settings
+    spec = subject.spec
     if isinstance(real, ImageSet) and real.fingerprint == subject.trained_on:
         return real
     # Any other data set might have to be downloaded first.
-    if subject.trained_on and settings.dataset in ("folder", "demo"):
+    if subject.trained_on and spec.data.dataset in ("folder", "demo"):
         with contextlib.suppress(UserError):
-            if (own := open_dataset(settings)).fingerprint == subject.trained_on:
+            if (own := open_dataset(spec.data)).fingerprint == subject.trained_on:
                 return own
     if isinstance(real, ImageSet):
         images = real
     elif source and (not holds_statistics(source) or holds_images_too(source)):
-        images = open_as_given(source, settings, subject.reading)
-    elif given.keys() & {"load_path", "dataset", "config"}:
-        images = open_as_given(dataset_source(settings), settings, subject.reading)
+        images = open_as_given(source, spec.data, subject.reading)
+    elif flags.keys() & {"load_path", "dataset", "config"}:
+        images = open_as_given(dataset_source(spec.data), spec.data, subject.reading)
     else:
         raise UserError("--memorization needs the training images themselves. Name them with --reference.")
     if subject.trained_on not in (None, images.fingerprint):
@@ -151,4 +156,6 @@ def open_training_images(
 
 def open_held_out(source: str, subject: Subject) -> ImageSet:
     """A data set's name stands for its test split."""
-    return open_as_given(source, subject.settings, subject.reading, "test" if source in DATASETS else "train")
+    return open_as_given(
+        source, subject.spec.data, subject.reading, "test" if source in DATASETS else "train"
+    )

@@ -26,7 +26,7 @@ _MAX_FEATURES = 2**30
 
 
 def translate(
-    given: Mapping[str, Any],
+    flags: Mapping[str, Any],
     *,
     input: str,
     out: str,
@@ -42,8 +42,8 @@ def translate(
         for file, outputs in zip(files, output_names(names, suffixes), strict=True)
     }
     _check_targets(source, folder, targets)
-    networks = open_translators(given, direction, reconstruct)
-    usable = _usable(files, networks, resolve(given).skip_bad_images)
+    networks = open_translators(flags, direction, reconstruct)
+    usable = _usable(files, networks, resolve(flags).data.skip_bad_images)
 
     with progress("translating", len(usable)) as bar:
         for file in usable:

@@ -11,23 +11,18 @@ import numpy as np
 import torch
 from torch.torch_version import TorchVersion
 
-from ganforge.compat.optimizer_state import translate_optimizer_state
+from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
 from ganforge.compat.supernet import drop_untrained_branches
-from ganforge.compat.weights import load_weights
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, expanded
 
-__all__ = [
-    "FORMAT_VERSION",
-    "find_checkpoint",
-    "load_weights",
-    "read_checkpoint",
-    "translate_optimizer_state",
-]
-
-FORMAT_VERSION = 1
-
 _STATE_DICTS = ("gen_state_dict", "avg_gen_state_dict", "dis_state_dict")
+# What is kept of another tool's file, if it has the right type.
+_UPSTREAM_ENTRIES: dict[str, Any] = {
+    **dict.fromkeys((*_STATE_DICTS, "gen_optimizer", "dis_optimizer"), dict),
+    **{"epoch": int | float, "step": int, "best_fid": object, "fixed_z": torch.Tensor},
+    **{"gen_model": str, "dis_model": str},
+}
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 _ALLOWED: list[Any] = [
     (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
@@ -94,22 +89,23 @@ def _from_another_tool(content: Any, path: Path) -> dict[str, Any]:
     content.setdefault("gen_state_dict", content.get("avg_gen_state_dict"))
     drop_untrained_branches(content)
     # NumPy's scalars would make any checkpoint that inherits them unreadable with weights_only.
-    return {key: value.item() if isinstance(value, np.generic) else value for key, value in content.items()}
+    plain = {key: value.item() if getattr(value, "ndim", 1) == 0 else value for key, value in content.items()}
+    return {
+        key: plain[key]
+        for key, kind in _UPSTREAM_ENTRIES.items()
+        if key in plain and isinstance(plain[key], kind)
+    }
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """A checkpoint's content, on the CPU. Only ours have `format_version` and `settings`."""
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    """Read a checkpoint, or the latest one of a run's folder, onto the CPU."""
     path = find_checkpoint(path)
     content = _unpickle(path)
-    if isinstance(content, dict) and "format_version" in content:
-        check_format_version(content["format_version"], FORMAT_VERSION, path)
-        if not isinstance(content.get("settings"), dict):
-            raise UserError(f"{path} has no settings, so it is not a ganforge checkpoint.")
-    else:
-        content = _from_another_tool(content, path)
-    if content.get("best_fid") is not None:
-        try:
-            content["best_fid"] = float(content["best_fid"])
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise UserError(f"{path} is damaged: its best_fid is not a number.") from error
-    return content
+    if not (isinstance(content, dict) and "format_version" in content):
+        return Checkpoint.from_stored(_from_another_tool(content, path), path)
+    check_format_version(content["format_version"], FORMAT_VERSION, path)
+    if not isinstance(settings := content.get("settings"), dict):
+        raise UserError(f"{path} has no settings, so it is not a ganforge checkpoint.")
+    if content["format_version"] == 1 and settings.get("precision") != "auto":
+        content["precision"] = settings.get("precision")
+    return Checkpoint.from_stored(content, path)

@@ -1,45 +1,38 @@
 """A genotype: the settings that define a pair of networks, and the recipe they were found with."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ganforge.config import settings as groups
-from ganforge.config.values import GENOTYPE_SETTINGS, coerce, names
+from ganforge.compat.model_names import read_published_cells
+from ganforge.config.option import Values
+from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS
+from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError, suggestion
-from ganforge.files import check_format_version, read_json, write_json
+from ganforge.files import check_format_version, digest, read_json, write_json
 
 FORMAT_VERSION = 1
-MODEL_SETTINGS = names(*groups.MODEL_GROUPS)
-RECIPE_SETTINGS = ["flip", *names(*groups.RECIPE_GROUPS)]
-
-
-def digest(value: Any) -> str:
-    """A short, stable name for JSON-like content."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True)
 class Genotype:
-    model: dict[str, Any]
-    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
+    model: Values
+    recipe: Values = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_settings(cls, raw: Mapping[str, Any], source: str) -> "Genotype":
         """Check a flat mapping of settings, and sort it into model and recipe."""
         values = coerce(raw, source)
         for name, value in values.items():
-            if name not in MODEL_SETTINGS and name not in RECIPE_SETTINGS:
+            if name not in NETWORK_SETTINGS and name not in RECIPE_SETTINGS:
                 raise UserError(
                     f"{source} sets {name}, which belongs to neither the networks nor the recipe."
                 )
             if name in GENOTYPE_SETTINGS and isinstance(value, str):
                 raise UserError(f"{name} in {source} must be a list of integers, not {value!r}.")
         return cls(
-            {name: value for name, value in values.items() if name in MODEL_SETTINGS},
+            {name: value for name, value in values.items() if name in NETWORK_SETTINGS},
             {name: value for name, value in values.items() if name in RECIPE_SETTINGS},
         )
 
@@ -58,14 +51,14 @@ class Genotype:
         return cls.from_settings(content["model"] | recipe, source)
 
     @property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> Values:
         return self.model | self.recipe
 
     @property
     def key(self) -> str:
         return digest(self.values)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Values:
         return {"format_version": FORMAT_VERSION, "model": self.model, "recipe": self.recipe}
 
     def write(self, path: Path) -> None:
@@ -77,20 +70,7 @@ def read_genotype(path: Path, setting: str = "arch") -> Genotype:
     if not path.is_file():
         raise UserError(f"--{setting} takes integers or a genotype file, and there is no file {path}.")
     if path.suffix.lower() == ".npy":
-        model = "gen_model" if setting == "arch" else "dis_model"
-        return Genotype({model: "dag_gan", setting: _read_cells(path)})
+        return Genotype(read_published_cells(path, setting))
     if setting != "arch":
         raise UserError(f"--{setting} takes a .npy file. Give a JSON genotype to --arch.")
     return Genotype.from_json(read_json(path), str(path))
-
-
-def _read_cells(path: Path) -> tuple[int, ...]:
-    import numpy as np
-
-    try:
-        cells = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, OSError, EOFError) as error:
-        raise UserError(f"{path} is not a plain NumPy array of integers: {error}") from error
-    if getattr(cells, "shape", None) != (3, 7) or cells.dtype.kind not in "iuf" or np.any(cells % 1 != 0):
-        raise UserError(f"{path} must hold a 3×7 array of whole numbers, one row per cell.")
-    return tuple(int(token) for token in cells.flat)

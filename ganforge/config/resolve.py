@@ -1,14 +1,19 @@
-"""Layering settings, weakest first: defaults, family, genotype, checkpoint, `--config`, flags."""
+"""Decides which source of a setting wins, for training and for search alike."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from ganforge.config.families import family_defaults
+from ganforge.compat.model_names import guessed_generator, without_superseded_generator
+from ganforge.compat.settings import InertSettings
+from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.genotype import read_genotype
+from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.config.values import GENOTYPE_SETTINGS
+from ganforge.data.settings import GRAYSCALE_DATASETS
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
@@ -36,86 +41,100 @@ _BELONGS_TO = {
 }
 
 
-def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win."""
-    merged: dict[str, Any] = {}
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Holds the sources of settings, weakest first. Beneath them all are the task's and family's defaults."""
+
+    # The shipped profile that gives a search its budgets.
+    search_profile: Values
+    # The widths and the recipe of a genotype file. Its structure joins the layer that names the file.
+    genotype: Values
+    checkpoint: Values
+    config: Values
+    flags: Values
+    # What a search decided, such as a trial's genotype.
+    decisions: tuple[Values, ...] = ()
+
+    @classmethod
+    def of(cls, flags: Values, config: Values, checkpoint: Values | None = None) -> "Layers":
+        (first, config), (second, flags) = _open_genotypes(config), _open_genotypes(flags)
+        return cls({}, merge(first, second), checkpoint or {}, config, flags)
+
+    def then(self, *decisions: Values) -> "Layers":
+        return dataclasses.replace(self, decisions=(*self.decisions, *decisions))
+
+    def chosen(self) -> Values:
+        """Return every setting that some layer sets. This is the order of precedence."""
+        return merge(
+            self.search_profile, self.genotype, self.checkpoint, self.config, self.flags, *self.decisions
+        )
+
+    def resolve(self) -> Spec:
+        chosen = self.chosen()
+        chosen = guessed_generator(chosen) | chosen
+        defaults = {"channels": 1} if chosen.get("dataset") in GRAYSCALE_DATASETS else {}
+        defaults |= tasks()[chosen.get("task", DEFAULT_TASK)].defaults(chosen)
+        return _checked(Spec(**merge(defaults, chosen)))
+
+
+def resolve(flags: Mapping[str, Any], checkpoint: Values | None = None) -> Spec:
+    """Resolve coerced flags, with `config` among them, against the settings that a checkpoint passes on."""
+    return Layers.of(without(flags, "config"), _config_of(flags), checkpoint).resolve()
+
+
+def explicit(flags: Mapping[str, Any]) -> Values:
+    """Return what the flags and `--config` say, without any default."""
+    return merge(_config_of(flags), without(flags, "config"))
+
+
+def merge(*layers: Mapping[str, Any]) -> Values:
+    """Join layers of settings. A later one wins, and drops what would override or contradict it."""
+    merged: Values = {}
     for layer in layers:
         stale = [name for key in layer for name in _OVERRIDDEN_BY.get(key, ())]
         for key, parts in _BELONGS_TO.items():
             if key in layer and key in merged and layer[key] != merged[key]:
                 stale += parts
-        merged = {name: value for name, value in merged.items() if name not in stale} | dict(layer)
+        if merged.get("dataset") == "demo" and "data_path" in layer:
+            merged["dataset"] = "folder"
+        merged = without(merged, *stale) | dict(layer)
     return merged
 
 
-def as_final(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A search's settings with the finals' budget and scoring in place of the trials'."""
-    finals = {
-        trial: values[final] for final, trial in FINAL_SETTINGS.items() if values.get(final) is not None
-    }
-    return merge(values, finals)
+def for_finals(values: Mapping[str, Any]) -> Values:
+    """Return the layer that puts a search's final budget and scoring in place of its trials'."""
+    return {trial: values[final] for final, trial in FINAL_SETTINGS.items() if values.get(final) is not None}
 
 
-def split_genotypes(layer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Open a layer's genotype files.
-
-    Returns their widths and recipe, which are weak, and the layer with their structure in it: the
-    structure is what `--arch` asks for, so it is as strong as the layer that names the file.
-    """
-    weak: dict[str, Any] = {}
-    structure: dict[str, Any] = {}
-    rest = dict(layer)
-    for setting in GENOTYPE_SETTINGS:
-        if isinstance(rest.get(setting), str):
-            genotype = read_genotype(expanded(rest.pop(setting)), setting)
-            for name, value in genotype.values.items():
-                (structure if name in genotype.model and name not in _WIDTHS else weak)[name] = value
-    if structure.get("gen_model") == "dag_gan" and rest.get("gen_model") == "shared_gan":
-        del rest["gen_model"]
-    return weak, structure | rest
+def _config_of(flags: Mapping[str, Any]) -> Values:
+    values = read_config(name) if (name := flags.get("config")) else {}
+    # Outside a search, a search profile means its full-size training, not one short trial.
+    return merge(values, for_finals(values)) if name in profile_names() else values
 
 
-def _file_and_flags(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    flags = dict(given)
-    config = flags.pop("config", None)
-    file = read_config(config) if config else {}
-    if config in profile_names():
-        # Outside a search, a search profile means its full-size training, not one short trial.
-        file = as_final(file)
-    return file, flags
+def _open_genotypes(layer: Values) -> tuple[Values, Values]:
+    """Return the widths and recipe of a layer's genotype files, and the layer with their structure in it."""
+    weak: Values = {}
+    structure: Values = {}
+    files = [name for name in GENOTYPE_SETTINGS if isinstance(layer.get(name), str)]
+    for setting in files:
+        genotype = read_genotype(expanded(layer[setting]), setting)
+        for name, value in genotype.values.items():
+            (structure if name in genotype.model and name not in _WIDTHS else weak)[name] = value
+    return weak, structure | without_superseded_generator(without(layer, *files), structure)
 
 
-def stated(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What the flags and `--config` say, without any default."""
-    return merge(*_file_and_flags(given))
-
-
-def resolve(given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
-    """Settings from coerced flags (with `config` among them) and a checkpoint's `inherited` values."""
-    file, flags = _file_and_flags(given)
-    weak_from_file, file = split_genotypes(file)
-    weak_from_flags, flags = split_genotypes(flags)
-
-    chosen = merge(weak_from_file, weak_from_flags, inherited or {}, file, flags)
-    if chosen.get("dataset") == "demo" and "data_path" in flags and "dataset" not in flags:
-        chosen["dataset"] = "folder"
-    if len(chosen.get("arch") or ()) == 21:
-        chosen.setdefault("gen_model", "dag_gan")
-    settings = Settings(**merge(family_defaults(chosen), chosen))
-    _check(settings)
-    return settings
-
-
-def _check(settings: Settings) -> None:
-    if settings.channels not in (1, 3):
-        raise UserError(f"--channels cannot be {settings.channels}: use 1 or 3.")
-    if settings.n_classes:
+def _checked(spec: Spec) -> Spec:
+    if spec.data.channels not in (1, 3):
+        raise UserError(f"--channels cannot be {spec.data.channels}: use 1 or 3.")
+    if spec[InertSettings].n_classes:
         raise UserError("--n_classes must be 0: class-conditional GANs are not supported.")
-    name = settings.exp_name
+    name = spec.run.exp_name
     if name is not None and (not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name) > 150):
         raise UserError(
             f"--exp_name {name!r} cannot name a folder. Use up to 150 characters and no slashes; "
             "--log_dir sets where the folder goes."
         )
-    if settings.load_path and settings.init_from:
+    if spec.run.load_path and spec.run.init_from:
         raise UserError("--load_path resumes a run and --init_from starts a new one. Give only one.")
+    return spec

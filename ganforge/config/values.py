@@ -1,6 +1,5 @@
-"""Turning what users type, on a command line or in a file, into a setting's declared type."""
+"""Converts what users type, on a command line or in a file, to a setting's declared type."""
 
-import dataclasses
 import math
 import operator
 import os
@@ -10,11 +9,10 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import FIELDS
 from ganforge.config.yaml_text import parse_mapping
 from ganforge.errors import UserError, suggestion
 
-FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 ALIASES = {"seed": "random_seed", "gen_bs": "gen_batch_size", "dis_bs": "dis_batch_size"}
 # These take a genotype file in place of their integers.
 GENOTYPE_SETTINGS = ("arch", "dis_arch")
@@ -30,15 +28,6 @@ _LIMITS = {
 }
 
 
-def names(*groups: type) -> list[str]:
-    return [field.name for group in groups for field in dataclasses.fields(group)]
-
-
-def pick(settings: Any, *groups: type) -> dict[str, Any]:
-    """The values of those groups of settings, by name."""
-    return {name: getattr(settings, name) for name in names(*groups)}
-
-
 def declared_type(name: str) -> tuple[Any, bool]:
     """A setting's type, and whether it may be unset."""
     kind = FIELDS[name].type
@@ -48,6 +37,8 @@ def declared_type(name: str) -> tuple[Any, bool]:
 
 
 def choices(name: str) -> tuple[str, ...]:
+    if listed := FIELDS[name].metadata["choices"]:
+        return tuple(listed())
     kind, _ = declared_type(name)
     return typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
 

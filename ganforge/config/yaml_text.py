@@ -9,6 +9,19 @@ from ganforge.errors import UserError
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str) -> None:
+        # Editors and web pages put tabs and no-break spaces where YAML wants plain spaces.
+        text = re.sub(r"(?m)^[ \t\u00a0]+", lambda indent: indent[0].replace("\t", "  "), text)
+        super().__init__(re.sub("[\t\u00a0]", " ", text))
+        self._as_typed = text + "\0"
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        """Read a quoted value from the text as it was typed."""
+        spaced, self.buffer = self.buffer, self._as_typed
+        token = super().scan_flow_scalar(style)
+        self.buffer = spaced
+        return token
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         # Aliases of collections can expand a few lines into gigabytes, and no setting needs one.
         is_alias = self.check_event(yaml.AliasEvent)
@@ -35,8 +48,7 @@ def parse_mapping(text: str) -> Any:
 def parse_settings(text: str, source: str) -> dict[str, Any]:
     """A file's top-level mapping. Scalars stay as typed, for each setting's own type to interpret."""
     try:
-        # Word processors and web pages put no-break spaces where YAML wants plain ones.
-        loader = _Loader(text.replace("\u00a0", " ").replace("\t", "  "))
+        loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
             raise UserError(f"{source} holds no settings.")

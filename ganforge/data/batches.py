@@ -1,34 +1,43 @@
 """Training batches as a pure function of (seed, number), so that a resumed run sees the same data."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
 from ganforge.console import log
 from ganforge.data.images import ImageSet
-from ganforge.team import Team
+from ganforge.world import World
 
 # The rest of a GPU's free memory is left to the networks.
 _RESIDENT_SHARE = 0.25
 
 
+class Batch(NamedTuple):
+    """Holds float32 N×C×H×W images in [-1, 1], and their N class numbers if there are classes."""
+
+    images: torch.Tensor
+    labels: torch.Tensor | None = None
+
+
 class Batches:
-    """`batches[number]` is this rank's float32 N×C×H×W batch in [-1, 1], on the team's device.
+    """Serves this rank's `Batch` number `number`, on its device, as `batches[number]`.
 
     `number` counts from 0 over the whole run. The ranks' batches, joined in rank order, are the batch
     that a single rank with the global batch size gets. An epoch leaves out its incomplete last batch.
     """
 
-    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, team: Team = Team()) -> None:
-        self.images, self.batch_size, self.seed, self.team = images, batch_size, seed, team
-        self._global_size = batch_size * team.size
+    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, world: World = World()) -> None:
+        self.images, self.batch_size, self.seed, self.world = images, batch_size, seed, world
+        self._global_size = batch_size * world.size
         self.per_epoch = max(len(images) // self._global_size, 1)
-        if len(images) < self._global_size and team.is_leader:
+        if len(images) < self._global_size and world.is_main:
             log.warning(
                 f"{images.name} has {len(images)} images, fewer than a batch of {self._global_size}, "
                 "so each batch repeats some."
             )
         self._pixels = np.asarray(images.pixels)
-        self._resident = _upload(self._pixels, team.device) if _fits(self._pixels, team.device) else None
+        self._resident = _upload(self._pixels, world.device) if _fits(self._pixels, world.device) else None
         self._epoch = -1
         self._order = np.empty((0, batch_size), np.int64)
         self._order_on_device = torch.empty(0)
@@ -38,13 +47,17 @@ class Batches:
         row = self._enter_epoch_of(number)
         return self._order[row].copy()
 
-    def __getitem__(self, number: int) -> torch.Tensor:
+    def __getitem__(self, number: int) -> Batch:
         row = self._enter_epoch_of(number)
         if self._resident is None:
-            batch = _send(self._pixels.take(self._order[row], axis=0), self.team.device)
+            batch = _send(self._pixels.take(self._order[row], axis=0), self.world.device)
         else:
             batch = self._resident.index_select(0, self._order_on_device[row])
-        return batch.to(torch.float32).div_(127.5).sub_(1)
+        labels = self.images.labels
+        return Batch(
+            batch.to(torch.float32).div_(127.5).sub_(1),
+            None if labels is None else _send(labels[self._order[row]], self.world.device),
+        )
 
     def _enter_epoch_of(self, number: int) -> int:
         """Shuffle for the epoch that holds batch `number`, and return the batch's place in it."""
@@ -52,10 +65,10 @@ class Batches:
         if epoch != self._epoch:
             shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(self.images))
             # `resize` drops what is left over, and repeats a set smaller than one batch.
-            by_rank = np.resize(shuffled, (self.per_epoch, self.team.size, self.batch_size))
-            self._epoch, self._order = epoch, by_rank[:, self.team.rank].copy()
+            by_rank = np.resize(shuffled, (self.per_epoch, self.world.size, self.batch_size))
+            self._epoch, self._order = epoch, by_rank[:, self.world.rank].copy()
             if self._resident is not None:
-                self._order_on_device = _send(self._order, self.team.device)
+                self._order_on_device = _send(self._order, self.world.device)
         return row
 
 

@@ -19,6 +19,8 @@ class ImageSet:
     pixels: np.ndarray
     fingerprint: str
     files: tuple[str, ...] = ()
+    # Each image's class number, where there are classes.
+    labels: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.pixels)

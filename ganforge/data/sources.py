@@ -9,7 +9,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ganforge.config.settings import DataSettings
 from ganforge.console import log
 from ganforge.data import named
 from ganforge.data.archives import zip_pictures
@@ -21,6 +20,7 @@ from ganforge.data.folders import folder_pictures, open_file, stamp, walk_files
 from ganforge.data.images import ImageSet
 from ganforge.data.listing import IMAGE_SUFFIXES, some_of
 from ganforge.data.named import DATASETS
+from ganforge.data.settings import DataSettings
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import neighbours
-from ganforge.results import METRICS
+from ganforge.results import SCORE_SIGNS
 
 MISSING = "-"
 LEGEND = (
@@ -33,7 +33,7 @@ def columns(table: Table) -> list[Column]:
     found = [Column("#", list(map(str, ranks)), ranks), Column("name", [visible(row.name) for row in rows])]
     for metric in table.metrics:
         texts, means = [score(row, metric) for row in rows], [row.mean(metric) for row in rows]
-        found.append(Column(table.protocol.label(metric), texts, means, METRICS[metric]))
+        found.append(Column(table.protocol.label(metric), texts, means, SCORE_SIGNS[metric]))
     for heading, attribute, show in (
         ("seeds", "seeds", str),
         ("params", "params", count),

@@ -7,12 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.console import log
 from ganforge.data.folders import walk_files
 from ganforge.errors import UserError
+from ganforge.files import validated
 from ganforge.leaderboard.table import Row, Table, rank_key
-from ganforge.metrics.caption_protocol import read_protocol
-from ganforge.results import METRICS, Result
+from ganforge.metrics.protocol import AnyProtocol
+from ganforge.results import SCORE_SIGNS, Result
 
 
 def gather(dirs: Sequence[Path]) -> list[Table]:
@@ -31,7 +33,7 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
 
 
 def _result_files(dirs: Sequence[Path]) -> list[Path]:
-    """Each file once, the oldest first. A file may stand in place of a folder."""
+    """List each file once. A file may stand in place of a folder."""
     found = set()
     for place in dirs:
         if place.is_file():
@@ -41,20 +43,21 @@ def _result_files(dirs: Sequence[Path]) -> list[Path]:
             found |= {place / name for name in names if name.rpartition("/")[2] == "result.json"}
         else:
             raise UserError(f"{place} does not exist. Name a folder that holds runs or searches.")
-    files = {path.resolve() for path in found if path.is_file()}
-    return sorted(files, key=lambda path: (path.stat().st_mtime_ns, path))
+    return sorted({path.resolve() for path in found if path.is_file()})
+
+
+def _protocol_of(result: Result, source: Path | str) -> AnyProtocol:
+    task = tasks().get(str(result.protocol.get("task")), tasks()[DEFAULT_TASK])
+    return validated(result.protocol, task.protocol, f"The protocol of {source}")
 
 
 def _read(path: Path) -> Result | None:
     """The result with absolute paths, or nothing if the run computed no score."""
     result = Result.read(path)
-    if not METRICS.keys() & result.scores.keys():
+    if not SCORE_SIGNS.keys() & result.scores.keys():
         log.info(f"{path} is from a run that computed no scores (--metrics none), so it is not ranked.")
         return None
-    try:
-        protocol = read_protocol(result.protocol)
-    except UserError as error:
-        raise UserError(f"{path} is damaged. {error}") from error
+    protocol = _protocol_of(result, path)
     checkpoint, samples = (
         name and os.path.normpath(path.parent / name) for name in (result.checkpoint, result.samples)
     )
@@ -82,14 +85,26 @@ def _as_one(repeats: list[Result]) -> Result:
 
 def _seeds(runs: list[Result]) -> list[Result]:
     """Those that have the metric which ranks their row, best first."""
-    metric = next(metric for metric in METRICS if any(metric in run.scores for run in runs))
+    metric = next(metric for metric in SCORE_SIGNS if any(metric in run.scores for run in runs))
     return sorted((run for run in runs if metric in run.scores), key=lambda run: rank_key([run]))
+
+
+def _current_names(results: list[Result]) -> dict[str, str]:
+    """Map the first release's design names to today's, where a newer result in that precision has both."""
+    precisions = {result.design: result.precision for result in results if result.precision}
+    return {
+        result.released_design: result.design
+        for result in results
+        if result.released_design
+        and (result.precision or "fp32") == precisions.get(result.released_design, "fp32")
+    }
 
 
 def _table(results: list[Result]) -> Table:
     designs: dict[str, dict[int | None, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for result in results:
-        designs[result.design][result.seed].append(result)
+    renamed = _current_names(results)
+    for result in sorted(results, key=lambda result: result.finished_at):
+        designs[renamed.get(result.design, result.design)][result.seed].append(result)
     groups = [_seeds([_as_one(repeats) for repeats in seeds.values()]) for seeds in designs.values()]
     groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
 
@@ -98,4 +113,4 @@ def _table(results: list[Result]) -> Table:
         name = min(run.name for run in runs)
         uses[name] += 1
         rows.append(Row(name if uses[name] == 1 else f"{name} ({uses[name]})", tuple(runs)))
-    return Table(read_protocol(results[0].protocol), tuple(rows))
+    return Table(_protocol_of(results[0], results[0].name), tuple(rows))

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import jinja2
 from PIL import Image
 
+from ganforge import diagram
 from ganforge.console import log
-from ganforge.leaderboard import cells, charts, diagram, plots, published
+from ganforge.leaderboard import cells, charts, plots, published
 from ganforge.leaderboard.networks import diagrams
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table

@@ -6,7 +6,7 @@ from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.table import Table
-from ganforge.results import METRICS
+from ganforge.results import SCORE_SIGNS
 
 _COLOURS = 8
 _MOST_CURVE_POINTS = 200
@@ -42,7 +42,7 @@ def _curves(table: Table) -> Chart:
 
 def _against_size(table: Table) -> Chart:
     metric = table.metrics[0]
-    label, sign = table.protocol.label(metric), METRICS[metric]
+    label, sign = table.protocol.label(metric), SCORE_SIGNS[metric]
     dots = [
         Dot(
             row.params,

@@ -8,7 +8,7 @@ from typing import Any
 from ganforge.leaderboard.cells import notes, visible
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.verdict import neighbours
-from ganforge.results import METRICS
+from ganforge.results import SCORE_SIGNS
 
 
 def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
@@ -36,7 +36,7 @@ def _records(table: Table) -> list[dict[str, Any]]:
     records = []
     for rank, (row, note) in enumerate(zip(table.rows, notes(table), strict=True), 1):
         record: dict[str, Any] = {"rank": rank, "name": row.name}
-        for metric in METRICS:
+        for metric in SCORE_SIGNS:
             record |= {metric: row.mean(metric), f"{metric}_std": row.spread(metric)}
         for key in ("seeds", "params", "macs", "train_images", "train_seconds", "checkpoint", "design"):
             record[key] = getattr(row, key)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ganforge.metrics.caption_protocol import AnyProtocol
-from ganforge.results import METRICS, Result
+from ganforge.metrics.protocol import AnyProtocol
+from ganforge.results import SCORE_SIGNS, Result
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Table:
     @property
     def metrics(self) -> list[str]:
         """The metrics that any row has. The first one ranks the table."""
-        return [metric for metric in METRICS if any(row.values(metric) for row in self.rows)]
+        return [metric for metric in SCORE_SIGNS if any(row.values(metric) for row in self.rows)]
 
     @property
     def title(self) -> str:
@@ -90,8 +90,8 @@ class Table:
 
 def rank_key(runs: Sequence[Result]) -> list[float]:
     """Sorts the best mean scores first. A score that was not measured goes after those that were."""
-    means = {metric: _mean(run.scores.get(metric) for run in runs) for metric in METRICS}
-    return [math.inf if mean is None else METRICS[metric] * mean for metric, mean in means.items()]
+    means = {metric: _mean(run.scores.get(metric) for run in runs) for metric in SCORE_SIGNS}
+    return [math.inf if mean is None else SCORE_SIGNS[metric] * mean for metric, mean in means.items()]
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

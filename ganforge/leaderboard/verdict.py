@@ -6,7 +6,7 @@ import statistics
 from dataclasses import dataclass
 
 from ganforge.leaderboard.table import Row, Table
-from ganforge.results import METRICS
+from ganforge.results import SCORE_SIGNS
 
 SIGNIFICANCE = 0.05
 
@@ -30,7 +30,7 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1) -> Ver
     """
     if not (first.values(metric) and second.values(metric)):
         return Verdict(f"{first.name} and {second.name} were not scored by the same metric.")
-    leader, other = sorted((first, second), key=lambda row: METRICS[metric] * (row.mean(metric) or 0))
+    leader, other = sorted((first, second), key=lambda row: SCORE_SIGNS[metric] * (row.mean(metric) or 0))
     ahead, behind = leader.values(metric), other.values(metric)
     gap = abs(statistics.fmean(ahead) - statistics.fmean(behind))
     lead = f"{leader.name} leads {other.name} by {gap:.3g}"

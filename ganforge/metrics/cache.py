@@ -14,15 +14,14 @@ from ganforge.errors import UserError
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.features import needs_features, summarize
 from ganforge.metrics.generated import draw_stored
-from ganforge.metrics.isolation import on_leader
 from ganforge.metrics.statistics import Provenance, Statistics, read_statistics
-from ganforge.team import Team
+from ganforge.world import World
 
 
 def statistics_of(
-    images: ImageSet, extractor: Extractor, metrics: Collection[str], folder: Path, team: Team = Team()
+    images: ImageSet, extractor: Extractor, metrics: Collection[str], folder: Path, world: World = World()
 ) -> Statistics:
-    """All ranks share the work. The leader alone touches `folder`, which other nodes may not see."""
+    """All ranks share the work. The main rank alone touches `folder`, which other nodes may not see."""
     count = len(images)
     if count < 2:
         raise UserError(f"Statistics need at least 2 images, and {images.name} has {count}.")
@@ -38,14 +37,14 @@ def statistics_of(
             _lock(path, held)
             return _read(path, provenance, with_features)
 
-        if found := on_leader(team, look_up):
+        if found := world.on_main(look_up):
             return Statistics(found.gaussian, provenance, found.features)
 
         log.info("Computing %s statistics of %s (%s images).", extractor.name, images.name, f"{count:,}")
         draw, kept = draw_stored(images.pixels), set(metrics) - {"is"}
-        summary = summarize(extractor, draw, count, metrics=kept, team=team, label="reference statistics")
+        summary = summarize(extractor, draw, count, metrics=kept, world=world, label="reference statistics")
         statistics = Statistics(summary.gaussian, provenance, summary.features)
-        if team.is_leader:
+        if world.is_main:
             try:
                 statistics.write(path)
             except UserError as error:

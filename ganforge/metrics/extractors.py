@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from ganforge.config.settings import ScoreSettings
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.networks import DinoV2, FeatureNetwork, ResNet18
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import read_weights
 
 NETWORKS: dict[str, type[FeatureNetwork]] = {"inception": Inception, "resnet18": ResNet18, "dinov2": DinoV2}

@@ -10,8 +10,8 @@ from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.frechet import Gaussian, Moments
 from ganforge.metrics.generated import Draw
 from ganforge.metrics.inception_score import InceptionScore
-from ganforge.metrics.isolation import isolated, together
-from ganforge.team import Team
+from ganforge.metrics.isolation import isolated
+from ganforge.world import World
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +35,11 @@ def summarize(
     *,
     metrics: Collection[str] = (),
     batch_size: int = 100,
-    team: Team = Team(),
+    world: World = World(),
     label: str = "scoring",
 ) -> Summary:
     """Summarise images 0 to `count - 1`. Every rank calls this, and gets the same answer."""
-    mine = team.share(count)
+    mine = world.share(count)
     width, classifier = extractor.network.width, extractor.network.classifier
     moments = Moments(width, extractor.device)
     score = InceptionScore(count, classifier.out_features) if classifier and "is" in metrics else None
@@ -47,7 +47,7 @@ def summarize(
     kept = torch.zeros(count, width) if needs_features(metrics) else None
 
     def extract() -> None:
-        with isolated(extractor.device, seed=team.rank), progress(label, len(mine)) as bar:
+        with isolated(extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
             for start in range(0, len(mine), batch_size):
                 indices = mine[start : start + batch_size]
                 features = extractor(draw(indices))
@@ -58,9 +58,9 @@ def summarize(
                     kept[indices.start : indices.stop] = features
                 bar.advance(len(indices))
 
-    together(team, extract)
+    world.on_all(extract)
     return Summary(
-        moments.gaussian(count, team),
-        score.result(team) if score else {},
-        None if kept is None else team.sum(kept),
+        moments.gaussian(count, world),
+        score.result(world) if score else {},
+        None if kept is None else world.sum(kept),
     )

@@ -6,7 +6,7 @@ import functools
 import torch
 from scipy.linalg.lapack import dsygst
 
-from ganforge.team import Team
+from ganforge.world import World
 
 _EPSILON = torch.finfo(torch.float64).eps
 
@@ -55,10 +55,10 @@ class Moments:
         self._sum += features.sum(dim=0)
         self._outer.addmm_(features.T, features)
 
-    def gaussian(self, count: int, team: Team) -> Gaussian:
+    def gaussian(self, count: int, world: World) -> Gaussian:
         """The fit to the `count` features that all ranks added between them."""
-        mean = team.sum(self._sum) / count
-        scatter = team.sum(self._outer).addr(mean, mean, alpha=-count)
+        mean = world.sum(self._sum) / count
+        scatter = world.sum(self._outer).addr(mean, mean, alpha=-count)
         return Gaussian(mean, scatter.div_(count - 1))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ganforge.team import Team
+from ganforge.world import World
 
 _SPLITS = 10
 # torch-fidelity's, so that both put each image in the same split.
@@ -28,9 +28,9 @@ class InceptionScore:
         self._probabilities.index_add_(0, splits, probabilities)
         self._entropies.index_add_(0, splits, _entropy(probabilities))
 
-    def result(self, team: Team) -> dict[str, float]:
-        marginals = team.sum(self._probabilities) / self._sizes[:, None]
-        scores = (_entropy(marginals) - team.sum(self._entropies) / self._sizes).exp()
+    def result(self, world: World) -> dict[str, float]:
+        marginals = world.sum(self._probabilities) / self._sizes[:, None]
+        scores = (_entropy(marginals) - world.sum(self._entropies) / self._sizes).exp()
         return {"is": float(scores.mean()), "is_std": float(scores.std(correction=0))}
 
 

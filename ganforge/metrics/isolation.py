@@ -1,15 +1,10 @@
-"""Keeping scoring apart from the training around it: its precision, its randomness, its failures."""
+"""Keeping scoring apart from the training around it: its precision and its randomness."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-
-from ganforge.errors import Diverged, UserError
-from ganforge.team import Team
-
-T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -32,22 +27,3 @@ def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
         finally:
             for kernel, precision in zip(kernels, precisions, strict=True):
                 kernel.fp32_precision = precision
-
-
-def together(team: Team, work: Callable[[], T]) -> T:
-    """Run `work` on every rank. If it fails on one it fails on all, so that none is left waiting."""
-    try:
-        result = work()
-    except (Diverged, UserError) as error:
-        team.gather(error)
-        raise
-    for failure in team.gather(None):
-        if failure is not None:
-            raise failure
-    return result
-
-
-def on_leader(team: Team, work: Callable[[], T]) -> T:
-    """Run `work` on the leader alone. Every rank gets its result, or its failure."""
-    results = together(team, lambda: [work()] if team.is_leader else [])
-    return team.from_leader(results)[0]

@@ -1,10 +1,7 @@
 """How a score was measured. Two scores are comparable exactly when their protocols are equal."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
-
-from ganforge.errors import UserError
 
 # SHA-256 of each extractor's published weights file.
 OFFICIAL_WEIGHTS = {
@@ -24,8 +21,22 @@ _NAMES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Protocol:
-    """Content alone: no path or data set name, so that moving or renaming files changes nothing.
+class AnyProtocol:
+    """Says how a task's scores were measured, and what they are called."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def label(self, metric: str = "fid") -> str:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol(AnyProtocol):
+    """Says how images were scored, by content alone: moving or renaming files changes nothing.
 
     `weights` is the SHA-256 of the weights file, and `reference` the fingerprint of the reference
     images. Statistics that do not say where they came from are not `verified`: `reference` is then
@@ -40,19 +51,6 @@ class Protocol:
     num_reference: int | None
     num_generated: int
     verified: bool = True
-
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Protocol":
-        if not isinstance(stored, Mapping):
-            raise UserError(f"A protocol is a mapping, not {type(stored).__name__}.")
-        fields = dataclasses.fields(cls)
-        for field in fields:
-            if field.name not in stored or not isinstance(stored[field.name], field.type):  # type: ignore[arg-type]
-                raise UserError(f"The protocol's {field.name} is missing or of the wrong type.")
-        return cls(**{field.name: stored[field.name] for field in fields})
 
     @property
     def network(self) -> str:

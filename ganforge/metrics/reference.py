@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ganforge.config.settings import ScoreSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
@@ -12,9 +11,9 @@ from ganforge.metrics.cache import statistics_of
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.features import needs_features, summarize
 from ganforge.metrics.generated import draw_stored
-from ganforge.metrics.isolation import on_leader
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics, read_statistics
-from ganforge.team import Team
+from ganforge.world import World
 
 # The files that AutoGAN and TransGAN expect in fid_stat/, with the data set and C×H×W they describe.
 UPSTREAM_FILES = {
@@ -31,7 +30,7 @@ def reference_statistics(
     reference: ImageSet | Path,
     extractor: Extractor,
     metrics: Collection[str],
-    team: Team,
+    world: World,
 ) -> Statistics:
     images = None if isinstance(reference, Path) else reference
     folder = expanded(settings.stats_dir)
@@ -39,17 +38,17 @@ def reference_statistics(
         path = expanded(settings.fid_stat)
     elif isinstance(reference, Path):
         path = reference
-    elif upstream := on_leader(
-        team, lambda: upstream_file(settings, reference.name, reference.pixels.shape[1:], metrics)
+    elif upstream := world.on_main(
+        lambda: upstream_file(settings, reference.name, reference.pixels.shape[1:], metrics)
     ):
         path = upstream
     else:
-        return statistics_of(reference, extractor, metrics, folder, team)
+        return statistics_of(reference, extractor, metrics, folder, world)
 
-    statistics = on_leader(team, lambda: _checked(path, images, extractor, needs_features(metrics)))
+    statistics = world.on_main(lambda: _checked(path, images, extractor, needs_features(metrics)))
     if needs_features(metrics) and statistics.features is None:
         if images is not None and images.fingerprint == statistics.fingerprint:
-            return statistics_of(images, extractor, metrics, folder, team)
+            return statistics_of(images, extractor, metrics, folder, world)
         raise UserError(
             f"kid and pr need each reference image's features, and {path} has only their mean and "
             "covariance. Give the images themselves, or a file from: ganforge stats --metrics kid,pr"

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Collection
 from pathlib import Path
 
-from ganforge.config.settings import ScoreSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError, suggestion
@@ -13,15 +12,16 @@ from ganforge.metrics.extractors import NETWORKS, load_extractor
 from ganforge.metrics.features import Summary, summarize
 from ganforge.metrics.frechet import frechet_distance
 from ganforge.metrics.generated import Draw
-from ganforge.metrics.isolation import isolated, on_leader, together
+from ganforge.metrics.isolation import isolated
 from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import reference_statistics
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics
-from ganforge.team import Team
+from ganforge.world import World
 
-METRICS = ("fid", "is", "kid", "pr")
+METRIC_NAMES = ("fid", "is", "kid", "pr")
 
 
 def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
@@ -33,17 +33,17 @@ def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
     if names == ["none"]:
         return ()
     for name in names or [""]:
-        if name not in METRICS:
+        if name not in METRIC_NAMES:
             raise UserError(
-                f"--metrics takes a comma list of {', '.join(METRICS)}, or none alone; "
-                f"not {settings.metrics!r}.{suggestion(name, METRICS)}"
+                f"--metrics takes a comma list of {', '.join(METRIC_NAMES)}, or none alone; "
+                f"not {settings.metrics!r}.{suggestion(name, METRIC_NAMES)}"
             )
     if "is" in names and not has_classifier:
         raise UserError(
             f"The Inception Score needs a classifier, and {settings.feature_extractor} has none. "
             "Remove is from --metrics, or choose another --feature_extractor."
         )
-    return tuple(name for name in METRICS if name in names)
+    return tuple(name for name in METRIC_NAMES if name in names)
 
 
 def needs_reference(metrics: Collection[str]) -> bool:
@@ -55,21 +55,21 @@ class Scorer:
     """Loads all that scoring needs when it is built, so that whatever can fail does so before training.
 
     `reference` is the real images, a statistics file, or None where `needs_reference` is false. Every
-    rank of `team` builds one, and every rank calls `score`.
+    rank of `world` builds one, and every rank calls `score`.
     """
 
     def __init__(
-        self, settings: ScoreSettings, reference: ImageSet | Path | None, team: Team = Team()
+        self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World = World()
     ) -> None:
         self.metrics = wanted_metrics(settings)
-        self.extractor = together(team, lambda: load_extractor(settings, team.device))
+        self.extractor = world.on_all(lambda: load_extractor(settings, world.device))
         self.protocol = Protocol(
             **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
         )
-        self._batch_size, self._team = settings.eval_batch_size, team
+        self._batch_size, self._world = settings.eval_batch_size, world
         self._reference: Statistics | None = None
         if reference is not None and needs_reference(self.metrics):
-            self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, team)
+            self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, world)
             known = self._reference.provenance
             self.protocol = dataclasses.replace(
                 self.protocol,
@@ -92,12 +92,12 @@ class Scorer:
             self.protocol.num_generated,
             metrics=self.metrics,
             batch_size=self._batch_size,
-            team=self._team,
+            world=self._world,
         )
-        return on_leader(self._team, lambda: self._compare(summary))
+        return self._world.on_main(lambda: self._compare(summary))
 
     def _compare(self, generated: Summary) -> dict[str, float]:
-        reference, device = self._reference, self._team.device
+        reference, device = self._reference, self._world.device
         if reference is None:
             return generated.inception_score
         scores = {}

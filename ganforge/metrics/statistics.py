@@ -6,13 +6,14 @@ import json
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 import torch
 
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, check_format_version, expanded
+from ganforge.files import atomic_write, check_format_version, expanded, validated
 from ganforge.metrics.frechet import Gaussian
 
 FORMAT_VERSION = 1
@@ -38,8 +39,8 @@ class Provenance:
     extractor: dict[str, Any]
     name: str
     fingerprint: str
-    count: int
-    shape: list[int]
+    count: Annotated[int, msgspec.Meta(ge=2)]
+    shape: Annotated[list[int], msgspec.Meta(min_length=3, max_length=3)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +105,9 @@ def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statist
     if "format_version.npy" in names:
         check_format_version(_array(archive, "format_version").item(), FORMAT_VERSION, path)
         if "provenance.npy" in names:
-            provenance = _provenance(_array(archive, "provenance").item())
+            provenance = validated(
+                json.loads(_array(archive, "provenance").item()), Provenance, f"The provenance of {path}"
+            )
 
     mean, covariance = _numbers(archive, "mu").squeeze(), _numbers(archive, "sigma")
     if mean.ndim != 1 or not len(mean) or covariance.shape != (len(mean), len(mean)):
@@ -118,19 +121,6 @@ def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statist
         if features.shape != (provenance.count, len(mean)):
             raise ValueError("its features do not match its mean and image count")
     return Statistics(Gaussian(mean, covariance), provenance, features)
-
-
-def _provenance(text: str) -> Provenance:
-    match json.loads(text):
-        case {
-            "extractor": dict(extractor),
-            "name": str(name),
-            "fingerprint": str(fingerprint),
-            "count": int(count),
-            "shape": [int(), int(), int()] as shape,
-        } if count >= 2:
-            return Provenance(extractor, name, fingerprint, count, list(shape))
-    raise ValueError("its provenance is incomplete")
 
 
 def _numbers(

@@ -2,27 +2,20 @@
 
 import importlib
 
-from ganforge.config.settings import Settings
-from ganforge.team import Team
+from ganforge.config.spec import Spec
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Inputs, Task
-
-# Imported on demand, so one task's libraries never slow another's start.
-_TASKS = {
-    "unconditional": "ganforge.tasks.unconditional:UnconditionalTask",
-    "cyclegan": "ganforge.tasks.cyclegan.task:CycleTask",
-    "caption": "ganforge.tasks.caption.task:CaptionTask",
-}
+from ganforge.world import World
 
 
-def task_class(settings: Settings) -> type[Task]:
-    module, name = _TASKS[settings.task].split(":")
-    return getattr(importlib.import_module(module), name)
+def task_class(spec: Spec) -> type[Task]:
+    """Import the task on demand, so that one task's libraries never slow another's start."""
+    return getattr(importlib.import_module(f"ganforge.tasks.{spec.run.task}.task"), spec.task.implementation)
 
 
-def build_task(settings: Settings, team: Team, inputs: Inputs | None = None) -> Task:
+def build_task(spec: Spec, world: World, inputs: Inputs | None = None) -> Task:
     """Every rank builds under one seed, and so starts from the same weights."""
-    kind = task_class(settings)
-    inputs = inputs or kind.load_inputs(settings, team)
-    with seeded(team.device, settings.random_seed, "build"):
-        return kind(settings, team, inputs)
+    kind = task_class(spec)
+    inputs = inputs or kind.load_inputs(spec, world)
+    with seeded(world.device, spec.run.random_seed, "build"):
+        return kind(spec, world, inputs)

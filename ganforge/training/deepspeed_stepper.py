@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError, import_extra
-from ganforge.team import Team
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.distributed import ensure_process_group
 from ganforge.training.phase import Context, Phase
 from ganforge.training.stepper import Stepper
+from ganforge.world import World
 
 
-def deepspeed_steppers(phases: Sequence[Phase], settings: Settings, team: Team) -> dict[str, Stepper]:
-    config = deepspeed_config(settings)
+def deepspeed_steppers(phases: Sequence[Phase], spec: Spec, world: World) -> dict[str, Stepper]:
+    config = deepspeed_config(spec)
     owned = [parameter for phase in phases for parameter in phase.parameters()]
     # Each ZeRO engine keeps a master copy of its weights, and would undo the other's steps.
     if config["zero_optimization"]["stage"] and len(set(owned)) < len(owned):
-        raise UserError(f"--task {settings.task} trains one network in two phases. Use --zero_stage 0.")
-    return {phase.name: DeepSpeedStepper(phase, settings, team, config) for phase in phases}
+        raise UserError(f"--task {spec.run.task} trains one network in two phases. Use --zero_stage 0.")
+    return {phase.name: DeepSpeedStepper(phase, spec, world, config) for phase in phases}
 
 
 def _import_deepspeed(device: torch.device) -> ModuleType:
@@ -40,14 +40,14 @@ def _import_deepspeed(device: torch.device) -> ModuleType:
 class DeepSpeedStepper(Stepper):
     """DeepSpeed accumulates, synchronises, clips and steps. The optimiser inside it is ours."""
 
-    def __init__(self, phase: Phase, settings: Settings, team: Team, config: dict[str, Any]) -> None:
-        self._config, self._team = config, team
+    def __init__(self, phase: Phase, spec: Spec, world: World, config: dict[str, Any]) -> None:
+        self._config, self._world = config, world
         self._partitioned = config["zero_optimization"]["stage"] > 0
-        super().__init__(phase, settings, team)
+        super().__init__(phase, spec, world)
 
-    def _wrap(self, settings: Settings, team: Team) -> Any:
-        deepspeed = _import_deepspeed(team.device)
-        ensure_process_group(team.device)
+    def _wrap(self, spec: Spec, world: World) -> Any:
+        deepspeed = _import_deepspeed(world.device)
+        ensure_process_group(world.device)
         # ZeRO replaces each group's parameters by one flat tensor: this rank's part of them all.
         self._members = [list(group["params"]) for group in self.optimizer.param_groups]
         self._layout = super().state_dict()
@@ -62,13 +62,13 @@ class DeepSpeedStepper(Stepper):
                 "dtype": "bfloat16",
                 "lower_precision_safe_modules": [],
             }
-        gpu = SimpleNamespace(device_rank=team.device.index or 0)
+        gpu = SimpleNamespace(device_rank=world.device.index or 0)
         try:
             return deepspeed.initialize(gpu, self.phase, self.optimizer, config=config)[0]
         except (ValueError, AssertionError, TypeError, KeyError, AttributeError) as error:
-            if not settings.deepspeed_config:
+            if not spec.machine.deepspeed_config:
                 raise
-            raise UserError(f"DeepSpeed refuses {settings.deepspeed_config}: {error}") from error
+            raise UserError(f"DeepSpeed refuses {spec.machine.deepspeed_config}: {error}") from error
 
     def _accumulate(self, context: Context, passes: int, last: bool) -> None:
         loss = self._module(context)
@@ -77,7 +77,7 @@ class DeepSpeedStepper(Stepper):
         if not last:
             self._module.step()  # Before the last pass this only counts.
 
-    def _apply_gradients(self) -> Tensor:
+    def _apply_gradients(self, clip: float) -> Tensor:
         norm = None if self._partitioned else self._gradient_norm()
         self._module.step()
         if norm is None:
@@ -124,7 +124,7 @@ class DeepSpeedStepper(Stepper):
         whole = torch.zeros(parameter.numel())
         in_whole, in_flat = _own_part(parameter)
         whole[in_whole] = value[in_flat]
-        return self._team.sum(whole).view(parameter.shape)
+        return self._world.sum(whole).view(parameter.shape)
 
 
 def _own_part(parameter: Any) -> tuple[slice, slice]:

@@ -6,9 +6,9 @@ import re
 
 import torch
 
-from ganforge.config.settings import MachineSettings
 from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.training.settings import MachineSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -54,12 +54,10 @@ def prepare_for_training(device: torch.device) -> None:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
 
 
-def autocast_type(precision: str, device: torch.device) -> torch.dtype | None:
-    """The type that `--precision` computes in, or None for fp32."""
-    if precision == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bf16" if native else "fp32"
-    return {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+def precision_on(device: torch.device, precision: str) -> str:
+    """Resolve `--precision auto`."""
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return precision if precision != "auto" else "bf16" if native else "fp32"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

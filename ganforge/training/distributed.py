@@ -3,30 +3,29 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import logging
 import os
 import socket
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
-from ganforge.config.settings import MachineSettings
 from ganforge.console import log, message_level, show_messages
-from ganforge.errors import Diverged, Interrupted, Killed, ProcessFailed, UserError
-from ganforge.team import Team
+from ganforge.errors import UserError
 from ganforge.training.devices import gpu_count, pick_device
-from ganforge.training.processes import Child, finished
-from ganforge.training.signals import handling_signals
+from ganforge.training.processes import supervise
+from ganforge.training.settings import MachineSettings
+from ganforge.world import World
 
 T = TypeVar("T")
 _LOOPBACK = "tcp://127.0.0.1:29500"
 # A dead rank closes its sockets, so only a slow one is ever waited for this long.
 _PATIENCE = datetime.timedelta(days=7)
-_SECONDS_FOR_THE_CAUSE = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +37,7 @@ class _Place:
     local_size: int
 
 
-def run_on_all_ranks(settings: MachineSettings, work: Callable[[Team], T]) -> T:
+def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T]) -> T:
     """Call `work` on each of this node's ranks and return the first one's result. It must pickle."""
     if {"RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys():
         rank, size, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
@@ -52,53 +51,14 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[Team], T]) -> T:
     device = pick_device(settings, local - 1)
     if nodes * local == 1:
         log.info("One process trains, so no distributed backend is needed.")
-        return work(Team(device))
+        return work(World(device))
 
     with tempfile.TemporaryDirectory() as scratch:
         # Ranks of one node meet in a file, so two jobs never fight over a port.
         url = (settings.dist_url or _LOOPBACK) if nodes > 1 else Path(scratch, "store").as_uri()
         places = [_Place(url, node * local + slot, nodes * local, slot, local) for slot in range(local)]
-        threads, level = max(torch.get_num_threads() // local, 1), message_level()
-        return _supervise(
-            [Child(f"Rank {p.rank}", threads, _as_rank, settings, p, work, level) for p in places]
-        )
-
-
-def _supervise(children: list[Child]) -> Any:
-    """Wait for every rank. When one fails, end the others and raise its error."""
-    received: list[int] = []
-
-    def pass_on(number: int, _frame: Any) -> None:
-        received.append(number)
-        for child in children:
-            child.ask_to_stop(number)
-
-    outcomes: dict[Child, Any] = {}
-    errors: list[Exception] = []
-    try:
-        with handling_signals(pass_on):
-            while waiting := [child for child in children if child not in outcomes]:
-                # A rank that was asked to stop may still be saving, so it is waited for.
-                failed = any(not isinstance(error, Interrupted) for error in errors)
-                if not (ready := finished(waiting, _SECONDS_FOR_THE_CAUSE if failed else None)):
-                    break
-                outcomes |= {child: child.outcome() for child in ready}
-                errors = [outcome for outcome in outcomes.values() if isinstance(outcome, Exception)]
-    finally:
-        for child in children:
-            child.close(wait=not errors)
-    if errors:
-        cause = min(errors, key=_distance_from_cause)
-        # A rank that was still starting had nothing to save, and no handler for the signal.
-        raise Interrupted("Stopped.", received[0]) if received and isinstance(cause, Killed) else cause
-    return outcomes[children[0]]
-
-
-def _distance_from_cause(error: Exception) -> int:
-    """One rank's failure reaches the others as a broken connection, which explains nothing."""
-    if isinstance(error, UserError | Diverged | Interrupted):
-        return 0
-    return 2 if isinstance(error, ProcessFailed) and "gloo" in str(error).lower() else 1
+        ranks = {p.rank: functools.partial(_as_rank, settings, p, work, message_level()) for p in places}
+        return supervise("Rank", ranks)[places[0].rank]
 
 
 def _keep_to_loopback() -> None:
@@ -115,7 +75,7 @@ def ensure_process_group(device: torch.device) -> None:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
-def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[Team], T], level: int) -> T:
+def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[World], T], level: int) -> T:
     show_messages(level if place.rank == 0 else logging.ERROR)
     device = pick_device(settings, place.local_rank)
     backend = settings.dist_backend if device.type == "cuda" else "gloo"
@@ -131,12 +91,12 @@ def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[Team], T]
         raise UserError(f"The ranks could not meet at {place.url}: {error}. Check --dist-url.") from error
     reason = "" if backend == settings.dist_backend else f", because {settings.dist_backend} needs GPUs"
     log.info(f"{place.size} ranks over {backend}{reason}.")
-    team = Team(
+    world = World(
         device, place.rank, place.size, place.local_size, dist.new_group(backend="gloo", timeout=_PATIENCE)
     )
-    result = work(team)
+    result = work(world)
     # No rank hangs up while another is still reading from it.
-    team.gather(None)
+    world.gather(None)
     with contextlib.suppress(RuntimeError):
         dist.destroy_process_group()
     return result

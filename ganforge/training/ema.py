@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ganforge.config.settings import AverageSettings
+from ganforge.training.settings import AverageSettings
 
 _POWER_ITERATIONS = 20
 
@@ -15,8 +15,7 @@ def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int)
     if step < settings.ema_start or settings.ema == 0:
         return 0.0
     warm_up = settings.ema_warmup
-    by_half_life = settings.ema_mode == "half_life" or (settings.ema_mode == "auto" and warm_up > 0)
-    beta = 0.5 ** (batch / (1000 * settings.ema_kimg)) if by_half_life else settings.ema
+    beta = 0.5 ** (batch / (1000 * settings.ema_kimg)) if settings.by_half_life else settings.ema
     return min(beta, 0.5 ** (batch / (warm_up * images_seen))) if warm_up else beta
 
 

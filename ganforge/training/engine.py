@@ -17,6 +17,7 @@ from ganforge.training.devices import prepare_for_training
 from ganforge.training.ema import Average, ema_beta
 from ganforge.training.optim import check_param_groups, learning_rate
 from ganforge.training.phase import Context
+from ganforge.training.schedule import Schedule
 from ganforge.training.seeds import derive_seed, reseed, seeded
 from ganforge.training.stepper import Stepper
 from ganforge.training.task import Task
@@ -24,7 +25,7 @@ from ganforge.training.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """News after `step` generator steps. A step that is scored is yielded twice: before, then with scores."""
+    """Reports on `step`. A step that is scored is reported twice: before scoring, then with scores."""
 
     step: int
     stats: dict[str, float] | None = None
@@ -33,15 +34,17 @@ class Progress:
 
 
 class Engine:
+    """Steps a task's phases in order, and keeps its averaged networks. It knows nothing of any loss."""
+
     def __init__(self, task: Task) -> None:
-        self.task, self.settings, self.team = task, task.settings, task.team
+        self.task, self.spec, self.world = task, task.spec, task.world
         self.step = self.scored_at = self.images_seen = 0
-        self.clock = Clock(self.team.device, synchronize=self.settings.profile)
-        prepare_for_training(self.team.device)
+        self.clock = Clock(self.world.device, synchronize=self.spec.run.profile)
+        prepare_for_training(self.world.device)
         owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
-        check_param_groups(self.settings.param_groups, owned)
+        check_param_groups(self.spec.optimizer.param_groups, owned)
         self.averages = {name: Average(task.networks[name], copy) for name, copy in task.averaged.items()}
-        if self.settings.compile:
+        if self.spec.machine.compile:
             for network in task.networks.values():
                 network.compile()
         self.steppers = _steppers(task)
@@ -51,8 +54,9 @@ class Engine:
             ]
             for phase in task.phases
         }
-        noise_device = self.team.device if self.team.device.type == "cuda" else "cpu"
-        self._context = Context(self.team, torch.Generator(noise_device))
+        noise_device = self.world.device if self.world.device.type == "cuda" else "cpu"
+        self._context = Context(self.world, torch.Generator(noise_device), self.spec)
+        self._schedule = Schedule(self.spec)
         self._rates: dict[str, float] = {}
         self._window = (self.step, time.perf_counter())
         self._averages_ready_at = -1
@@ -80,15 +84,15 @@ class Engine:
                 self._window = (self.step, time.perf_counter())
             self.advance()
             scoring = self.step in score_at or self.step == total
-            stats = self.collect_stats() if scoring or self.step % self.settings.print_freq == 0 else None
+            stats = self.collect_stats() if scoring or self.step % self.spec.run.print_freq == 0 else None
             yield Progress(self.step, stats, about_to_score=scoring)
 
     def advance(self) -> None:
         """One generator step. Nothing in it waits for the device."""
-        seed, context = self.settings.random_seed, self._context
-        reseed(self.team.device, seed, "rank", self.team.rank, self.step)
+        seed, context = self.spec.run.random_seed, self._context
+        reseed(self.world.device, seed, "rank", self.world.rank, self.step)
         context.noise.manual_seed(derive_seed(seed, "team", self.step))
-        context.step = self.step
+        context.step, context.spec = self.step, self._schedule.at(self.step, self.task.total_steps)
         self.task.begin_step(self.step)
         for name, stepper in self.steppers.items():
             if stepper.phase.runs_at(self.step):
@@ -99,17 +103,20 @@ class Engine:
         self.step += 1
         self.images_seen += self.task.images_per_step
         with self.clock.section("train/ema"):
-            beta = ema_beta(self.settings, self.step - 1, self.task.global_batch, self.images_seen)
+            beta = ema_beta(context.spec.average, self.step - 1, self.task.global_batch, self.images_seen)
             for average in self.averages.values():
                 average.update(beta)
 
     def _run_phase(self, stepper: Stepper) -> None:
-        plan = stepper.phase.plan
+        plan, spec = stepper.phase.plan, self._context.spec
         # A phase with steps of its own follows the schedule from its start to its end.
         span = plan.steps or range(self.task.total_steps)
         for repeat in range(plan.repeats):
             rate = learning_rate(
-                self.settings, plan.lr, self.step - span.start + repeat / plan.repeats, len(span)
+                spec.optimizer,
+                spec.value(plan.rate),
+                self.step - span.start + repeat / plan.repeats,
+                len(span),
             )
             self._rates[f"lr/{stepper.phase.name}"] = rate
             stepper.step(
@@ -130,7 +137,7 @@ class Engine:
         for name in sorted(series):
             values = torch.stack(series[name])
             values = values[values.isfinite()] if tolerant else values
-            total, count = self.team.sum(torch.tensor([values.sum().item(), len(values)])).tolist()
+            total, count = self.world.sum(torch.tensor([values.sum().item(), len(values)])).tolist()
             if count and math.isfinite(total):
                 stats[name] = total / count
             elif count and name.startswith(("loss/", "grad_norm/")):
@@ -156,26 +163,26 @@ class Engine:
             return
         self._averages_ready_at = self.step
         for name, average in self.averages.items():
-            with seeded(self.team.device, self.settings.random_seed, "calibrate"):
+            with seeded(self.world.device, self.spec.run.random_seed, "calibrate"):
                 average.refresh_buffers(lambda name=name: self.task.calibrate(name))  # type: ignore[misc]
 
     def evaluate(self) -> dict[str, float]:
         with self.clock.section("score"):
             self.check_weights()
             self.prepare_averages()
-            with seeded(self.team.device, self.settings.random_seed, "evaluate"):
+            with seeded(self.world.device, self.spec.run.random_seed, "evaluate"):
                 return self.task.evaluate()
 
 
 def _steppers(task: Task) -> dict[str, Stepper]:
-    settings = task.settings
-    if settings.backend == "deepspeed":
+    spec = task.spec
+    if spec.machine.backend == "deepspeed":
         from ganforge.training.deepspeed_stepper import deepspeed_steppers
 
-        return deepspeed_steppers(task.phases, settings, task.team)
-    if settings.zero_stage or settings.deepspeed_config:
+        return deepspeed_steppers(task.phases, spec, task.world)
+    if spec.machine.zero_stage or spec.machine.deepspeed_config:
         log.info("No effect without --backend deepspeed: --zero_stage, --deepspeed_config.")
-    return {phase.name: Stepper(phase, settings, task.team) for phase in task.phases}
+    return {phase.name: Stepper(phase, spec, task.world) for phase in task.phases}
 
 
 @contextlib.contextmanager

@@ -7,8 +7,9 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import RecordWriter
 from torch import Tensor
@@ -16,7 +17,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, write_text
+from ganforge.files import atomic_write
 from ganforge.training.run_folder import RunFolder
 
 # Protocol buffers make their classes at run time.
@@ -24,13 +25,28 @@ _events: Any = event_pb2
 _summaries: Any = summary_pb2
 
 
-def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The records of a `metrics.jsonl`, without any line that a crash tore."""
-    records = []
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
-        with contextlib.suppress(ValueError):
-            records.append(json.loads(line))
-    return [record for record in records if isinstance(record, dict) and "step" in record]
+class LogLine(msgspec.Struct):
+    """Holds one line of `metrics.jsonl`, where the `values` stand beside the step and the kind."""
+
+    step: int
+    kind: Literal["training", "validation"]
+    values: dict[str, float]
+
+    def encode(self) -> bytes:
+        return json.dumps({"step": self.step, "kind": self.kind, **self.values}).encode() + b"\n"
+
+
+def read_metrics(path: Path) -> Iterator[LogLine]:
+    """Read a `metrics.jsonl` a line at a time, leaving out any that a crash tore."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
+                values = msgspec.json.decode(line, type=dict[str, Any])
+                # The first release wrote no kind.
+                kind = values.pop("kind", "training" if "images_per_second" in values else "validation")
+                yield msgspec.convert(
+                    {"step": values.pop("step", None), "kind": kind, "values": values}, LogLine
+                )
 
 
 def write_picture(picture: Tensor, path: Path) -> bytes:
@@ -56,7 +72,7 @@ class _TextLog(logging.FileHandler):
 
 
 class Journal:
-    """Events are written at once. `SummaryWriter`'s thread dies on a full disk, and then it hangs."""
+    """Writes a run's logs, each at once: `SummaryWriter`'s thread dies on a full disk, and then hangs."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder, logs = folder, folder.path / "Log"
@@ -78,11 +94,12 @@ class Journal:
         """A line for the text log alone."""
         self._text.handle(logging.makeLogRecord({"msg": message}))
 
-    def record(self, step: int, values: Mapping[str, float], group: str = "") -> None:
-        with _writing(self._folder.metrics), self._folder.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"step": step, **values}) + "\n")
-        scalars = [{"tag": group + name, "simple_value": value} for name, value in values.items()]
-        self._event(step, summary=_summaries.Summary(value=scalars))
+    def record(self, line: LogLine) -> None:
+        with _writing(self._folder.metrics), self._folder.metrics.open("ab") as file:
+            file.write(line.encode())
+        group = "validation/" if line.kind == "validation" else ""
+        scalars = [{"tag": group + name, "simple_value": value} for name, value in line.values.items()]
+        self._event(line.step, summary=_summaries.Summary(value=scalars))
 
     def show(self, step: int, pictures: Mapping[str, Tensor]) -> None:
         for name, picture in pictures.items():
@@ -106,12 +123,11 @@ class Journal:
 @contextlib.contextmanager
 def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journal]:
     """Continue the record from `step`, dropping what a killed run logged after its last checkpoint."""
-    kept = [
-        record
-        for record in read_metrics(folder.metrics)
-        if record["step"] <= (step if "images_per_second" in record else scored_at)
-    ]
-    write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in kept))
+    last = {"training": step, "validation": scored_at}
+    with atomic_write(folder.metrics) as file:
+        file.writelines(
+            line.encode() for line in read_metrics(folder.metrics) if line.step <= last[line.kind]
+        )
     with contextlib.closing(Journal(folder)) as journal:
         journal.start_after(step)
         yield journal

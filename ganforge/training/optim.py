@@ -7,9 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from ganforge.config.settings import OptimizerSettings
 from ganforge.errors import UserError, import_extra
 from ganforge.training.madam import Madam
+from ganforge.training.settings import OptimizerSettings
+
+_OPTIMIZERS: dict[str, Any] = {
+    **{"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "rmsprop": torch.optim.RMSprop},
+    **{"sgd": torch.optim.SGD, "madam": Madam},
+}
 
 
 def learning_rate(settings: OptimizerSettings, base: float, step: float, total: int) -> float:
@@ -42,26 +47,30 @@ def _groups(named: Iterable[tuple[str, nn.Parameter]], settings: OptimizerSettin
     for name, parameter in named:
         pattern = next((p for p in rules if fnmatch.fnmatchcase(name, str(p))), None)
         rule = rules.get(pattern, {}) if pattern is not None else {}
-        # TransGAN's published commands pass --wd to Adam, which ignores it there, and so here.
-        decay = 0.0 if settings.optimizer == "adam" else rule.get("wd", settings.wd)
-        empty = {"params": [], "lr_scale": rule.get("lr_scale", 1.0), "weight_decay": decay}
+        empty = {"params": [], "lr_scale": rule.get("lr_scale", 1.0), "own_wd": rule.get("wd")}
         groups.setdefault(pattern, empty)["params"].append(parameter)
     return list(groups.values())
 
 
 def build_optimizer(networks: nn.Module, settings: OptimizerSettings, lr: float) -> torch.optim.Optimizer:
-    """Each group carries an `lr_scale`, by which the engine multiplies the scheduled rate."""
     groups = _groups(((n, p) for n, p in networks.named_parameters() if p.requires_grad), settings)
-    fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
-    match settings.optimizer:
-        case "adam":
-            return torch.optim.Adam(groups, lr, (settings.beta1, settings.beta2), fused=fused)
-        case "adamw":
-            return torch.optim.AdamW(groups, lr, (settings.beta1, settings.beta2), fused=fused)
-        case "rmsprop":
-            return torch.optim.RMSprop(groups, lr, alpha=settings.beta2, momentum=settings.beta1)
-        case "sgd":
-            return torch.optim.SGD(groups, lr, momentum=settings.beta1)
-        case "madam":
-            return Madam(groups, lr)
-    return import_extra("pytorch_optimizer", "optimizers", "--optimizer fromage").Fromage(groups, lr)
+    if settings.optimizer == "fromage":
+        kind = import_extra("pytorch_optimizer", "optimizers", "--optimizer fromage").Fromage
+    else:
+        kind = _OPTIMIZERS[settings.optimizer]
+    fused = settings.optimizer.startswith("adam") and groups[0]["params"][0].device.type in ("cpu", "cuda")
+    optimizer = kind(groups, lr, **({"fused": True} if fused else {}))
+    set_hyperparameters(optimizer, settings, lr)
+    return optimizer
+
+
+def set_hyperparameters(optimizer: torch.optim.Optimizer, settings: OptimizerSettings, lr: float) -> None:
+    """Give each group the values of this step, under whichever names the optimiser has for them."""
+    values = {"betas": (settings.beta1, settings.beta2), "momentum": settings.beta1, "alpha": settings.beta2}
+    for group in optimizer.param_groups:
+        group.update(
+            {name: value for name, value in values.items() if name in group}, lr=lr * group["lr_scale"]
+        )
+        decay = settings.wd if group["own_wd"] is None else group["own_wd"]
+        # TransGAN's published commands pass --wd to Adam, which ignores it there, and so here.
+        group["weight_decay"] = 0.0 if settings.optimizer == "adam" else decay

@@ -8,18 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganforge.team import Team
+from ganforge.config.spec import Spec
+from ganforge.world import World
 
 
 @dataclasses.dataclass
 class Context:
-    """What a phase knows about the step that it is part of.
+    """Tells a phase about the step that it is part of.
 
     It is a plain object, not a mapping, so DDP hands it to the phase without copying it.
     """
 
-    team: Team
+    world: World
     noise: torch.Generator
+    # The settings of this step, after any schedule.
+    spec: Spec = dataclasses.field(default_factory=Spec)
     step: int = 0
     # Counts the calling phase's forward passes from the start of the run: its position in the data.
     batch: int = 0
@@ -33,15 +36,15 @@ class Context:
         self.reported.append((name, value.detach().float().mean()))
 
     def randn(self, count: int, *shape: int) -> Tensor:
-        """This rank's rows of one draw for the whole team, so noise is the same on any number of ranks."""
+        """This rank's rows of one draw for all ranks, so noise is the same on any number of ranks."""
         return self._own_rows(torch.randn, count, shape)
 
     def rand(self, count: int, *shape: int) -> Tensor:
         return self._own_rows(torch.rand, count, shape)
 
     def _own_rows(self, draw: Any, count: int, shape: Sequence[int]) -> Tensor:
-        rows = draw(count * self.team.size, *shape, generator=self.noise, device=self.team.device)
-        return rows[count * self.team.rank : count * (self.team.rank + 1)]
+        rows = draw(count * self.world.size, *shape, generator=self.noise, device=self.world.device)
+        return rows[count * self.world.rank : count * (self.world.rank + 1)]
 
     def gradient(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         """The differentiable gradient of `outputs.sum()` for a penalty, safe from fp16 underflow."""
@@ -59,7 +62,8 @@ class Context:
 class Plan:
     """When and how the engine steps a phase."""
 
-    lr: float
+    # The setting that holds its learning rate.
+    rate: str
     # Optimiser steps in each engine step: `n_critic` for a discriminator.
     repeats: int = 1
     # Forward passes whose gradients are averaged in each optimiser step.

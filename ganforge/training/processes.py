@@ -1,4 +1,4 @@
-"""Child processes that report how they ended, and never outlive their parent."""
+"""Starts and supervises child processes: a run's ranks, or a search's workers. None outlives its parent."""
 
 import contextlib
 import multiprocessing
@@ -9,12 +9,15 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ganforge.console import log
 from ganforge.errors import Diverged, Interrupted, Killed, ProcessFailed, UserError
+from ganforge.training.signals import handling_signals
 
 _SECONDS_TO_EXIT = 5
+_POLL_SECONDS = 1.0
 
 
 class Child:
@@ -55,10 +58,70 @@ class Child:
         self._process.join()
 
 
-def finished(children: Sequence[Child], timeout: float | None = None) -> list[Child]:
-    """Those children that have an outcome, as soon as any has."""
-    ready = multiprocessing.connection.wait([child.pipe for child in children], timeout)
-    return [child for child in children if child.pipe in ready]
+def supervise(
+    name: str,
+    jobs: Mapping[int, Callable[[], Any]],
+    restarts: int = 0,
+    on_poll: Callable[[], None] = lambda: None,
+) -> dict[int, Any]:
+    """Run each numbered job, which must pickle, in a child with its share of the threads. Return the results.
+
+    A child that is killed is started again, `restarts` times in all. Any other failure ends them all, and
+    is raised. A signal is passed on, and the children get the time that they need to save.
+    """
+    import torch
+
+    threads = max(torch.get_num_threads() // len(jobs), 1)
+    running: dict[int, Child] = {}
+    results: dict[int, Any] = {}
+    errors: list[Exception] = []
+    signals: list[int] = []
+
+    def start(number: int) -> None:
+        running[number] = Child(f"{name} {number}", threads, jobs[number])
+
+    def pass_on(signal_number: int, _frame: Any) -> None:
+        signals.append(signal_number)
+        for child in running.values():
+            child.ask_to_stop()
+
+    try:
+        for number in jobs:
+            start(number)
+        with handling_signals(pass_on):
+            while running:
+                ready = multiprocessing.connection.wait([c.pipe for c in running.values()], _POLL_SECONDS)
+                # After a failure, the others get one more poll in which to report its real cause.
+                if errors and not ready and not all(isinstance(error, Interrupted) for error in errors):
+                    break
+                for number in [number for number, child in running.items() if child.pipe in ready]:
+                    outcome = running[number].outcome()
+                    running.pop(number).close(wait=True)
+                    if not isinstance(outcome, Exception):
+                        results[number] = outcome
+                    elif isinstance(outcome, Killed | Interrupted) and signals:
+                        message = "Stopped." if isinstance(outcome, Killed) else str(outcome)
+                        errors.append(Interrupted(message, signals[0]))
+                    elif isinstance(outcome, Killed | Interrupted) and restarts:
+                        log.warning(f"{name} {number} ended early, and another takes its place: {outcome}")
+                        restarts -= 1
+                        start(number)
+                    else:
+                        errors.append(outcome)
+                on_poll()
+    finally:
+        for child in running.values():
+            child.close(wait=False)
+    if errors:
+        raise min(errors, key=_distance_from_cause)
+    return results
+
+
+def _distance_from_cause(error: Exception) -> int:
+    """Rank an error. One rank's failure reaches the others as a broken connection, which says nothing."""
+    if isinstance(error, UserError | Diverged | Interrupted):
+        return 0
+    return 2 if isinstance(error, ProcessFailed) and "gloo" in str(error).lower() else 1
 
 
 def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], arguments: Sequence[Any]) -> None:

@@ -1,14 +1,13 @@
 """A finished run's `result.json`."""
 
-from pathlib import Path
-from typing import Any
+import dataclasses
 
 from torch import Tensor
 
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.record import architecture, command_line, run_name
+from ganforge.config.design import architecture
+from ganforge.config.record import command_line, run_name
 from ganforge.console import log
-from ganforge.metrics.isolation import on_leader
 from ganforge.results import Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
@@ -22,7 +21,7 @@ _CURVES = ("fid", "bleu")
 
 
 def samples(task: Task) -> dict[str, Tensor]:
-    with seeded(task.team.device, task.settings.random_seed, "samples"):
+    with seeded(task.world.device, task.spec.run.random_seed, "samples"):
         return task.samples()
 
 
@@ -36,46 +35,42 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
 
     All ranks call this. It leaves the best checkpoint's weights in the averaged networks.
     """
-    task, team, settings = engine.task, engine.team, engine.settings
+    task, world, spec = engine.task, engine.world, engine.spec
     source = folder.best if folder.best.is_file() else folder.latest
-    best = on_leader(team, lambda: _averages_in(source))
+    best = world.on_main(lambda: dataclasses.replace(read_checkpoint(source), networks={}, optimizers={}))
     load_averages(task, best)
-    task.begin_step(best["step"] - 1)
-    with engine.clock.section("score"), seeded(team.device, settings.random_seed, "report"):
+    task.begin_step((best.step or 0) - 1)
+    with engine.clock.section("score"), seeded(world.device, spec.run.random_seed, "report"):
         scores = task.evaluate(fresh=True)
-    if not team.is_leader:
+    if not world.is_main:
         return
 
     name, picture = next(iter(samples(task).items()))
     write_picture(picture, folder.picture(name, "best"))
-    params, macs = task.measure(settings)
+    params, macs = task.measure(spec)
     Result(
-        name=run_name(settings),
+        name=run_name(spec),
         protocol=task.protocol.to_dict() if task.protocol else {},
         scores=scores,
-        design=task.design,
-        seed=settings.random_seed,
-        architecture=architecture(settings),
+        **task.identity(),
+        seed=spec.run.random_seed,
+        architecture=architecture(spec),
         params=params,
         macs=macs,
         train_images=engine.images_seen,
         train_seconds=train_seconds,
-        step=best["step"],
+        step=best.step,
         checkpoint=source.relative_to(folder.path).as_posix(),
         samples=folder.picture(name, "best").relative_to(folder.path).as_posix(),
-        curve=[(r["step"], r[key]) for r in read_metrics(folder.metrics) for key in _CURVES if key in r],
+        curve=[
+            (line.step, line.values[key])
+            for line in read_metrics(folder.metrics)
+            for key in _CURVES
+            if key in line.values
+        ],
         # The best checkpoint may date from before a resume that changed the recipe.
-        command=command_line(earlier_recipe(best, source, settings) or settings),
-        dataset=settings.data_path if settings.dataset == "folder" else settings.dataset,
+        command=command_line(earlier_recipe(best, task) or spec),
+        dataset=spec.data.data_path if spec.data.dataset == "folder" else spec.data.dataset,
     ).write(folder.result)
     if scores:
-        log.info(f"Best checkpoint (step {best['step']:,}), scored afresh: {describe(task, scores)}")
-
-
-def _averages_in(checkpoint: Path) -> dict[str, Any]:
-    content = read_checkpoint(checkpoint)
-    return {
-        key: value
-        for key, value in content.items()
-        if key.startswith("avg_") or key in ("step", "settings", "working_dir")
-    }
+        log.info(f"Best checkpoint (step {best.step:,}), scored afresh: {describe(task, scores)}")

@@ -1,6 +1,7 @@
 """One training run: the engine's progress, turned into logs, checkpoints and a result."""
 
 import contextlib
+import dataclasses
 import math
 import shlex
 import signal
@@ -11,16 +12,16 @@ from typing import Any
 import torch
 import yaml
 
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged, UserError
-from ganforge.files import read_json, write_text
-from ganforge.metrics.isolation import on_leader
-from ganforge.results import METRICS
+from ganforge.files import write_text
+from ganforge.results import SCORE_SIGNS, Result
 from ganforge.training.checkpoint import capture, write_checkpoint
 from ganforge.training.ema import share_of_first_weights
 from ganforge.training.engine import Engine, Progress
-from ganforge.training.journal import Journal, open_journal
+from ganforge.training.journal import Journal, LogLine, open_journal
 from ganforge.training.report import describe, report, samples
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.signals import StopRequest, handling_signals
@@ -31,22 +32,20 @@ _STALE_SHARE = 0.05
 
 
 class Run:
-    """All ranks make one and call `complete`; only the leader writes.
+    """Trains to the end in a run folder. All ranks make one and call `complete`; the main rank writes.
 
     `earlier` is the checkpoint that the engine was restored from, if any. Its best score counts only
     when the run `continues` in that checkpoint's own folder.
     """
 
-    def __init__(
-        self, engine: Engine, folder: RunFolder, earlier: Mapping[str, Any], continues: bool
-    ) -> None:
+    def __init__(self, engine: Engine, folder: RunFolder, earlier: Checkpoint, continues: bool) -> None:
         self._engine, self._folder = engine, folder
-        self._task, self._settings, self._team = engine.task, engine.settings, engine.team
-        same_metric = continues and earlier.get("monitor", self._task.monitor) == self._task.monitor
-        self._best: float | None = earlier["best_score"] if same_metric else None
-        self._earlier_seconds = earlier.get("train_seconds", 0.0)
+        self._task, self._spec, self._world = engine.task, engine.spec, engine.world
+        same_metric = continues and earlier.monitor in (None, self._task.monitor)
+        self._best: float | None = earlier.best_score if same_metric else None
+        self._earlier_seconds = earlier.train_seconds or 0.0
         # Flags that override a checkpoint's must reach the disk before a kill can lose them.
-        self._is_on_disk = continues and earlier["settings"] == stored(self._settings)
+        self._is_on_disk = continues and earlier.settings == stored(self._spec)
         self._journal: Journal | None = None
         self._stalled = False
         self._saved_at = (engine.step, time.monotonic())
@@ -61,7 +60,7 @@ class Run:
         engine, result = self._engine, self._folder.result
         if engine.step < self._task.total_steps or not result.is_file():
             return False
-        return read_json(result, 2**26).get("train_images") == engine.images_seen
+        return Result.read(result).train_images == engine.images_seen
 
     def complete(self, on_step: Callable[[int], None] | None = None) -> None:
         """Train to the end. With `on_step`, the caller shows the progress."""
@@ -72,7 +71,7 @@ class Run:
                 f"asked for. To end it here, give --max_iter {engine.step}."
             )
         with contextlib.ExitStack() as stack:
-            on_leader(self._team, lambda: self._open_folder(stack))
+            self._world.on_main(lambda: self._open_folder(stack))
             if on_step is None:
                 on_step = stack.enter_context(
                     progress("training", self._task.total_steps, engine.step)
@@ -98,16 +97,16 @@ class Run:
         stack.enter_context(self._folder.claim())
         engine = self._engine
         self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
-        write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._settings)))
+        write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._spec)))
 
     def _announce(self) -> None:
-        task, team = self._task, self._team
+        task, world = self._task, self._world
         log.info(f"Run folder: {self._folder.path}")
         steps = f"{self._engine.step:,} to {task.total_steps:,}"
-        log.info(f"Training steps {steps} on {team.size} × {team.device.type}.")
+        log.info(f"Training steps {steps} on {world.size} × {world.device.type}.")
         if task.protocol:
             log.info(f"Scoring with {task.protocol.describe()}.")
-        stale = share_of_first_weights(self._settings, task.global_batch, task.total_steps)
+        stale = share_of_first_weights(self._spec.average, task.global_batch, task.total_steps)
         if task.averaged and stale > _STALE_SHARE and not self._engine.step:
             log.info(
                 f"In so short a run the averaged generator, which is the one scored and sampled, will keep "
@@ -115,45 +114,45 @@ class Run:
             )
 
     def _train(self, stop: StopRequest, on_step: Callable[[int], None]) -> None:
-        task, settings = self._task, self._settings
-        by_epochs = max(round(settings.val_freq * task.batches_per_epoch / task.batches_per_step), 1)
-        interval = settings.val_iter or by_epochs
-        for news in self._engine.run(score_at=range(interval, task.total_steps, interval)):
+        task, spec = self._task, self._spec
+        by_epochs = max(round(spec.run.val_freq * task.batches_per_epoch / task.batches_per_step), 1)
+        interval = spec.run.val_iter or by_epochs
+        for event in self._engine.run(score_at=range(interval, task.total_steps, interval)):
             stop.set_saved(False)
-            self._write_down(news)
+            self._write_down(event)
             signal_number, overdue = self._agree(stop)
-            regular = news.step % settings.save_iter == 0 if settings.save_iter else overdue
-            if news.scores is not None:
-                self._save(best=self._improves(news.scores))
-            elif news.about_to_score or regular or signal_number:
+            regular = event.step % spec.run.save_iter == 0 if spec.run.save_iter else overdue
+            if event.scores is not None:
+                self._save(best=self._improves(event.scores))
+            elif event.about_to_score or regular or signal_number:
                 # Scoring can take long. With the step saved first, a signal need not wait for it.
                 self._save()
             if signal_number:
                 raise stop.error(signal_number)
-            stop.set_saved(news.about_to_score)
-            on_step(news.step)
+            stop.set_saved(event.about_to_score)
+            on_step(event.step)
         stop.set_saved(True)
 
     def _agree(self, stop: StopRequest) -> tuple[int, bool]:
         """The signal that any rank received, and whether any rank's clock says it is time to save."""
         overdue = time.monotonic() - self._saved_at[1] > _SECONDS_BETWEEN_SAVES
         votes = [stop.signal_number == signal.SIGTERM, stop.signal_number == signal.SIGINT, overdue]
-        terminated, interrupted, late = self._team.sum(torch.tensor(votes).int()).tolist()
+        terminated, interrupted, late = self._world.sum(torch.tensor(votes).int()).tolist()
         return signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0, bool(late)
 
-    def _write_down(self, news: Progress) -> None:
+    def _write_down(self, event: Progress) -> None:
         if self._journal is None:
             return
         with self._engine.clock.section("log"):
-            if news.stats:
-                self._journal.record(news.step, news.stats)
-                log.info(f"step {news.step:,}: " + "  ".join(f"{k} {v:.4g}" for k, v in news.stats.items()))
-                self._notice_stall(news.step, news.stats)
-            if news.scores:
-                self._journal.record(news.step, news.scores, group="validation/")
-                log.info(f"step {news.step:,}: {describe(self._task, news.scores)}")
-            if news.scores is not None:
-                self._journal.show(news.step, samples(self._task))
+            if event.stats:
+                self._journal.record(LogLine(event.step, "training", event.stats))
+                log.info(f"step {event.step:,}: " + "  ".join(f"{k} {v:.4g}" for k, v in event.stats.items()))
+                self._notice_stall(event.step, event.stats)
+            if event.scores:
+                self._journal.record(LogLine(event.step, "validation", event.scores))
+                log.info(f"step {event.step:,}: {describe(self._task, event.scores)}")
+            if event.scores is not None:
+                self._journal.show(event.step, samples(self._task))
 
     def _notice_stall(self, step: int, stats: Mapping[str, float]) -> None:
         """A discriminator whose units have all died gives finite losses, and teaches nothing."""
@@ -168,7 +167,7 @@ class Run:
         """Note a new best score. With no score to go by, the newest checkpoint is the best."""
         if (score := scores.get(self._task.monitor)) is None:
             return self._best is None
-        sign = METRICS[self._task.monitor]
+        sign = SCORE_SIGNS[self._task.monitor]
         better = self._best is None or sign * score < sign * self._best
         self._best = score if better else self._best
         return better
@@ -181,24 +180,20 @@ class Run:
         engine, folder = self._engine, self._folder
         with engine.clock.section("checkpoint"):
             best_fid = self.summary()["best_fid"]
-            state = capture(engine) | {
-                "monitor": self._task.monitor,
-                "best_score": self._best,
-                "best_fid": math.inf if best_fid is None else best_fid,
-                "train_seconds": self._train_seconds,
-                "path_helper": {
-                    "prefix": str(folder.path),
-                    "ckpt_path": str(folder.latest.parent),
-                    "log_path": str(folder.path / "Log"),
-                    "sample_path": str(folder.path / "Samples"),
-                },
-            }
+            places = {"prefix": "", "ckpt_path": "Model", "log_path": "Log", "sample_path": "Samples"}
+            state = dataclasses.replace(
+                capture(engine),
+                best_score=self._best,
+                best_fid=math.inf if best_fid is None else best_fid,
+                train_seconds=self._train_seconds,
+                path_helper={name: str(folder.path / part) for name, part in places.items()},
+            )
             # The other ranks wait here, where a slow disk cannot trip the gradients' timeout.
-            on_leader(self._team, lambda: self._write_checkpoints(state, best))
+            self._world.on_main(lambda: self._write_checkpoints(state, best))
         self._saved_at = (engine.step, time.monotonic())
 
-    def _write_checkpoints(self, state: Mapping[str, Any], best: bool) -> None:
-        folder, step, keep = self._folder, self._engine.step, self._settings.keep_checkpoints
+    def _write_checkpoints(self, state: Checkpoint, best: bool) -> None:
+        folder, step, keep = self._folder, self._engine.step, self._spec.run.keep_checkpoints
         # The latest goes last: once it records a best score, that checkpoint is on disk.
         extra = [folder.best] * best + [folder.snapshot(step)] * bool(keep and step)
         write_checkpoint(state, *extra, folder.latest)
@@ -206,5 +201,5 @@ class Run:
             folder.keep_snapshots(keep, step)
 
     def _write_profile(self) -> None:
-        if self._settings.profile and self._team.is_leader:
+        if self._spec.run.profile and self._world.is_main:
             write_text(self._folder.path / "profile.csv", self._engine.clock.to_csv())

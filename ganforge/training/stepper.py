@@ -9,33 +9,33 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from ganforge.config.settings import Settings
-from ganforge.team import Team
-from ganforge.training.devices import autocast_type
-from ganforge.training.optim import build_optimizer
+from ganforge.config.spec import Spec
+from ganforge.training.devices import precision_on
+from ganforge.training.optim import build_optimizer, set_hyperparameters
 from ganforge.training.phase import Context, Phase
+from ganforge.world import World
 
 # High enough to lift small gradients, and low enough that a short run loses few steps to overflow.
 _FIRST_LOSS_SCALE = 2.0**12
+_AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Stepper:
     """The PyTorch back end. Each phase has its own loss scale, updated after each of its steps."""
 
-    def __init__(self, phase: Phase, settings: Settings, team: Team) -> None:
+    def __init__(self, phase: Phase, spec: Spec, world: World) -> None:
         self.phase = phase
-        self.optimizer = build_optimizer(phase.owns, settings, phase.plan.lr)
+        self.optimizer = build_optimizer(phase.owns, spec.optimizer, spec.value(phase.plan.rate))
         self._parameters = {name: p for name, p in phase.owns.named_parameters() if p.requires_grad}
-        self._clip = settings.clip_grad
-        self._device = team.device
-        self._autocast_type = autocast_type(settings.precision, team.device)
+        self._device = world.device
+        self._autocast_type = _AUTOCAST_TYPES.get(precision_on(world.device, spec.machine.precision))
         half = self._autocast_type is torch.float16
-        self.scaler = torch.amp.GradScaler(team.device.type, init_scale=_FIRST_LOSS_SCALE) if half else None
-        self._module = self._wrap(settings, team)
+        self.scaler = torch.amp.GradScaler(world.device.type, init_scale=_FIRST_LOSS_SCALE) if half else None
+        self._module = self._wrap(spec, world)
 
-    def _wrap(self, settings: Settings, team: Team) -> Any:
+    def _wrap(self, spec: Spec, world: World) -> Any:
         """What `forward` is called on: the phase, under whatever synchronises its gradients."""
-        if team.size == 1:
+        if world.size == 1:
             return self.phase
         # Spectral-norm vectors depend on the weights alone and so stay equal across ranks, and running
         # statistics play no part in training. Buffers therefore need no broadcast at each pass.
@@ -46,14 +46,15 @@ class Stepper:
 
     def step(self, context: Context, lr: float, first_batch: int) -> None:
         """One optimiser step at rate `lr`, on the batches numbered from `first_batch`."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr * group["lr_scale"]
+        set_hyperparameters(self.optimizer, context.spec.optimizer, lr)
         context.scaler = self.scaler
         passes = self.phase.plan.accumulate
         for index in range(passes):
             context.batch = first_batch + index
             self._accumulate(context, passes, last=index == passes - 1)
-        context.report(f"grad_norm/{self.phase.name}", self._apply_gradients())
+        context.report(
+            f"grad_norm/{self.phase.name}", self._apply_gradients(context.spec.optimizer.clip_grad)
+        )
 
     def _loss(self, context: Context) -> Tensor:
         mixed = self._autocast_type is not None
@@ -69,13 +70,13 @@ class Stepper:
             loss = loss / passes if passes > 1 else loss
             (self.scaler.scale(loss) if self.scaler else loss).backward()
 
-    def _apply_gradients(self) -> Tensor:
+    def _apply_gradients(self, clip: float) -> Tensor:
         """Clip and step. Returns the gradient's norm before clipping."""
         if self.scaler:
             self.scaler.unscale_(self.optimizer)
         norm = self._gradient_norm()
-        if self._clip:
-            torch.nn.utils.clip_grads_with_norm_(self._parameters.values(), self._clip, norm)
+        if clip:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters.values(), clip, norm)
         if self.scaler:
             self.scaler.step(self.optimizer)
             self.scaler.update()

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganforge.team import Team
+from ganforge.world import World
 
 
 class _SumOverRanks(torch.autograd.Function):
@@ -46,9 +46,9 @@ class _PortableSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
         return output.to(input.dtype)
 
 
-def synchronize_batch_norm(network: nn.Module, team: Team) -> nn.Module:
+def synchronize_batch_norm(network: nn.Module, world: World) -> nn.Module:
     """The network with its batch norms replaced. State-dict keys and parameter order do not change."""
-    if team.size == 1:
+    if world.size == 1:
         return network
     for module in network.modules():
         if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm):

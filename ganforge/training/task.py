@@ -7,13 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ganforge.config.record import design
-from ganforge.config.settings import Settings
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.config.design import design, released_design
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.metrics.caption_protocol import AnyProtocol
+from ganforge.metrics.protocol import AnyProtocol
 from ganforge.metrics.scorer import wanted_metrics
-from ganforge.team import Team
+from ganforge.training.devices import precision_on
 from ganforge.training.phase import Phase
+from ganforge.world import World
 
 _MONITORS = {"fid": "fid", "kid": "kid", "is": "is", "pr": "precision"}
 
@@ -31,7 +33,7 @@ class Inputs:
 class Task(abc.ABC):
     """Networks, data, phases, samples and evaluation. A task has no loop and steps nothing.
 
-    The constructor runs under a seed that all ranks share, and puts its networks on `team.device`.
+    The constructor runs under a seed that all ranks share, and puts its networks on `world.device`.
     """
 
     # A checkpoint holds these as `NAME_state_dict`.
@@ -47,35 +49,38 @@ class Task(abc.ABC):
     # What the count of epochs gained or lost when the run was resumed with other batches.
     epoch_offset = 0.0
 
-    def __init__(self, settings: Settings, team: Team, inputs: Inputs) -> None:
-        self.settings, self.team = settings, team
+    def __init__(self, spec: Spec, world: World, inputs: Inputs) -> None:
+        self.spec, self.world = spec, world
         self.fingerprint, self.protocol = inputs.fingerprint, inputs.protocol
+        self.precision = precision_on(world.device, spec.machine.precision)
+        # Other modules whose buffers a checkpoint keeps, such as the augmentation.
+        self.stateful: dict[str, nn.Module] = {}
 
     @staticmethod
     @abc.abstractmethod
-    def load_inputs(settings: Settings, team: Team) -> Inputs:
+    def load_inputs(spec: Spec, world: World) -> Inputs:
         """Read the data and load the extractor, so that a mistake in either shows before training."""
 
     @staticmethod
     @abc.abstractmethod
-    def measure(settings: Settings) -> tuple[int, int]:
+    def measure(spec: Spec) -> tuple[int, int]:
         """The generator's parameters, and its multiply-accumulates for one sample."""
 
     @property
     def monitor(self) -> str:
         """The score that picks the best checkpoint: the first of those asked for."""
-        wanted = wanted_metrics(self.settings)
+        wanted = wanted_metrics(self.spec.scoring)
         return next((score for metric, score in _MONITORS.items() if metric in wanted), "fid")
 
     @property
     def batches_per_step(self) -> int:
         """Batches of real data that one engine step consumes."""
-        return self.settings.n_critic * self.settings.accumulated_times
+        return self.spec.steps.n_critic * self.spec.steps.accumulated_times
 
     @property
     def global_batch(self) -> int:
         """Real images in one batch, over all ranks."""
-        return self.rank_batch("dis_batch_size") * self.team.size
+        return self.rank_batch("dis_batch_size") * self.world.size
 
     @property
     def images_per_step(self) -> int:
@@ -83,14 +88,19 @@ class Task(abc.ABC):
 
     @property
     def total_steps(self) -> int:
-        by_epochs = self.settings.max_epoch * self.batches_per_epoch // self.settings.accumulated_times
-        return self.settings.max_iter or max(by_epochs - round(self.epoch_offset / self.epochs_per_step), 1)
+        by_epochs = self.spec.steps.max_epoch * self.batches_per_epoch // self.spec.steps.accumulated_times
+        return self.spec.steps.max_iter or max(by_epochs - round(self.epoch_offset / self.epochs_per_step), 1)
 
-    @property
-    def design(self) -> str:
-        """A name that is the same for exactly the other seeds of this run."""
+    def identity(self) -> dict[str, Any]:
+        """Return the names that checkpoints and results keep, which exactly this run's other seeds share."""
         facts = {"data": self.fingerprint, "steps": self.total_steps, "batch": self.global_batch}
-        return design(self.settings, **facts, **({"origin": self.origin} if self.origin else {}))
+        facts |= {"origin": self.origin} if self.origin else {}
+        synchronized = self.spec.machine.sync_bn and self.world.size > 1
+        return {
+            "design": design(self.spec, **facts, precision=self.precision, sync_bn=synchronized),
+            "released_design": released_design(self.spec, **facts),
+            "precision": self.precision,
+        }
 
     @property
     def epochs_per_step(self) -> float:
@@ -101,7 +111,7 @@ class Task(abc.ABC):
 
     def rank_batch(self, setting: str) -> int:
         """This rank's part of a per-node batch size."""
-        size, ranks = getattr(self.settings, setting), self.team.local_size
+        size, ranks = getattr(self.spec.steps, setting), self.world.local_size
         if size % ranks:
             raise UserError(f"--{setting} {size} must be a multiple of the {ranks} processes on this node.")
         return size // ranks
@@ -124,16 +134,16 @@ class Task(abc.ABC):
     def calibrate(self, name: str) -> None:  # noqa: B027
         """Pass typical inputs through `averaged[name]`, while the engine collects its statistics."""
 
-    def state_dict(self) -> dict[str, Any]:
-        """Further top-level entries for the checkpoint."""
+    def saved_state(self) -> object | None:
+        """Return a dataclass of further top-level entries for the checkpoint."""
+        return None
+
+    def restore(self, checkpoint: Checkpoint) -> None:  # noqa: B027
+        """Read back what `saved_state` added."""
+
+    def rank_state(self) -> dict[str, list[Tensor]]:
+        """Return the state that differs between ranks, such as a pool of past fakes."""
         return {}
 
-    def load_state_dict(self, checkpoint: Mapping[str, Any]) -> None:  # noqa: B027
-        """Read back what `state_dict` added."""
-
-    def rank_state(self) -> dict[str, Any]:
-        """State that differs between ranks, such as a pool of past fakes."""
-        return {}
-
-    def load_rank_state(self, state: Mapping[str, Any]) -> None:  # noqa: B027
+    def load_rank_state(self, state: Mapping[str, list[Tensor]]) -> None:  # noqa: B027
         """Read back this rank's `rank_state`."""

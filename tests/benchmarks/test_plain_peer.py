@@ -13,7 +13,7 @@ def test_the_benchmarks_peer_computes_the_same_scores_and_gradients(work):
     for build in (training.plain_networks, lambda s: (build_generator(s), build_discriminator(s))):
         torch.manual_seed(0)
         generator, discriminator = build(settings)
-        z = torch.linspace(-2, 2, 2 * settings.latent_dim).view(2, -1).requires_grad_()
+        z = torch.linspace(-2, 2, 2 * settings.networks.latent_dim).view(2, -1).requires_grad_()
         scores = discriminator(generator(z))
         found.append((scores, torch.autograd.grad(scores.sum(), z)[0]))
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)

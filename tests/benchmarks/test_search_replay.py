@@ -50,8 +50,8 @@ def test_honest_rungs_make_pruning_pay_and_a_search_is_charged_for_what_it_train
     table = write_table(lambda point, _, step: (7 * point) % 24 + 100 / step)
     assert list(table.choices) == ["a", "b", "c"]
     assert search_replay.replay(table, {"sampler": "random"}, repeats=6)["speedup_over_random"] > 1.3
-    settings = dataclasses.replace(make_plan({}).settings, rungs=1, n_trials=5)
-    assert search_replay.search_once(table, settings, seen=0)[1] == 5 * 90
+    settings = dataclasses.replace(make_plan({}).search, rungs=1, n_trials=5)
+    assert search_replay.search_once(table, settings, 0, seen=0)[1] == 5 * 90
 
 
 def test_a_table_with_a_row_missing_is_refused():

@@ -7,11 +7,11 @@ import pytest
 from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
 from ganforge.compat.flags import AUTOGAN, TRANSGAN
-from ganforge.config.values import FIELDS
+from ganforge.config.spec import FIELDS
 
 
 def given(line, command="train"):
-    return parse(command, line.split()).given
+    return parse(command, line.split()).flags
 
 
 def test_hyphens_underscores_and_short_forms_are_one_flag_and_the_last_wins():
@@ -73,14 +73,40 @@ def test_a_mistake_exits_2_with_one_message(cli, words, message):
     assert (result.out, result.err.count("\n")) == ("", 1)
 
 
-def test_flags_without_effect_get_one_notice_and_no_help(cli, caplog, capfd):
-    given("--ctrl_lr 0.1 --topk 3")
+def test_upstreams_inert_flags_get_one_notice(caplog):
+    given("--ctrl_lr 0.1 --topk 3", "search")
     assert caplog.messages == ["No effect here: --ctrl_lr, --topk."]
+
+
+def help_of(line, capfd):
     with pytest.raises(SystemExit):
-        parse("train", ["--help"])
-    text = capfd.readouterr().out
-    assert "--ctrl_lr" not in text
-    assert all(heading in text for heading in ("\ndata:\n", "\noptimiser:\n", "\ncyclegan networks:\n"))
+        parse(line.split()[0], line.split()[1:])
+    return " ".join(capfd.readouterr().out.split())
+
+
+def test_help_shows_the_common_flags_and_help_all_the_rest(capfd):
+    common, everything = help_of("train --help", capfd), help_of("train --help-all", capfd)
+    assert "--g_lr" in common and "--res_blocks" not in common and len(common) < len(everything) / 3
+    assert all(flag in everything for flag in ("--g_lr", "--res_blocks", "--d_block", "--zero_stage"))
+    assert "--ctrl_lr" not in everything and "--n_trials" not in everything
+
+
+@pytest.mark.parametrize(
+    ("line", "default"),
+    [
+        ("train --help", "inception"),
+        ("search --help", "resnet18"),
+        ("train --config demo -h", "resnet18"),
+        ("eval --help", "the checkpoint's, else inception"),
+    ],
+)
+def test_help_gives_the_defaults_that_the_command_will_use(capfd, line, default):
+    assert f"features are compared (default: {default})" in help_of(line, capfd)
+
+
+def test_a_suggestion_is_one_of_the_commands_own_flags(cli):
+    assert "Did you mean --n_trials" in cli("search", "--n_trails", 1, status=2).err
+    assert "--n_trials" not in cli("sample", "--n_trails", 1, status=2).err
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -14,7 +14,8 @@ from ganforge.config.record import stored
 from ganforge.config.resolve import resolve
 from ganforge.data.sources import open_images
 from ganforge.errors import Diverged, UserError
-from ganforge.metrics.generated import latents, quantize
+from ganforge.generator import latents
+from ganforge.metrics.generated import quantize
 from models_search.registry import build_generator
 
 CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32}

@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import pickle
@@ -12,16 +11,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ganforge.compat.checkpoints import (
-    FORMAT_VERSION,
-    find_checkpoint,
-    load_weights,
-    read_checkpoint,
-    translate_optimizer_state,
-)
-from ganforge.config.settings import Settings
+from ganforge.checkpoint_format import FORMAT_VERSION
+from ganforge.compat.checkpoints import find_checkpoint, read_checkpoint
+from ganforge.compat.optimizer_state import translate_optimizer_state
+from ganforge.compat.weights import load_weights
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from models_search.genotypes import AUTOGAN, EAGAN_G
+from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from models_search.registry import build_discriminator, build_generator
 from tests.support import UPSTREAM_CHECKPOINTS
 
@@ -43,7 +39,7 @@ def upstream(shared):
                 values[flag] = tuple(numbers)
             else:
                 values[flag] = True if words in ([], ["True"]) else (numbers or words)[0]
-        return path, Settings(**values), {key: torch.from_numpy(value) for key, value in recorded.items()}
+        return path, Spec(**values), {key: torch.from_numpy(value) for key, value in recorded.items()}
 
     return find
 
@@ -61,7 +57,7 @@ def assert_near(actual, expected):
 @pytest.mark.parametrize("name", UPSTREAM_CHECKPOINTS)
 def test_upstream_checkpoints_reproduce_their_images_and_scores(upstream, name):
     path, settings, recorded = upstream(name)
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_checkpoint(path).to_stored()
     for role, state, inputs, expected in [
         ("generator", "gen_state_dict", "z", "gen_images"),
         ("generator", "avg_gen_state_dict", "z", "avg_gen_images"),
@@ -76,15 +72,15 @@ def test_upstream_checkpoints_reproduce_their_images_and_scores(upstream, name):
 )
 def test_a_fixed_model_and_the_supernet_load_each_other(upstream, name, model):
     path, settings, recorded = upstream(name)
-    settings = dataclasses.replace(settings, gen_model=model, arch=AUTOGAN["autogan_cifar10_a"])
-    state = read_checkpoint(path)["gen_state_dict"]
+    settings = settings.replace(gen_model=model, arch=AUTOGAN["autogan_cifar10_a"])
+    state = read_checkpoint(path).networks["gen"]
     assert_near(output(settings, "generator", state, recorded["z"]), recorded["gen_images"])
 
 
 def test_a_bare_supernet_loads_without_its_unused_branches(upstream):
     path, settings, recorded = upstream("shared_gan_post_deconv")
     torch.save(torch.load(path, weights_only=False)["gen_state_dict"], "bare.pth")
-    (state,) = read_checkpoint("bare.pth").values()
+    (state,) = read_checkpoint("bare.pth").networks.values()
     assert_near(output(settings, "generator", state, recorded["z"]), recorded["gen_images"])
 
 
@@ -94,8 +90,8 @@ def test_any_generator_can_be_drawn_from_a_supernet_trained_in_every_branch(upst
     optimizer = content["gen_optimizer"]
     optimizer["state"] = {number: {"step": 1} for number in optimizer["param_groups"][0]["params"]}
     torch.save(content, "searched.pth")
-    generator = build_generator(dataclasses.replace(settings, arch=(0,) * 14))
-    load_weights(generator, read_checkpoint("searched.pth")["gen_state_dict"], "generator")
+    generator = build_generator(settings.replace(arch=(0,) * 14))
+    load_weights(generator, read_checkpoint("searched.pth").networks["gen"], "generator")
     key = "cell2.post_conv1.conv.weight"
     assert torch.equal(generator.get_parameter(key), content["gen_state_dict"][key])
 
@@ -129,11 +125,9 @@ def test_any_generator_can_be_drawn_from_a_supernet_trained_in_every_branch(upst
 )
 def test_settings_that_disagree_with_a_checkpoint_are_refused_by_flag(upstream, name, role, flag, change):
     path, settings, _ = upstream(name)
-    network = BUILD[role](
-        dataclasses.replace(settings, **(change if type(change) is dict else {flag: change}))
-    )
+    network = BUILD[role](settings.replace(**(change if type(change) is dict else {flag: change})))
     with pytest.raises(UserError, match=rf"--{flag}\b"):
-        load_weights(network, read_checkpoint(path)[f"{role[:3]}_state_dict"], role)
+        load_weights(network, read_checkpoint(path).networks[role[:3]], role)
 
 
 @pytest.mark.parametrize(
@@ -150,8 +144,8 @@ def test_settings_that_disagree_with_a_checkpoint_are_refused_by_flag(upstream, 
     ],
 )
 def test_our_own_models_name_the_flag_too(model, role, flag, value):
-    settings = Settings(gen_model=model, dis_model=model, arch=EAGAN_G, gf_dim=4, df_dim=4)
-    network = BUILD[role](dataclasses.replace(settings, **{flag: value}))
+    settings = Spec(gen_model=model, dis_model=model, arch=EAGAN_G, gf_dim=4, df_dim=4)
+    network = BUILD[role](settings.replace(**{flag: value}))
     with pytest.raises(UserError, match=rf"--{flag}\b"):
         load_weights(network, BUILD[role](settings).state_dict(), role)
 
@@ -169,7 +163,7 @@ def test_every_parameter_gets_its_own_optimizer_state(upstream, name, role):
         state.update(exp_avg=parameters[number], step=7)
     torch.save(content, "marked.pth")
 
-    checkpoint, network = read_checkpoint("marked.pth"), BUILD[role](settings)
+    checkpoint, network = read_checkpoint("marked.pth").to_stored(), BUILD[role](settings)
     weights, optimizer = checkpoint[f"{role[:3]}_state_dict"], checkpoint[f"{role[:3]}_optimizer"]
     load_weights(network, weights, role)
     states = translate_optimizer_state(network, weights, optimizer)
@@ -181,7 +175,7 @@ def test_every_parameter_gets_its_own_optimizer_state(upstream, name, role):
 
 def test_another_networks_optimizer_state_is_refused(upstream):
     path, settings, _ = upstream("autogan_cifar10_a")
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_checkpoint(path).to_stored()
     with pytest.raises(UserError, match="--init_from"):
         translate_optimizer_state(
             build_generator(settings), checkpoint["gen_state_dict"], checkpoint["dis_optimizer"]
@@ -206,17 +200,17 @@ def test_a_file_from_numpy_1_and_an_old_pytorch_opens():
     torch.save(content, buffer, _use_new_zipfile_serialization=False)
     Path("old.pth").write_bytes(buffer.getvalue().replace(b"numpy._core.", b"numpy.core."))
     assert b"numpy.core.multiarray" in Path("old.pth").read_bytes()
-    assert read_checkpoint("old.pth")["best_fid"] == 12.5
+    assert read_checkpoint("old.pth").best_fid == 12.5
 
 
 def test_an_averaged_generator_alone_serves_as_the_generator():
     torch.save({"avg_gen_state_dict": WEIGHTS}, "published.pth")
-    torch.testing.assert_close(read_checkpoint("published.pth")["gen_state_dict"], WEIGHTS)
+    torch.testing.assert_close(read_checkpoint("published.pth").networks["gen"], WEIGHTS)
 
 
 def test_our_checkpoints_open_up_to_this_format_version():
     torch.save({"format_version": FORMAT_VERSION, "settings": {"gf_dim": 8}}, "ours.pth")
-    assert read_checkpoint("ours.pth")["settings"] == {"gf_dim": 8}
+    assert read_checkpoint("ours.pth").settings == {"gf_dim": 8}
     torch.save({"format_version": FORMAT_VERSION + 1, "settings": {}}, "newer.pth")
     with pytest.raises(UserError, match="Upgrade ganforge"):
         read_checkpoint("newer.pth")

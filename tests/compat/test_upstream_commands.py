@@ -64,7 +64,7 @@ def test_the_search_commands_controller_flags_get_one_notice(cli, typed, data):
     ("profile", "script"), [("autogan", "autogan_cifar10_a.sh"), ("transgan", "cifar_train.py")]
 )
 def test_profiles_equal_the_published_commands(typed, profile, script):
-    ours, theirs = vars(resolve({"config": profile})), vars(resolve(parse("train", typed(script)).given))
+    ours, theirs = resolve({"config": profile}).flat(), resolve(parse("train", typed(script)).flags).flat()
     # Adam ignores wd, and a transformer does not grow. The rest say where and how loudly to run.
     assert {name for name in ours if ours[name] != theirs[name]} <= {
         *("wd", "grow_steps", "fade_in", "exp_name", "num_workers", "print_freq", "val_freq"),
@@ -87,7 +87,7 @@ def test_checkpoints_resume_with_their_weights_and_moments(cli, data, stored, na
     source = Path("upstream_run")
     (source / "Model").mkdir(parents=True)
     shutil.copy(path, source / "Model" / ("checkpoint" if "transgan" in name else "checkpoint.pth"))
-    before, theirs = contents(source), read_checkpoint(path)
+    before, theirs = contents(source), read_checkpoint(path).to_stored()
 
     # With no rate and next to no decay, a step leaves the weights and second moments where they were.
     step = theirs["epoch"] * (100 // 4) + 1

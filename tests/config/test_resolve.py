@@ -8,10 +8,10 @@ import pytest
 from ganforge.cli.parser import parse
 from ganforge.config.genotype import Genotype
 from ganforge.config.profiles import profile_names, read_config
-from ganforge.config.record import command_line, design, inherited_from, stored
+from ganforge.config.record import command_line, restored, stored
 from ganforge.config.resolve import resolve
 from ganforge.errors import UserError
-from models_search.genotypes import AUTOGAN, EAGAN_D, EAGAN_G
+from ganforge.families.genotypes import AUTOGAN, EAGAN_D, EAGAN_G
 
 ARCH = AUTOGAN["autogan_cifar10_a"]
 YAML = "# résumé\ng_lr: 1e-4\nexp_name: 007\nd-norm: none\ng_depth: 3,2,1\nmax_iter:\n"
@@ -52,7 +52,14 @@ def test_each_layer_overrides_the_weaker_ones():
     Path("my.yaml").write_text("d_lr: 0.3\ngf_dim: 3\ngen_model: sngan")
     checkpoint = {"g_lr": 0.2, "d_lr": 0.2, "gf_dim": 2}
     found = resolve({"arch": "g.json", "config": "my.yaml", "gf_dim": 4}, checkpoint)
-    assert (found.wd, found.beta1, found.beta2, found.g_lr, found.d_lr, found.gf_dim) == (
+    assert (
+        found.optimizer.wd,
+        found.optimizer.beta1,
+        found.optimizer.beta2,
+        found.optimizer.g_lr,
+        found.optimizer.d_lr,
+        found.networks.gf_dim,
+    ) == (
         0,
         0.5,
         0.1,
@@ -60,7 +67,11 @@ def test_each_layer_overrides_the_weaker_ones():
         0.3,
         4,
     )
-    assert (found.gen_model, found.dis_model, found.df_dim) == ("dcgan", "dcgan", 1)
+    assert (found.networks.gen_model, found.networks.dis_model, found.networks.df_dim) == (
+        "dcgan",
+        "dcgan",
+        1,
+    )
 
 
 def test_a_flag_displaces_the_weaker_settings_that_would_override_it():
@@ -73,18 +84,34 @@ def test_a_flag_displaces_the_weaker_settings_that_would_override_it():
     }
     flags = {"max_epoch": 2, "val_freq": 1, "lr_policy": "step", "feature_extractor": "inception"}
     found = resolve(flags, earlier)
-    assert (found.max_iter, found.val_iter, found.lr_decay, found.extractor_size) == (None, None, False, None)
+    assert (
+        found.steps.max_iter,
+        found.run.val_iter,
+        found.optimizer.lr_decay,
+        found.scoring.extractor_size,
+    ) == (None, None, False, None)
 
 
 def test_sizes_and_channels_follow_the_data_and_the_family():
-    assert (resolve({"dataset": "mnist"}).channels, resolve({"img_size": 48}).bottom_width) == (1, 6)
+    assert (resolve({"dataset": "mnist"}).data.channels, resolve({"img_size": 48}).networks.bottom_width) == (
+        1,
+        6,
+    )
     transformer = resolve({"gen_model": "ViT_custom_rp", "img_size": 48})
-    assert (transformer.bottom_width, transformer.flip, transformer.clip_grad) == (12, True, 5)
+    assert (transformer.networks.bottom_width, transformer.data.flip, transformer.optimizer.clip_grad) == (
+        12,
+        True,
+        5,
+    )
 
 
 def test_training_with_a_search_profile_is_full_size():
     found = resolve({"config": "cifar10"})
-    assert (found.max_iter, found.feature_extractor, found.extractor_size) == (50000, "inception", None)
+    assert (found.steps.max_iter, found.scoring.feature_extractor, found.scoring.extractor_size) == (
+        50000,
+        "inception",
+        None,
+    )
 
 
 @pytest.mark.parametrize("profile", profile_names())
@@ -92,21 +119,33 @@ def test_settings_survive_a_checkpoint_and_a_command_line(profile):
     settings = resolve(
         {"config": profile, "exp_name": "-it's $HOME; `x`", "model_options": {"a b": [1, "2"]}}
     )
-    restored = resolve({}, inherited_from({"settings": stored(settings)}, Path("checkpoint")))
-    retyped = resolve(parse("train", shlex.split(command_line(settings))[2:]).given)
-    assert stored(restored) == stored(retyped) == stored(settings)
+    resumed = resolve({}, restored(stored(settings), Path(), Path("checkpoint")))
+    retyped = resolve(parse("train", shlex.split(command_line(settings))[2:]).flags)
+    assert stored(resumed) == stored(retyped) == stored(settings)
 
 
-def test_seeds_share_a_design_and_recipes_do_not():
-    first, other_seed, other_rate = (resolve(flags) for flags in ({}, {"random_seed": 1}, {"g_lr": 0.1}))
-    assert design(first) == design(other_seed) != design(other_rate)
+def test_tabs_and_no_break_spaces_are_spaces_except_inside_quotes():
+    text = "g_lr:\t0.1\nd_lr:\u00a00.2\nexp_name:\t\"a\tb\u00a0c\"\nmodel_options:\n\tx: '1\t2'\n  y: 3\n"
+    Path("my.yaml").write_bytes(text.encode())
+    options = {"x": "1\t2", "y": 3}
+    assert read_config("my.yaml") == {
+        "g_lr": 0.1,
+        "d_lr": 0.2,
+        "exp_name": "a\tb\u00a0c",
+        "model_options": options,
+    }
 
 
 def test_published_npy_genotypes_choose_their_model():
     np.save("g.npy", np.reshape(EAGAN_G, (3, 7)))
     np.save("d.npy", np.reshape(EAGAN_D, (3, 7)).astype(float))
     found = resolve({"arch": "g.npy", "dis_arch": "d.npy"})
-    assert (found.gen_model, found.arch, found.dis_model, found.dis_arch) == (
+    assert (
+        found.networks.gen_model,
+        found.networks.arch,
+        found.networks.dis_model,
+        found.networks.dis_arch,
+    ) == (
         "dag_gan",
         EAGAN_G,
         "dag_gan",
@@ -119,7 +158,7 @@ def test_a_genotype_of_format_1_opens_when_saved_on_windows():
     text = json.dumps(content, indent=2).replace("\n", "\r\n")
     Path("g.json").write_bytes(text.encode("utf-16"))
     found = resolve({"arch": "g.json"})
-    assert (found.arch, found.gf_dim, found.g_lr) == (ARCH, 24, 1e-4)
+    assert (found.networks.arch, found.networks.gf_dim, found.optimizer.g_lr) == (ARCH, 24, 1e-4)
 
 
 @pytest.mark.parametrize(

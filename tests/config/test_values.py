@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ganforge.config.values import FIELDS, coerce
+from ganforge.config.spec import FIELDS
+from ganforge.config.values import coerce
 from ganforge.errors import UserError
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ganforge.data import batches as module
 from ganforge.data.batches import Batches
 from ganforge.data.images import ImageSet
-from ganforge.team import Team
+from ganforge.world import World
 
 
 def numbered(count):
@@ -19,7 +19,7 @@ def numbered(count):
 
 def test_a_batch_holds_its_images_scaled_to_minus_one_and_one():
     batches = Batches(numbered(256), 256, seed=0)
-    batch = batches[0]
+    batch = batches[0].images
     assert (batch.dtype, batch.shape, batch.min(), batch.max()) == (torch.float32, (256, 1, 2, 2), -1, 1)
     assert batch[:, 0, 0, 0].numpy() == pytest.approx(batches.indices(0) / 255 * 2 - 1, abs=1e-6)
 
@@ -34,16 +34,19 @@ def test_an_epoch_repeats_no_image_and_the_next_has_another_order():
 def test_a_batch_does_not_depend_on_those_taken_before():
     used = Batches(numbered(50), 8, seed=3)
     for number in (20, 0, 13):
-        used[number].zero_()
-    assert torch.equal(used[20], Batches(numbered(50), 8, seed=3)[20])
-    assert not torch.equal(used[20], Batches(numbered(50), 8, seed=4)[20])
+        used[number].images.zero_()
+    assert torch.equal(used[20].images, Batches(numbered(50), 8, seed=3)[20].images)
+    assert not torch.equal(used[20].images, Batches(numbered(50), 8, seed=4)[20].images)
 
 
 @given(st.integers(1, 60), st.integers(1, 6), st.integers(1, 4), st.integers(0, 100))
 def test_the_ranks_together_get_the_batch_of_a_single_process(count, batch_size, ranks, number):
     images = numbered(count)
-    parts = [Batches(images, batch_size, seed=1, team=Team(rank=r, size=ranks))[number] for r in range(ranks)]
-    assert torch.equal(torch.cat(parts), Batches(images, batch_size * ranks, seed=1)[number])
+    parts = [
+        Batches(images, batch_size, seed=1, world=World(rank=r, size=ranks))[number].images
+        for r in range(ranks)
+    ]
+    assert torch.equal(torch.cat(parts), Batches(images, batch_size * ranks, seed=1)[number].images)
 
 
 def test_fewer_images_than_a_batch_repeat_evenly_with_one_notice(caplog):
@@ -57,9 +60,9 @@ def test_fewer_images_than_a_batch_repeat_evenly_with_one_notice(caplog):
 def test_every_device_gets_the_same_batches_resident_or_not(device, resident, monkeypatch):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    expected = Batches(numbered(50), 8, seed=0)[7]
+    expected = Batches(numbered(50), 8, seed=0)[7].images
     monkeypatch.setattr(module, "_fits", lambda pixels, device: resident)
-    batch = Batches(numbered(50), 8, seed=0, team=Team(torch.device(device)))[7]
+    batch = Batches(numbered(50), 8, seed=0, world=World(torch.device(device)))[7].images
     assert (batch.device.type, batch.shape) == (device, expected.shape)
     if device != "meta":
         torch.testing.assert_close(batch.cpu(), expected)

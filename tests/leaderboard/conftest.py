@@ -20,8 +20,9 @@ def record():
         protocol = Protocol("inception", OFFICIAL_WEIGHTS["inception"], 299, "tf", "abc", 50_000, generated)
         fields = {"protocol": protocol.to_dict(), "scores": {"fid": fid}, "design": name, **fields}
         path = Path("logs", f"run{number}", "result.json")
-        Result(name=name, seed=seed, **fields).write(path)
-        os.utime(path, (number, number))
+        Result(name=name, seed=seed, finished_at=number, **fields).write(path)
+        # As after a copy, the files' dates are in another order than the runs.
+        os.utime(path, (1000 - number % 1000,) * 2)
         return path
 
     return write

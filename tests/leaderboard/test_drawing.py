@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from ganforge.leaderboard.charts import Axis, front
 from ganforge.leaderboard.networks import diagrams
-from models_search.genotypes import AUTOGAN, EAGAN_G
 
 
 def texts(diagram):

@@ -15,8 +15,8 @@ from ganforge.errors import UserError
 from ganforge.leaderboard import Row, compare, to_json, to_text
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.plots import table_charts
-from ganforge.metrics.caption_protocol import CaptionProtocol
 from ganforge.results import Result
+from ganforge.tasks.caption.protocol import CaptionProtocol
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
@@ -75,7 +75,7 @@ def test_results_without_fid_go_last_and_those_without_scores_nowhere(record):
         lambda text: "[]",
         lambda text: text.replace('"fid": 7', '"fid": NaN'),
         lambda text: text.replace('"fid": 7', '"fid": "7"'),
-        lambda text: text.replace('"format_version": 1', '"format_version": 2'),
+        lambda text: text.replace('"format_version": 2', '"format_version": 3'),
         lambda text: text.replace('"extractor"', '"x"'),
         lambda text: text.replace('"design"', '"x"'),
     ],
@@ -105,7 +105,7 @@ def test_no_value_in_a_result_breaks_the_leaderboard(record):
 
 def test_a_result_saved_by_a_windows_editor_is_read(record):
     path = record("café", 10)
-    path.write_text(json.dumps(json.loads(path.read_text()), ensure_ascii=False), encoding="utf-16")
+    path.write_text(json.dumps(json.loads(path.read_text()), ensure_ascii=False), encoding="utf-8-sig")
     assert leaderboard()[0].rows[0].name == "café"
 
 

@@ -9,7 +9,7 @@ from ganforge.metrics import precision_recall as manifolds
 from ganforge.metrics.frechet import Gaussian, Moments, frechet_distance
 from ganforge.metrics.inception_score import InceptionScore
 from ganforge.metrics.kid import kernel_distance
-from ganforge.team import Team
+from ganforge.world import World
 
 
 def features(count, width, seed):
@@ -22,7 +22,7 @@ def fit(rows):
     moments = Moments(rows.shape[1], rows.device)
     for batch in rows.split(7):
         moments.add(batch)
-    return moments.gaussian(len(rows), Team())
+    return moments.gaussian(len(rows), World())
 
 
 def test_running_sums_give_numpys_mean_and_covariance():
@@ -65,7 +65,7 @@ def test_inception_score_is_torch_fidelitys(count):
     for start in range(0, count, 9):
         score.add(range(count)[start : start + 9], logits[start : start + 9])
     mean, deviation = metric_isc.isc_features_to_metric(logits, splits=min(10, count)).values()
-    assert score.result(Team()) == pytest.approx({"is": mean, "is_std": deviation}, abs=1e-9)
+    assert score.result(World()) == pytest.approx({"is": mean, "is_std": deviation}, abs=1e-9)
 
 
 def test_kid_of_small_sets_is_the_unbiased_mmd():

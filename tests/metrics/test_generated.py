@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ganforge.errors import Diverged
-from ganforge.metrics.generated import latents, quantize
+from ganforge.generator import latents
+from ganforge.metrics.generated import quantize
 
 
 @given(st.integers(0, 300), st.integers(0, 300), st.integers(1, 70))

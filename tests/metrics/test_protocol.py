@@ -4,6 +4,7 @@ import json
 import pytest
 
 from ganforge.errors import UserError
+from ganforge.files import validated
 from ganforge.metrics.protocol import OFFICIAL_WEIGHTS, Protocol
 
 STANDARD = Protocol("inception", OFFICIAL_WEIGHTS["inception"], 299, "tensorflow-bilinear", "abc", 100, 50000)
@@ -24,11 +25,11 @@ def test_only_the_standard_network_gets_the_standard_names(change, labels):
 
 def test_a_protocol_survives_json():
     foreign = dataclasses.replace(STANDARD, num_reference=None, verified=False)
-    assert Protocol.from_dict(json.loads(json.dumps(foreign.to_dict()))) == foreign
+    assert validated(json.loads(json.dumps(foreign.to_dict())), Protocol, "it") == foreign
     assert "unverified" in foreign.describe()
 
 
 @pytest.mark.parametrize("stored", [[], {}, STANDARD.to_dict() | {"extractor_size": "299"}])
 def test_a_damaged_protocol_is_refused(stored):
     with pytest.raises(UserError, match="protocol"):
-        Protocol.from_dict(stored)
+        validated(stored, Protocol, "The protocol")

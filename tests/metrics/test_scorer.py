@@ -11,10 +11,11 @@ import torch
 import torch.distributed as dist
 
 from ganforge.errors import Diverged, UserError
+from ganforge.generator import GeneratorInterface
 from ganforge.metrics import scorer as scorer_module
 from ganforge.metrics.generated import draw_from, draw_stored
 from ganforge.metrics.scorer import Scorer, wanted_metrics
-from ganforge.team import Team
+from ganforge.world import World
 
 EVERYTHING = "fid,is,kid,pr"
 
@@ -63,7 +64,7 @@ def test_scores_worsen_from_the_same_images_to_others_to_a_collapsed_generator(c
 
 
 def test_the_batch_size_does_not_change_the_score(cheap, clothes):
-    draw = draw_from(lambda z: z.view(-1, 1, 8, 8).tanh(), 64, seed=1, device=torch.device("cpu"))
+    draw = draw_from(GeneratorInterface(lambda z: z.view(-1, 1, 8, 8).tanh(), 64), seed=1)
     small, large = (
         Scorer(cheap(metrics=EVERYTHING, eval_batch_size=size), clothes(0, 40)).score(draw)
         for size in (7, 100)
@@ -106,7 +107,7 @@ def test_precision_and_recall_refuse_too_few_images_before_scoring(cheap, clothe
 
 def score_as_rank(rank, settings, real, generated):
     dist.init_process_group("gloo", f"file://{Path('meeting').absolute()}", rank=rank, world_size=2)
-    scorer = Scorer(settings, real, Team(rank=rank, size=2))
+    scorer = Scorer(settings, real, World(rank=rank, size=2))
     drawn = []
 
     def draw(indices):
@@ -145,7 +146,7 @@ def test_two_processes_share_the_images_a_divergence_and_the_statistics(cheap, c
 def test_a_gpu_gives_the_cpus_scores(cheap, clothes):
     draw = draw_stored(clothes(40, 80).pixels)
     cpu, gpu = (
-        Scorer(cheap(metrics=EVERYTHING, stats_dir=name), clothes(0, 40), Team(torch.device(name))).score(
+        Scorer(cheap(metrics=EVERYTHING, stats_dir=name), clothes(0, 40), World(torch.device(name))).score(
             draw
         )
         for name in ("cpu", "cuda")

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from models_search.attention import Attention
 from models_search.registry import build_discriminator, build_generator
 from models_search.transformer import Block, BlockStyle
@@ -54,7 +54,7 @@ def test_computing_the_class_token_alone_changes_nothing():
 
 
 def test_a_discriminator_without_norms_scales_both_terms_of_each_sum():
-    settings = Settings(dis_model="ViT_custom_rp", df_dim=16, d_depth=1, d_norm="none")
+    settings = Spec(dis_model="ViT_custom_rp", df_dim=16, d_depth=1, d_norm="none")
     block, x = build_discriminator(settings).blocks_2[0], torch.randn(2, 16, 16)
     middle = (x + block.attn(x)) / 2**0.5
     torch.testing.assert_close(block(x), (middle + block.mlp(middle)) / 2**0.5)
@@ -64,5 +64,5 @@ def test_a_discriminator_without_norms_scales_both_terms_of_each_sum():
 def test_only_stages_wider_than_the_limit_use_windows(depth, windows):
     sizes = {"img_size": 64, "bottom_width": windows[0], "gf_dim": 256, "g_window_size": windows[-1]}
     with torch.device("meta"):
-        generator = build_generator(Settings(gen_model="ViT_custom_rp", g_depth=depth, **sizes))
+        generator = build_generator(Spec(gen_model="ViT_custom_rp", g_depth=depth, **sizes))
     assert [layer.window for layer in generator.modules() if isinstance(layer, Attention)] == windows

@@ -1,7 +1,6 @@
 """What every built-in network promises."""
 
 import copy
-import dataclasses
 import json
 
 import pytest
@@ -9,10 +8,10 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ganforge.config.families import BUILT_IN_MODELS
-from ganforge.config.settings import Settings
+from ganforge.config.catalog import models
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from models_search.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
+from ganforge.families.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
 from models_search.registry import build_discriminator, build_generator, measure
 
 VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"
@@ -45,7 +44,7 @@ def settings_for(pair, size=16, channels=3):
     generator, discriminator, extra = PAIRS[pair]
     common = {"latent_dim": 7, "gf_dim": 4, "df_dim": 4, "d_spectral_norm": True}
     bottom_width = size // (4 if generator == VIT_G else 8)
-    return Settings(
+    return Spec(
         gen_model=generator,
         dis_model=discriminator,
         img_size=size,
@@ -61,7 +60,7 @@ def build(settings):
 
 
 def test_the_suite_covers_every_built_in_model():
-    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(BUILT_IN_MODELS)
+    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(models())
 
 
 @every_pair
@@ -163,7 +162,7 @@ def test_a_generator_measures_the_same_on_the_meta_device(pair):
 )
 def test_full_size_networks_have_upstreams_tensors(shared, name, model):
     upstream = json.loads((shared / "upstream" / "shapes" / f"{name}.json").read_text())
-    settings = Settings(gen_model=model, dis_model=model, **upstream["flags"])
+    settings = Spec(gen_model=model, dis_model=model, **upstream["flags"])
     with torch.device("meta"):
         network = (build_generator if name.endswith("G") else build_discriminator)(settings)
     assert sum(p.numel() for p in network.parameters()) == upstream["num_parameters"]
@@ -174,9 +173,9 @@ def test_full_size_networks_have_upstreams_tensors(shared, name, model):
 @pytest.mark.parametrize(
     ("settings", "counts"),
     [
-        (Settings(gen_model="dcgan", dis_model="dcgan", img_size=64, latent_dim=100), [3_576_704, 2_765_568]),
-        (Settings(gen_model="sngan", dis_model="sngan", gf_dim=256, df_dim=128), [4_276_739, 1_053_824]),
-        (Settings(arch=AUTOGAN["autogan_cifar10_a"], gf_dim=256, df_dim=128), [4_405_251, 1_053_824]),
+        (Spec(gen_model="dcgan", dis_model="dcgan", img_size=64, latent_dim=100), [3_576_704, 2_765_568]),
+        (Spec(gen_model="sngan", dis_model="sngan", gf_dim=256, df_dim=128), [4_276_739, 1_053_824]),
+        (Spec(arch=AUTOGAN["autogan_cifar10_a"], gf_dim=256, df_dim=128), [4_405_251, 1_053_824]),
     ],
     ids=["dcgan", "sngan", "shared_gan"],
 )
@@ -204,4 +203,4 @@ def test_baselines_have_their_usual_parameter_counts(settings, counts):
 )
 def test_settings_that_make_no_network_are_refused_by_flag(pair, change, message):
     with pytest.raises(UserError, match=message):
-        build(dataclasses.replace(settings_for(pair), **change))
+        build(settings_for(pair).replace(**change))

@@ -7,9 +7,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from models_search.genotypes import (
+from ganforge.families.genotypes import (
     EAGAN_D,
     EAGAN_G,
     autogan_cells,
@@ -41,20 +41,20 @@ def assert_every_parameter_is_used(network, inputs, shape):
 
 @given(st.tuples(*(st.integers(0, count - 1) for count in (2, 3, 3, 2, 2, 3, 3, 2, 2, 2, 3, 3, 2, 4))))
 def test_any_autogan_genotype_builds_with_no_unused_branch(arch):
-    generator = build_generator(Settings(arch=arch, latent_dim=3, **SMALL))
+    generator = build_generator(Spec(arch=arch, latent_dim=3, **SMALL))
     assert_every_parameter_is_used(generator, torch.randn(2, 3), (2, 3, 16, 16))
 
 
 @given(three(G_ROWS), st.integers(1, 8))
 def test_any_dag_generator_builds_with_no_dead_parameters(arch, latent_dim):
-    generator = build_generator(Settings(arch=arch, latent_dim=latent_dim, **DAG))
+    generator = build_generator(Spec(arch=arch, latent_dim=latent_dim, **DAG))
     assert_every_parameter_is_used(generator, torch.randn(2, latent_dim), (2, 3, 16, 16))
 
 
 @given(three(D_ROWS), st.sampled_from([12, 16]))
 def test_any_dag_discriminator_builds_with_no_dead_parameters(arch, size):
     try:
-        discriminator = build_discriminator(Settings(dis_arch=arch, **DAG))
+        discriminator = build_discriminator(Spec(dis_arch=arch, **DAG))
     except UserError as error:
         assume("no path" not in str(error))
         raise
@@ -62,7 +62,7 @@ def test_any_dag_discriminator_builds_with_no_dead_parameters(arch, size):
 
 
 def test_a_dag_generator_cell_follows_its_equations():
-    cell = build_generator(Settings(arch=(0, 1, 1, 3, 5, 1, 2) * 3, **DAG)).cell2
+    cell = build_generator(Spec(arch=(0, 1, 1, 3, 5, 1, 2) * 3, **DAG)).cell2
     x, skip = torch.randn(2, 2, 2, 4, 4)
 
     def conv(layer, x, **options):
@@ -76,7 +76,7 @@ def test_a_dag_generator_cell_follows_its_equations():
 
 
 def test_a_dag_discriminator_cell_follows_its_equations():
-    cell = build_discriminator(Settings(dis_arch=(3, 1, 2, 4, 6, 0, 1) * 3, **DAG)).cell1
+    cell = build_discriminator(Spec(dis_arch=(3, 1, 2, 4, 6, 0, 1) * 3, **DAG)).cell1
     x = torch.randn(2, 2, 8, 8)
     n1 = cell.c0(x)
     out = F.avg_pool2d(x + cell.c2(n1), 2) + F.max_pool2d(cell.c3(n1) + cell.c4(x), 2)
@@ -102,5 +102,5 @@ def test_invalid_genotypes_are_refused_by_name(check, arch, message):
 
 
 def test_genotypes_import_without_torch():
-    script = "import sys, models_search.genotypes; sys.exit('torch' in sys.modules)"
+    script = "import sys, ganforge.families.genotypes; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

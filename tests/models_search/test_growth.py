@@ -2,15 +2,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from ganforge.config.settings import Settings
-from models_search.genotypes import AUTOGAN
-from models_search.registry import build_discriminator, build_generator, match_growth, set_epoch
+from ganforge.config.spec import Spec
+from ganforge.families.genotypes import AUTOGAN
+from models_search.growth import match_growth
+from models_search.registry import build_discriminator, build_generator, set_epoch
 
 
 def networks(grow_steps=(2, 5), fade_in=2):
     torch.manual_seed(0)
     arch = AUTOGAN["autogan_cifar10_a"]
-    settings = Settings(
+    settings = Spec(
         arch=arch, gf_dim=4, df_dim=4, latent_dim=3, grow_steps=grow_steps, fade_in=fade_in, init_type="false"
     )
     return build_generator(settings), build_discriminator(settings)
@@ -62,4 +63,4 @@ def test_without_a_fade_a_stage_arrives_whole():
 
 def test_other_discriminators_see_real_images_unchanged():
     reals = torch.randn(2, 3, 32, 32)
-    assert match_growth(at(0, build_discriminator(Settings(dis_model="conv_dis", df_dim=2))), reals) is reals
+    assert match_growth(at(0, build_discriminator(Spec(dis_model="conv_dis", df_dim=2))), reals) is reals

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from models_search import shared_gan
 from models_search.registry import build_discriminator, build_generator, measure, set_epoch
@@ -47,7 +47,7 @@ def write(path, text=USERS_MODEL):
 )
 def test_a_users_model_is_found_by_name_or_path(path, name):
     write(path)
-    generator = build_generator(Settings(gen_model=name, diff_aug="color", model_options={"depth": 5}))
+    generator = build_generator(Spec(gen_model=name, diff_aug="color", model_options={"depth": 5}))
     assert generator(torch.randn(2, 128)).shape == (2, 5, 1, 1)
     assert list(generator.state_dict()) == ["conv.weight", "conv.bias"]
     assert (generator.args.diff_aug, generator.args.gf_dim) == ("None", 64)
@@ -55,7 +55,7 @@ def test_a_users_model_is_found_by_name_or_path(path, name):
 
 def test_a_users_forward_is_given_the_epoch():
     write("mine.py")
-    generator = build_generator(Settings(gen_model="mine.py", model_options={"depth": 1}))
+    generator = build_generator(Spec(gen_model="mine.py", model_options={"depth": 1}))
     z = torch.randn(1, 128)
     assert 1000 < generator(z).item() < math.inf
     set_epoch(generator, 3.5)
@@ -64,9 +64,9 @@ def test_a_users_forward_is_given_the_epoch():
 
 def test_inside_the_checkout_built_in_models_are_not_imported_twice(monkeypatch):
     monkeypatch.chdir(ROOT)
-    assert type(build_discriminator(Settings(df_dim=2))) is shared_gan.Discriminator
+    assert type(build_discriminator(Spec(df_dim=2))) is shared_gan.Discriminator
     with pytest.raises(UserError, match="--gen_model layers"):
-        build_generator(Settings(gen_model="layers"))
+        build_generator(Spec(gen_model="layers"))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_model_that_cannot_be_built_says_why(name, message):
     write("models_search/mine.py")
     write("number.py", "def Generator(args): return 1")
     with pytest.raises(UserError, match=message):
-        build_generator(Settings(gen_model=name))
+        build_generator(Spec(gen_model=name))
 
 
 @pytest.mark.parametrize(
@@ -103,8 +103,8 @@ def test_initialisation_reaches_the_weight_behind_any_spectral_norm(init_type, g
     write("mine.py")
     torch.manual_seed(0)
     common = {"init_type": init_type, "init_gain": gain}
-    ours = build_discriminator(Settings(df_dim=32, d_spectral_norm=True, **common))
-    users = build_discriminator(Settings(dis_model="mine.py", **common))
+    ours = build_discriminator(Spec(df_dim=32, d_spectral_norm=True, **common))
+    users = build_discriminator(Spec(dis_model="mine.py", **common))
     for weight in (
         ours.block3.c1.weight_orig,
         users.old.weight_orig,
@@ -115,26 +115,24 @@ def test_initialisation_reaches_the_weight_behind_any_spectral_norm(init_type, g
 
 def test_a_models_own_initialiser_overrides_the_flags():
     write("mine.py", USERS_MODEL + "\n    def initialize(self):\n        self.old.weight_orig.fill_(7)\n")
-    assert build_discriminator(Settings(dis_model="mine.py")).old.weight_orig.eq(7).all()
+    assert build_discriminator(Spec(dis_model="mine.py")).old.weight_orig.eq(7).all()
 
 
 def test_macs_count_convolutions_as_defined():
-    generator = build_generator(Settings(gen_model="sngan", gf_dim=8, latent_dim=5))
+    generator = build_generator(Spec(gen_model="sngan", gf_dim=8, latent_dim=5))
     cells = sum(side**2 * 8 * 8 * (9 + 9 + 1) for side in (8, 16, 32))
     assert measure(generator, 5)[1] == 5 * 8 * 16 + cells + 32**2 * 8 * 3 * 9
 
 
 def test_macs_count_attention():
     sizes = {"gf_dim": 16, "latent_dim": 5, "img_size": 8, "bottom_width": 8}
-    generator = build_generator(Settings(gen_model="ViT_custom_rp", g_depth="1", **sizes))
+    generator = build_generator(Spec(gen_model="ViT_custom_rp", g_depth="1", **sizes))
     linears, attention = 64 * 16 * 16 * (3 + 1 + 4 + 4), 2 * 64 * 64 * 16
     assert measure(generator, 5)[1] == 5 * 64 * 16 + linears + attention + 64 * 16 * 3
 
 
 def test_measuring_is_at_full_size_and_disturbs_nothing():
-    generator = build_generator(
-        Settings(gen_model="sngan", gf_dim=4, g_spectral_norm=True, grow_steps=(1, 2))
-    )
+    generator = build_generator(Spec(gen_model="sngan", gf_dim=4, g_spectral_norm=True, grow_steps=(1, 2)))
     full_size = measure(generator, 128)
     set_epoch(generator, 1)
     generator.cell1.eval()

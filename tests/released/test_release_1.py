@@ -8,6 +8,11 @@ import optuna
 import pytest
 import torch
 
+from ganforge.cli.parser import _build, parse
+from ganforge.config.resolve import resolve
+from ganforge.config.spec import DEFAULTS
+from ganforge.search.plan import make_plan
+
 ARCHIVE = Path(__file__).with_name("release_1.tar.xz")
 with tarfile.open(ARCHIVE) as _archive:
     FACTS = json.load(_archive.extractfile("expected/facts.json"))
@@ -81,3 +86,43 @@ def test_a_half_finished_study_ends_as_it_would_have(cli, name):
     assert finals.keys() == {path.name for path in Path("expected", name).iterdir()}
     for key, folder in finals.items():
         assert_same_weights(checkpoint(folder), checkpoint(f"expected/{name}/{key}"))
+
+
+def test_a_released_study_keeps_the_seed_that_it_is_continued_with(cli):
+    words = FACTS["searches"]["in_finals"]["line"].split()
+    cli(*words)
+    assert "--random_seed was 12345" in cli(*words, "--seed", 1, status=2).err
+
+
+def test_a_released_gpu_run_takes_no_seed_that_a_cpu_trained(cli):
+    Path("expected/dcgan/Log").mkdir()
+    Path("expected/dcgan/Log/train.log").write_bytes("Training steps 0 to 4 on 1 × cuda.".encode())
+    cli(*FACTS["runs"]["dcgan"].split(), "--seed", 1, "--log_dir", "new")
+    (table,) = json.loads(cli("leaderboard", "expected/dcgan", "new", "--json").out)
+    assert [row["seeds"] for row in table["rows"]] == [1, 1]
+
+
+def as_released(values):
+    """The values of the settings that the release had, as JSON holds them."""
+    return json.loads(json.dumps({name: values[name] for name in FACTS["defaults"]}))
+
+
+def test_every_command_takes_its_released_flags_with_their_defaults():
+    assert as_released(DEFAULTS) == FACTS["defaults"]
+    for command, flags in FACTS["flags"].items():
+        assert set(flags) <= _build(command)[0]._option_string_actions.keys(), command
+
+
+@pytest.mark.parametrize("line", FACTS["train"])
+def test_a_training_command_means_what_it_did(line):
+    assert as_released(resolve(parse("train", line.split()).flags).flat()) == FACTS["train"][line]
+
+
+@pytest.mark.parametrize("line", FACTS["search"])
+def test_a_search_command_means_what_it_did(line):
+    plan, then = make_plan(parse("search", line.split()).flags), FACTS["search"][line]
+    genotype = plan.suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
+    assert as_released(plan.trial_spec(genotype).flat()) == then["trial"]
+    assert as_released(plan.final_spec(genotype).flat()) == then["final"]
+    now = json.loads(json.dumps([genotype.key, plan.whole(genotype).to_json(), plan.space.baselines()]))
+    assert now == [then["key"], then["genotype"], then["baselines"]]

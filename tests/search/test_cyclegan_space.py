@@ -9,11 +9,11 @@ from ganforge.search.plan import make_plan
 
 
 def test_the_demo_profile_gives_way_to_cyclegans_recipe_and_flags_to_neither():
-    settings = make_plan({"task": "cyclegan", "data_path": "pair", "g_lr": 0.5}).settings
+    settings = make_plan({"task": "cyclegan", "data_path": "pair", "g_lr": 0.5}).spec
     standard = resolve({"task": "cyclegan"})
     for name in ("dataset", "channels", "loss", "dis_batch_size", "lr_decay", "d_spectral_norm", "arch"):
-        assert getattr(settings, name) == getattr(standard, name)
-    assert (settings.g_lr, settings.max_iter) == (0.5, read_config("demo")["max_iter"])
+        assert settings.value(name) == standard.value(name)
+    assert (settings.optimizer.g_lr, settings.steps.max_iter) == (0.5, read_config("demo")["max_iter"])
 
 
 def test_a_search_keeps_to_its_budget_and_ranks_its_pick_against_the_standard_network(cli):

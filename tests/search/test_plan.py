@@ -9,7 +9,7 @@ from ganforge.search.plan import make_plan
 
 
 def plan_of(line):
-    return make_plan(parse("search", line.split()).given)
+    return make_plan(parse("search", line.split()).flags)
 
 
 def proposal(plan):
@@ -35,26 +35,34 @@ def proposal(plan):
 def test_finals_follow_the_command_line_unless_set_and_else_the_profile(flags, expected):
     Path("my.yaml").write_text("final_eval_imgs: 33")
     plan = plan_of(flags)
-    final = plan.final_settings(proposal(plan))
+    final = plan.final_spec(proposal(plan))
     assert (
-        final.feature_extractor,
-        final.extractor_size,
-        final.num_eval_imgs,
-        final.extractor_weights,
+        final.scoring.feature_extractor,
+        final.scoring.extractor_size,
+        final.scoring.num_eval_imgs,
+        final.scoring.extractor_weights,
     ) == expected
 
 
 def test_a_users_images_get_the_demo_budget_but_not_its_data():
-    settings = plan_of("--data_path photos").settings
-    assert (settings.dataset, settings.channels, settings.exp_name) == ("folder", 3, "search_photos")
-    assert (settings.max_iter, settings.feature_extractor) == (450, "resnet18")
+    settings = plan_of("--data_path photos").spec
+    assert (settings.data.dataset, settings.data.channels, settings.run.exp_name) == (
+        "folder",
+        3,
+        "search_photos",
+    )
+    assert (settings.steps.max_iter, settings.scoring.feature_extractor) == (450, "resnet18")
 
 
 def test_flags_pin_what_would_be_searched():
     plan = plan_of("--gf_dim 40 --search_recipe --loss lsgan --dis_model sngan")
     genotype = proposal(plan)
-    settings = plan.trial_settings(genotype)
-    assert (settings.gf_dim, settings.loss, settings.dis_model) == (40, "lsgan", "sngan")
+    settings = plan.trial_spec(genotype)
+    assert (settings.networks.gf_dim, settings.objective.loss, settings.networks.dis_model) == (
+        40,
+        "lsgan",
+        "sngan",
+    )
     assert "df_dim" not in genotype.model
     assert plan.whole(genotype).model["dis_model"] == "sngan"
 
@@ -69,8 +77,13 @@ def test_a_held_generator_is_kept_in_the_genotype_file():
 def test_autogans_own_search_command_is_understood(shared):
     text = (shared / "upstream/flags.md").read_text()
     plan = plan_of(text.partition("python search.py ")[2].splitlines()[0])
-    settings = plan.trial_settings(proposal(plan))
-    assert (settings.dataset, settings.gf_dim, settings.df_dim, settings.dis_model) == (
+    settings = plan.trial_spec(proposal(plan))
+    assert (
+        settings.data.dataset,
+        settings.networks.gf_dim,
+        settings.networks.df_dim,
+        settings.networks.dis_model,
+    ) == (
         "cifar10",
         128,
         64,
@@ -110,12 +123,12 @@ def test_a_genotype_file_holds_its_generator_and_leaves_the_discriminator_free()
 def test_a_file_of_settings_holds_a_network_as_flags_do():
     Path("my.yaml").write_text("gen_model: dcgan\ngf_dim: 8")
     plan = plan_of("--config my.yaml")
-    settings = plan.trial_settings(proposal(plan))
-    assert (settings.gen_model, settings.gf_dim) == ("dcgan", 8)
+    settings = plan.trial_spec(proposal(plan))
+    assert (settings.networks.gen_model, settings.networks.gf_dim) == ("dcgan", 8)
 
 
 def test_a_held_network_takes_the_profiles_largest_width():
-    assert plan_of("--config cifar10 --hold generator").settings.gf_dim == 256
+    assert plan_of("--config cifar10 --hold generator").spec.networks.gf_dim == 256
 
 
 def test_with_both_networks_named_only_the_recipe_is_searched():

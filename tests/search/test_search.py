@@ -76,6 +76,8 @@ def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(
     np.save("other.npy", np.load(tiny_images)[:50])
     for flags, difference in [
         (["--data_path", "other.npy"], "the data's content was"),
+        (["--seed", 7], "--random_seed was 12345 and is now 7"),
+        (["--precision", "bf16"], "--precision was fp32 and is now bf16"),
         (["--space", "dag"], "--space was autogan and is now dag"),
         (["--num_eval_imgs", 8], "num_generated was 16 and is now 8"),
         (["--max_iter", 4], "--max_iter was 3 and is now 4"),
@@ -123,7 +125,7 @@ def test_a_final_that_fails_costs_only_itself_and_is_tried_again(cli, tiny_searc
     train_rank = finals_module.train_rank
 
     def without_memory_for_the_baseline(settings, *more):
-        if settings.exp_name == "AutoGAN-a":
+        if settings.run.exp_name == "AutoGAN-a":
             raise UserError("Out of memory.")
         return train_rank(settings, *more)
 

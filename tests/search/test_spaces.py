@@ -7,14 +7,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ganforge.config.genotype import Genotype
+from ganforge.families import genotypes
 from ganforge.search.budget import Budget
 from ganforge.search.plan import make_plan
 from ganforge.search.proposals import Proposer
 from ganforge.search.strategy import LeaningSampler
 from ganforge.tasks.registry import build_task
-from ganforge.team import Team
 from ganforge.training.engine import Engine
-from models_search import genotypes
+from ganforge.world import World
 
 NARROW = {
     "autogan": {"g_widths": (4, 8), "d_widths": (4, 8)},
@@ -39,7 +39,7 @@ def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space
     genotype = draw(plan, seed)
     assert Genotype.from_json(json.loads(json.dumps(genotype.to_json())), "test") == genotype
 
-    task = build_task(plan.final_settings(genotype, metrics="none"), Team())
+    task = build_task(plan.final_spec(genotype, metrics="none"), World())
     before = {
         name: torch.nn.utils.parameters_to_vector(net.parameters()) for name, net in task.networks.items()
     }
@@ -73,6 +73,6 @@ def test_published_choices_give_the_published_genotypes():
 def test_first_choices_make_the_smallest_generator(space):
     plan = make_plan({"space": space, "img_size": 16})
     budget = Budget(plan)
-    smallest = budget.size(Proposer(plan.settings, plan.suggest, budget.allows).cheapest())
+    smallest = budget.size(Proposer(plan.search, 0, plan.suggest, budget.allows).cheapest())
     sizes = [budget.size(draw(plan, seed)) for seed in range(9)]
     assert all(smallest.params <= size.params and smallest.macs <= size.macs for size in sizes)

@@ -1,6 +1,5 @@
 """The study's rules, against an objective in closed form."""
 
-import dataclasses
 import math
 
 import optuna
@@ -9,10 +8,10 @@ import torch
 from optuna.trial import TrialState
 
 from ganforge.config.genotype import Genotype
-from ganforge.config.settings import Settings
 from ganforge.errors import Diverged
 from ganforge.search.finals import finalists
 from ganforge.search.proposals import Proposer
+from ganforge.search.settings import SearchSettings
 from ganforge.search.storage import Locks
 from ganforge.search.strategy import directions, make_pruner, rung_steps
 from ganforge.search.study import SharedStudy
@@ -33,11 +32,9 @@ def bowl(trial, genotype):
 
 
 def shared_study(study=None, allows=lambda genotype: True, published=(), **changes):
-    settings = dataclasses.replace(
-        Settings(), **{"sampler": "tpe", "pruner": "halving", "reduction": 3} | changes
-    )
+    settings = SearchSettings(**changes)
     study = study or optuna.create_study(directions=directions(settings), pruner=make_pruner(settings, RUNGS))
-    return SharedStudy(study, Locks(), Proposer(settings, suggest, allows, published), RUNGS[-1])
+    return SharedStudy(study, Locks(), Proposer(settings, 12345, suggest, allows, published), RUNGS[-1])
 
 
 def points(shared):
@@ -54,7 +51,7 @@ def failing_at(numbers, error):
 
 
 def test_rungs_end_at_the_budget():
-    settings = Settings(rungs=3, reduction=3)
+    settings = SearchSettings(rungs=3, reduction=3)
     assert [rung_steps(settings, last) for last in (450, 17, 2)] == [[50, 150, 450], [1, 5, 17], [1, 2]]
 
 
@@ -132,7 +129,7 @@ def test_two_objectives_give_the_front():
     best = front(shared.trials)
     assert [trial.params for trial in best] == [{"g": g, "d": 2} for g in (4, 3, 2, 1)]
     assert {trial.number for trial in best} == {trial.number for trial in shared.study.best_trials}
-    assert finalists(shared.trials, Settings(multi_objective=True, finalists=2)) == [best[0], best[-1]]
+    assert finalists(shared.trials, SearchSettings(multi_objective=True, finalists=2)) == [best[0], best[-1]]
 
 
 def test_rungs_that_reverse_the_order_correlate_at_minus_one():

@@ -121,7 +121,7 @@ def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_s
 
 
 def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
-    flags = parse("search", [str(word) for word in tiny_search[1:]]).given | {"final_iter": 1000}
+    flags = parse("search", [str(word) for word in tiny_search[1:]]).flags | {"final_iter": 1000}
     session = Session(make_plan(flags))
     session.run_trials()
     bar = Bar("search", 1, 0, None)
@@ -130,7 +130,7 @@ def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
     log.parent.mkdir(parents=True)
     log.write_text('{"step": 100}\n{"step": 200}\n{"ste')
     os.utime(log, (time.time() + 1,) * 2)
-    monitor.look()
+    monitor.refresh()
     assert (bar.done, bar.total) == (200, 2000)
 
 

@@ -4,13 +4,10 @@ import copy
 
 import pytest
 import torch
+from torch.nn.functional import relu, softplus
 
 from ganforge.data.batches import Batches
 from ganforge.data.sources import open_dataset
-from ganforge.tasks import losses
-from ganforge.tasks.adversarial import Game
-from ganforge.team import Team
-from ganforge.training.phase import Context
 from ganforge.training.seeds import derive_seed
 from tests.training.helpers import MLP, TRANSFORMER, engine_for, trained, weights
 
@@ -20,8 +17,28 @@ def slope(discriminator, images):
     return torch.autograd.grad(discriminator(images).sum(), images, create_graph=True)[0].flatten(1)
 
 
+# The papers' formulas, of the real and the fake scores.
+CRITIC = {
+    "hinge": lambda r, f: relu(1 - r) + relu(1 + f),
+    "standard": lambda r, f: -r.sigmoid().log() - (1 - f.sigmoid()).log(),
+    "lsgan": lambda r, f: (r - 1) ** 2 + f**2,
+    "wgangp-eps": lambda r, f: f - r + 0.001 * r.mean() ** 2,
+    "r3gan": lambda r, f: softplus(f - r),
+}
+GENERATOR = {
+    "standard": lambda r, f: -f.sigmoid().log(),
+    "lsgan": lambda r, f: (f - 1) ** 2,
+    "r3gan": lambda r, f: softplus(r - f),
+}
+
+
+def spread(values):
+    first, second = values.chunk(2)
+    return (first - second).abs().mean()
+
+
 def critic_loss(s, discriminator, real, fake, noise):
-    loss = losses.discriminator_loss(s.loss, discriminator(real), discriminator(fake))
+    loss = CRITIC.get(s.loss, lambda r, f: f - r)(discriminator(real), discriminator(fake)).mean()
     if s.loss == "r3gan":
         squares = slope(discriminator, real).square().sum(1) + slope(discriminator, fake).square().sum(1)
         return loss + s.r1_gamma / 2 * squares.mean()
@@ -44,11 +61,11 @@ def plain_loop(s, generator, discriminator):
     batches, number = Batches(open_dataset(s), s.dis_batch_size, seed=s.random_seed), 0
     for step in range(s.max_iter):
         noise = torch.Generator().manual_seed(derive_seed(s.random_seed, "team", step))
-        first_real = batches[number]
+        first_real = batches[number].images
         for critic_step in range(s.n_critic):
             total = 0
             for _ in range(s.accumulated_times):
-                real, number = batches[number], number + 1
+                real, number = batches[number].images, number + 1
                 if s.flip:
                     coins = torch.rand(len(real), generator=noise)
                     real[coins < 0.5] = real[coins < 0.5].flip(3)
@@ -61,9 +78,10 @@ def plain_loop(s, generator, discriminator):
         for _ in range(s.g_accumulated_times):
             z = z if s.share_fakes else torch.randn(s.gen_batch_size, s.latent_dim, generator=noise)
             fake = generator(z)
-            rival = discriminator(first_real) if s.loss == "r3gan" else 0
-            total += losses.generator_loss(s.loss, discriminator(fake) - rival)
-            total += losses.mode_seeking(fake, z) if s.loss == "wgangp-mode" else 0
+            total += GENERATOR.get(s.loss, lambda r, f: -f)(
+                discriminator(first_real), discriminator(fake)
+            ).mean()
+            total += 1 / (spread(fake) / spread(z) + 1e-5) if s.loss == "wgangp-mode" else 0
         descend(s, generator, total / s.g_accumulated_times, s.g_lr * (1 - s.lr_decay * step / s.max_iter))
 
 
@@ -85,7 +103,7 @@ def test_the_engine_takes_the_steps_of_a_plain_loop(tiny_images, flags):
     engine = engine_for(tiny_images, f"{MLP} --optimizer sgd --g_lr 0.1 --d_lr 0.05 --max_iter 3 {flags}")
     networks, before = copy.deepcopy(engine.task.networks), weights(engine)
     list(engine.run())
-    plain_loop(engine.settings, networks["gen"], networks["dis"])
+    plain_loop(engine.spec.args(), networks["gen"], networks["dis"])
     for name, network in networks.items():
         expected = dict(network.named_parameters())
         assert max((expected[key] - before[name][key]).abs().max() for key in expected) > 1e-4
@@ -100,14 +118,6 @@ def test_shared_fakes_save_a_generator_pass_when_the_batches_are_equal(tiny_imag
     engine.task.networks["gen"].register_forward_hook(lambda *_: seen.append(1))
     engine.advance()
     assert len(seen) == passes
-
-
-def test_the_penalty_sees_augmented_images_and_differentiates_through_them(tiny_images):
-    settings = engine_for(tiny_images).settings
-    critic = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 1))
-    game = Game(None, critic, settings, lambda images: 3 * images, None, None)
-    _, gradient = game.score_with_gradient(Context(Team(), torch.Generator()), torch.rand(2, 1, 2, 2))
-    torch.testing.assert_close(gradient.flatten(1), 3 * critic[1].weight.expand(2, 4))
 
 
 @pytest.mark.parametrize("loss", ["wgangp-eps", "r3gan"])

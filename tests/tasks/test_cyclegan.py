@@ -13,8 +13,8 @@ from ganforge.data.batches import Batches
 from ganforge.metrics.generated import quantize
 from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.tasks.registry import build_task
-from ganforge.team import Team
 from ganforge.training.engine import Engine
+from ganforge.world import World
 
 SMALL = {"task": "cyclegan", "data_path": "pair", "img_size": 16, "gf_dim": 4, "df_dim": 4, "res_blocks": 1}
 SMALL |= {"patch_layers": 2, "metrics": "none", "max_iter": 2}
@@ -32,7 +32,7 @@ def write_domains(root="pair", side=16, **counts):
 
 
 def engine_for(**values):
-    return Engine(build_task(resolve(SMALL | values), Team()))
+    return Engine(build_task(resolve(SMALL | values), World()))
 
 
 def flags(values):
@@ -57,8 +57,8 @@ def test_steps_and_averages_are_those_of_the_papers_objective(cycle_loss, power)
     engine = engine_for(**PLAIN, cycle_loss=cycle_loss, flip=False, ema=0.75, ema_warmup=0.0)
     task, networks = engine.task, copy.deepcopy(engine.task.networks)
     g, f, d_a, d_b = (networks[name] for name in ("gen_AtoB", "gen_BtoA", "dis_A", "dis_B"))
-    inputs = task.load_inputs(task.settings, Team())
-    a, b = (Batches(inputs.domains[letter].train, 1, seed=0)[0] for letter in "AB")
+    inputs = task.load_inputs(task.spec, World())
+    a, b = (Batches(inputs.domains[letter].train, 1, seed=0)[0].images for letter in "AB")
     average = copy.deepcopy(g.state_dict())
 
     def descend(loss, parameters, rate):
@@ -151,7 +151,7 @@ def test_mixed_precision_stays_near_fp32_on_random_200_pixel_batches():
     losses = {}
     for precision in ("fp32", "bf16", "fp16"):
         engine = engine_for(**shape, precision=precision, print_freq=1, max_iter=3)
-        steps = [news.stats for news in engine.run() if news.stats]
+        steps = [event.stats for event in engine.run() if event.stats]
         losses[precision] = [stats[name] for stats in steps for name in ("loss/gen", "loss/dis")]
     for precision in ("bf16", "fp16"):
         assert losses[precision] != losses["fp32"]
@@ -164,7 +164,7 @@ def test_flat_images_train_a_deep_generator_with_finite_gradients(precision):
         Path("pair", part).mkdir(parents=True)
         Image.new("RGB", (16, 16), colour).save(Path("pair", part, "flat.png"))
     engine = engine_for(res_blocks=9, precision=precision, max_iter=4)
-    stats = next(news.stats for news in engine.run() if news.stats)
+    stats = next(event.stats for event in engine.run() if event.stats)
     assert np.isfinite([stats["loss/gen"], stats["loss/dis"], stats["grad_norm/gen"]]).all()
 
 

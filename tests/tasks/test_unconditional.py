@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from ganforge.config.resolve import resolve
-from ganforge.tasks.stored import open_generator
+from ganforge.tasks.unconditional.stored import open_generator
 from models_search.registry import build_discriminator
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import engine_for, latest, records, trained, words
@@ -71,7 +71,12 @@ def test_a_generator_that_is_still_growing_is_scored_drawn_and_sampled(cli, tiny
     run = run_of(cli("train", *words(tiny_images, flags), *CHEAP_SCORES))
     assert [record["step"] for record in records(run) if record.get("fid", 0) > 0] == [2, 3]
     assert {Image.open(path).size for path in (run / "Samples").iterdir()} == {(8 * 18 + 2, 8 * 18 + 2)}
-    assert open_generator({"load_path": str(run), "device": "cpu"}).network(torch.randn(1, 8)).shape[-1] == 8
+    assert (
+        open_generator({"load_path": str(run), "device": "cpu"})
+        .generator.network(torch.randn(1, 8))
+        .shape[-1]
+        == 8
+    )
 
 
 def test_a_users_model_is_found_by_name_and_told_the_epoch(cli, tiny_images):
@@ -79,7 +84,7 @@ def test_a_users_model_is_found_by_name_and_told_the_epoch(cli, tiny_images):
     Path("models_search/mine.py").write_text(EPOCH_MODEL)
     flags = "--gen_model mine -dis_bs 50 --max_iter 3 --json"
     run = run_of(cli("train", *words(tiny_images, flags), "--model_options", "{side: 16}"))
-    assert open_generator({"load_path": str(run)}).network.epochs == [0, 0, 0, 0, 1, 1]
+    assert open_generator({"load_path": str(run)}).generator.network.epochs == [0, 0, 0, 0, 1, 1]
 
     error = cli("train", *words(tiny_images, flags), "--model_options", "{side: 8}", status=2).err
     assert "(3, 8, 8)" in error and "--img_size 16" in error
@@ -89,7 +94,7 @@ def test_the_stored_generator_is_the_average_with_spectral_norm_folded_away(cli,
     run = run_of(cli("train", *words(tiny_images, "--g_spectral_norm --max_iter 3 --ema 0.5 --json")))
     unfolded = engine_for(tiny_images, "--g_spectral_norm").task.averaged["gen"]
     unfolded.load_state_dict(latest(run)["avg_gen_state_dict"])
-    stored, z = open_generator({"load_path": str(run), "device": "cpu"}).network, torch.randn(4, 8)
+    stored, z = open_generator({"load_path": str(run), "device": "cpu"}).generator.network, torch.randn(4, 8)
     assert not [key for key in stored.state_dict() if key.endswith(("_orig", "_u", "_v"))]
     torch.testing.assert_close(stored(z), unfolded(z))
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 
 from ganforge.cli.parser import parse
-from ganforge.tasks.launch import training_settings
+from ganforge.tasks.launch import training_spec
 from ganforge.tasks.registry import build_task
-from ganforge.team import Team
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
+from ganforge.world import World
 from tests.support import TINY
 
 TRANSFORMER = (
@@ -30,15 +30,15 @@ def words(images, flags=""):
 
 
 def settings_for(images, flags=""):
-    return training_settings(parse("train", words(images, flags)).given)
+    return training_spec(parse("train", words(images, flags)).flags)
 
 
-def engine_for(images, flags="", team=None):
-    return Engine(build_task(settings_for(images, flags), team or Team()))
+def engine_for(images, flags="", world=None):
+    return Engine(build_task(settings_for(images, flags), world or World()))
 
 
-def trained(images, flags="", team=None, steps=3):
-    engine = engine_for(images, f"--max_iter {steps} {flags}", team)
+def trained(images, flags="", world=None, steps=3):
+    engine = engine_for(images, f"--max_iter {steps} {flags}", world)
     for _ in range(engine.task.total_steps):
         engine.advance()
     return engine
@@ -75,13 +75,13 @@ def contents(folder):
     }
 
 
-def _gathered(work, images, team):
+def _gathered(work, images, world):
     # Plain bytes: a tensor would cross the pipe as shared memory, which ends with its process.
-    return pickle.dumps(team.gather(work(images, team)))
+    return pickle.dumps(world.gather(work(images, world)))
 
 
 def on_ranks(work, images, flags, tmp_path_factory):
     """What `work(images, team)` returns in each of the processes that `flags` start."""
     with contextlib.chdir(tmp_path_factory.mktemp("ranks")):
         settings = settings_for(images, flags)
-        return pickle.loads(run_on_all_ranks(settings, functools.partial(_gathered, work, images)))
+        return pickle.loads(run_on_all_ranks(settings.machine, functools.partial(_gathered, work, images)))

@@ -41,8 +41,8 @@ PENALTY = (
 STAGES = [0, 1, 2]
 
 
-def finished(images, team, flags):
-    run = train_rank(settings_for(images, flags), team)["run_dir"]
+def finished(images, world, flags):
+    run = train_rank(settings_for(images, flags), world)["run_dir"]
     return Path(run).absolute()
 
 
@@ -54,34 +54,34 @@ def refusal(build):
     return ""
 
 
-def every_case(images, team):
-    Path(f"groups{team.rank}.yaml").write_text("param_groups: {gen.l1.*: {lr_scale: 0.5}}")
-    penalty, bf16 = f"{PENALTY} --config groups{team.rank}.yaml", f"{PENALTY} --precision bf16"
+def every_case(images, world):
+    Path(f"groups{world.rank}.yaml").write_text("param_groups: {gen.l1.*: {lr_scale: 0.5}}")
+    penalty, bf16 = f"{PENALTY} --config groups{world.rank}.yaml", f"{PENALTY} --precision bf16"
     found = {
-        "ddp": finished(images, team, DCGAN),
-        "ddp penalty": weights(trained(images, penalty, team)),
-        "ddp bf16": weights(trained(images, bf16, team)),
+        "ddp": finished(images, world, DCGAN),
+        "ddp penalty": weights(trained(images, penalty, world)),
+        "ddp bf16": weights(trained(images, bf16, world)),
     }
     for stage in STAGES:
         backend = f"--backend deepspeed --zero_stage {stage}"
-        found[stage] = finished(images, team, f"{DCGAN} {backend}")
+        found[stage] = finished(images, world, f"{DCGAN} {backend}")
         for source in (stage, "ddp"):
             halfway = found[source] / "Model" / "checkpoint_00000002.pth"
-            found[stage, source] = finished(images, team, f"{DCGAN} {backend} --load_path {halfway}")
-        found[stage, "penalty"] = weights(trained(images, f"{penalty} {backend}", team))
-        found[stage, "bf16"] = weights(trained(images, f"{bf16} {backend}", team))
+            found[stage, source] = finished(images, world, f"{DCGAN} {backend} --load_path {halfway}")
+        found[stage, "penalty"] = weights(trained(images, f"{penalty} {backend}", world))
+        found[stage, "bf16"] = weights(trained(images, f"{bf16} {backend}", world))
 
-    config = Path(f"config{team.rank}.json")
+    config = Path(f"config{world.rank}.json")
     config.write_text('{"zero_optimization": {"stage": 2, "reduce_bucket_size": 100}}')
     flags = f"{penalty} --backend deepspeed --deepspeed_config {config}"
-    engine = trained(images, flags, team)
+    engine = trained(images, flags, world)
     found["file"] = weights(engine), engine.steppers["gen"].optimizer.param_groups[0]["params"][0].numel()
     config.write_text('{"zero_optimization": {"stage": 1, "reduce_bucket_size": "large"}}')
-    found["bad file"] = refusal(lambda: engine_for(images, flags, team))
+    found["bad file"] = refusal(lambda: engine_for(images, flags, world))
 
-    task = engine_for(images, MLP, team).task
+    task = engine_for(images, MLP, world).task
     task.phases.append(task.phases[0])
-    task.settings = dataclasses.replace(task.settings, backend="deepspeed", zero_stage=1)
+    task.spec = dataclasses.replace(task.spec, backend="deepspeed", zero_stage=1)
     found["two phases"] = refusal(lambda: Engine(task))
     return found
 

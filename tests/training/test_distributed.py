@@ -8,7 +8,7 @@ import torch
 
 from ganforge.errors import UserError
 from ganforge.tasks.launch import train_rank
-from ganforge.tasks.unconditional import UnconditionalTask
+from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import run
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import (
@@ -38,8 +38,8 @@ SCORED = f"{MLP} {SGD} --max_iter 2 --val_iter 1 {' '.join(CHEAP_SCORES)}"
 TIMEOUT = 10
 
 
-def slow_once(function, team):
-    delays = [TIMEOUT + 1] if team.is_leader else []
+def slow_once(function, world):
+    delays = [TIMEOUT + 1] if world.is_main else []
 
     def slow(*arguments, **options):
         time.sleep(delays.pop() if delays else 0)
@@ -48,9 +48,9 @@ def slow_once(function, team):
     return slow
 
 
-def inputs_of_a_step(images, team):
+def inputs_of_a_step(images, world):
     """The first weights, then images, latents and dropout noise, as this rank sees them."""
-    engine, seen = engine_for(images, MLP, team), {}
+    engine, seen = engine_for(images, MLP, world), {}
     start = weights(engine)
     for name, network in engine.task.networks.items():
         network.register_forward_pre_hook(lambda _, given, name=name: seen.update({name: given[0]}))
@@ -58,22 +58,22 @@ def inputs_of_a_step(images, team):
     return start, {name: value.detach() for name, value in seen.items()} | {"dropout": torch.rand(8)}
 
 
-def every_case(images, team):
-    found = {flags: weights(trained(images, f"{SGD} {flags}", team)) for flags in LIKE_ONE_RANK}
-    found["unsynchronised"] = weights(trained(images, f"{SGD} --gen_model dcgan --dis_model dcgan", team))
-    found["transformer"] = weights(trained(images, f"{TRANSFORMER} --loss wgangp-eps", team))
-    found["start"], found["inputs"] = inputs_of_a_step(images, team)
+def every_case(images, world):
+    found = {flags: weights(trained(images, f"{SGD} {flags}", world)) for flags in LIKE_ONE_RANK}
+    found["unsynchronised"] = weights(trained(images, f"{SGD} --gen_model dcgan --dis_model dcgan", world))
+    found["transformer"] = weights(trained(images, f"{TRANSFORMER} --loss wgangp-eps", world))
+    found["start"], found["inputs"] = inputs_of_a_step(images, world)
     try:
-        engine_for(images, "-dis_bs 7", team)
+        engine_for(images, "-dis_bs 7", world)
     except UserError as error:
         found["odd batch"] = str(error)
 
     # The leader is slow to score and slow to save, while the other rank waits.
     with (
-        mock.patch.object(UnconditionalTask, "evaluate", slow_once(UnconditionalTask.evaluate, team)),
-        mock.patch.object(run, "write_checkpoint", slow_once(run.write_checkpoint, team)),
+        mock.patch.object(UnconditionalTask, "evaluate", slow_once(UnconditionalTask.evaluate, world)),
+        mock.patch.object(run, "write_checkpoint", slow_once(run.write_checkpoint, world)),
     ):
-        found["run"] = train_rank(settings_for(images, SCORED), team)
+        found["run"] = train_rank(settings_for(images, SCORED), world)
     found["scores"] = [record["fid"] for record in records(found["run"]["run_dir"]) if "fid" in record]
     return found
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from ganforge.config.settings import AverageSettings
 from ganforge.training.ema import ema_beta
+from ganforge.training.settings import AverageSettings
 from tests.training.helpers import MLP, engine_for, trained, weights, words
 
 

@@ -9,11 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ganforge.errors import Diverged
-from ganforge.tasks import unconditional
 from ganforge.tasks.registry import build_task
-from ganforge.team import Team
+from ganforge.tasks.unconditional import task as unconditional
 from ganforge.training.engine import Engine
 from ganforge.training.phase import Context
+from ganforge.world import World
 from tests.training.helpers import (
     MLP,
     TRANSFORMER,
@@ -49,7 +49,7 @@ def test_a_step_makes_no_tensor_off_its_device(tiny_images, flags, monkeypatch):
     # The meta device has no values to read, and no fused Adam, whose stand-in counts steps on the CPU.
     settings = settings_for(tiny_images, f"{flags} --optimizer sgd")
     monkeypatch.setattr(unconditional, "_check_output", lambda *_: None)
-    engine = Engine(build_task(settings, Team(torch.device("meta"))))
+    engine = Engine(build_task(settings, World(torch.device("meta"))))
     with Recorder() as seen:
         engine.advance()
     assert "convolution_backward" in seen.operators
@@ -59,11 +59,11 @@ def test_a_step_makes_no_tensor_off_its_device(tiny_images, flags, monkeypatch):
 @pytest.mark.parametrize("flags", RECIPES)
 def test_nothing_reads_a_value_between_logs(tiny_images, flags):
     engine = engine_for(tiny_images, f"{flags} --max_iter 4 --print_freq 3")
-    news = engine.run()
+    event = engine.run()
     with Recorder() as between_logs:
-        next(news), next(news)
+        next(event), next(event)
     with Recorder() as at_a_log:
-        next(news)
+        next(event)
     waiting = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "equal"}
     assert not between_logs.operators & waiting
     assert at_a_log.operators & waiting
@@ -118,7 +118,7 @@ def test_fp16_does_not_skip_steps_for_ever(tiny_images, monkeypatch):
 
 def test_a_penalty_keeps_gradients_too_small_for_fp16():
     images = torch.ones(2, 1, requires_grad=True)
-    context = Context(Team(), torch.Generator(), scaler=torch.amp.GradScaler("cpu", 2.0**12))
+    context = Context(World(), torch.Generator(), scaler=torch.amp.GradScaler("cpu", 2.0**12))
     assert context.gradient(images.half() * 1e-4 * 1e-4, images)[0].item() == pytest.approx(1e-8, rel=0.01)
     assert dataclasses.replace(context, scaler=None).gradient(images.half() * 1e-4 * 1e-4, images)[0] == 0
 
@@ -127,13 +127,13 @@ def test_scoring_and_saving_do_not_disturb_training(tiny_images):
     flags = "--d_spectral_norm --g_spectral_norm --diff_aug color --max_iter 3"
     plain, watched = engine_for(tiny_images, flags), engine_for(tiny_images, flags)
     list(plain.run())
-    assert [news.step for news in watched.run(score_at=[1, 2]) if news.scores is not None] == [1, 2, 3]
+    assert [event.step for event in watched.run(score_at=[1, 2]) if event.scores is not None] == [1, 2, 3]
     assert_identical(watched.task.averaged["gen"].state_dict(), plain.task.averaged["gen"].state_dict())
 
 
 def losses_of(images, flags):
     engine = engine_for(images, f"{flags} --max_iter 4 --print_freq 1")
-    return [news.stats[key] for news in engine.run() if news.stats for key in ("loss/dis", "loss/gen")]
+    return [event.stats[key] for event in engine.run() if event.stats for key in ("loss/dis", "loss/gen")]
 
 
 @pytest.fixture

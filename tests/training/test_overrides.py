@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ganforge.results import Result
-from ganforge.tasks.unconditional import UnconditionalTask
+from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training.engine import Engine
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import MLP, MLP_FILE, latest, words

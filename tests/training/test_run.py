@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboardX.record_writer import RecordWriter
 
 from ganforge.results import Result
-from ganforge.tasks.unconditional import UnconditionalTask
+from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import journal, run_folder
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import MLP, assert_identical, latest, learned, records, words
@@ -45,7 +45,7 @@ def test_a_run_leaves_its_whole_record(train):
     shown = {"D(x)", "D(G(z))", "images_per_second"}
     shown |= {f"{kind}/{name}" for kind in ("loss", "lr", "grad_norm") for name in ("gen", "dis")}
     assert [record["step"] for record in logged] == [2, 3, 4, 5]
-    assert all(record.keys() == {"step", *shown} for record in logged)
+    assert all(record.keys() == {"step", "kind", *shown} for record in logged)
     assert all(name in (run / "Log" / "train.log").read_text() for name in shown)
 
     board = events(run)

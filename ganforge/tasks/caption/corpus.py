@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from ganforge.config.caption import CaptionDataSettings
-from ganforge.config.genotype import digest
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.listing import printable, some_of
 from ganforge.errors import UserError
-from ganforge.files import expanded
+from ganforge.files import digest, expanded
+from ganforge.tasks.caption.descriptor import CaptionDataSettings
 from ganforge.tasks.caption.formats import Caption, read_captions
 from ganforge.tasks.caption.vocabulary import normalize
 

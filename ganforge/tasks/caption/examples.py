@@ -26,13 +26,13 @@ class Examples:
 
     def images(self, context: Context, size: int) -> Tensor:
         """This rank's `size` images of batch `context.batch`. A set smaller than a batch repeats."""
-        team = context.team
-        per_epoch = max(len(self) // (size * team.size), 1)
+        world = context.world
+        per_epoch = max(len(self) // (size * world.size), 1)
         epoch, place = divmod(context.batch, per_epoch)
         if size not in self._orders or self._orders[size][0] != epoch:
             shuffled = np.random.default_rng([self._seed, epoch]).permutation(len(self))
-            order = np.resize(shuffled, (per_epoch, team.size, size))[:, team.rank]
-            self._orders[size] = epoch, torch.from_numpy(order).to(team.device)
+            order = np.resize(shuffled, (per_epoch, world.size, size))[:, world.rank]
+            self._orders[size] = epoch, torch.from_numpy(order).to(world.device)
         return self._orders[size][1][place]
 
     def captions(self, context: Context, images: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ganforge.config.genotype import digest
 from ganforge.console import progress
 from ganforge.data.cache import Index, cached
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
+from ganforge.files import digest
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.isolation import isolated
 

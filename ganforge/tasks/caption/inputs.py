@@ -2,24 +2,24 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.genotype import digest
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.metrics.caption_protocol import CaptionProtocol
+from ganforge.files import digest
 from ganforge.metrics.extractors import load_extractor
 from ganforge.tasks.caption.corpus import Captioned, Corpus, image_names, load_corpus, read_files
+from ganforge.tasks.caption.descriptor import CaptionDataSettings, CaptionModelSettings
 from ganforge.tasks.caption.features import check_encoder, features_of
+from ganforge.tasks.caption.protocol import CaptionProtocol
 from ganforge.tasks.caption.scores import is_scored
 from ganforge.tasks.caption.vocabulary import Vocabulary
 from ganforge.training.task import Inputs
@@ -38,18 +38,18 @@ class CaptionInputs(Inputs):
     scored_features: Tensor
 
 
-def load_inputs(settings: Settings, device: torch.device) -> CaptionInputs:
-    scoring = is_scored(settings)
-    images, corpus, vocabulary = load_text(settings)
-    encoder = load_extractor(settings, device)
-    if source := settings.load_path or settings.init_from:
-        check_encoder(encoder, read_checkpoint(source)["encoder"])
+def load_inputs(spec: Spec, device: torch.device) -> CaptionInputs:
+    scoring = is_scored(spec.scoring)
+    images, corpus, vocabulary = load_text(spec)
+    encoder = load_extractor(spec.scoring, device)
+    if source := spec.run.load_path or spec.run.init_from:
+        check_encoder(encoder, saved_state(read_checkpoint(source)).encoder)
     log.info(
         f"{sum(map(len, corpus.train.values())):,} captions of {len(corpus.train):,} images to train on, "
         f"{len(corpus.held_out):,} images held out, {len(vocabulary) - 2:,} words."
     )
     train = corpus.train
-    scored = dict(itertools.islice((corpus.held_out or train).items(), settings.num_eval_imgs))
+    scored = dict(itertools.islice((corpus.held_out or train).items(), spec.scoring.num_eval_imgs))
     features = features_of(images, [*train, *scored], encoder)
     protocol = CaptionProtocol(digest(list(scored.values())), len(scored), held_out=bool(corpus.held_out))
     return CaptionInputs(
@@ -66,21 +66,36 @@ def load_inputs(settings: Settings, device: torch.device) -> CaptionInputs:
     )
 
 
-def load_text(settings: Settings) -> tuple[ImageSet, Corpus, Vocabulary]:
+def load_text(spec: Spec) -> tuple[ImageSet, Corpus, Vocabulary]:
     """Trained weights keep the vocabulary that they were trained with, whatever the captions now hold."""
-    captions = read_files(settings)
-    images = open_dataset(settings)
-    corpus = load_corpus(captions, image_names(images), settings.val_share)
-    if source := settings.load_path or settings.init_from:
-        return images, corpus, stored_vocabulary(read_checkpoint(source), Path(source))
+    captions = read_files(spec[CaptionDataSettings])
+    images = open_dataset(spec.data)
+    corpus = load_corpus(captions, image_names(images), spec[CaptionDataSettings].val_share)
+    if source := spec.run.load_path or spec.run.init_from:
+        return images, corpus, Vocabulary(saved_state(read_checkpoint(source)).vocabulary)
     texts = itertools.chain.from_iterable(corpus.train.values())
-    vocabulary = Vocabulary.count(texts, settings.vocab_size, settings.min_word_count)
+    vocabulary = Vocabulary.count(
+        texts, spec[CaptionModelSettings].vocab_size, spec[CaptionModelSettings].min_word_count
+    )
     if len(vocabulary) <= 2:
-        raise UserError(f"No word occurs {settings.min_word_count} times. Lower --min_word_count.")
+        raise UserError(
+            f"No word occurs {spec[CaptionModelSettings].min_word_count} times. Lower --min_word_count."
+        )
     return images, corpus, vocabulary
 
 
-def stored_vocabulary(checkpoint: Mapping[str, Any], source: Path) -> Vocabulary:
-    if not {"vocabulary", "encoder", "avg_gen_state_dict"} <= checkpoint.keys():
-        raise UserError(f"{source} holds no caption decoder. Give a checkpoint of `train --task caption`.")
-    return Vocabulary(checkpoint["vocabulary"])
+@dataclasses.dataclass(frozen=True)
+class SavedState:
+    """Holds this task's own entries in a checkpoint. `curves` are the losses at each step."""
+
+    vocabulary: list[str]
+    encoder: dict[str, str | int]
+    curves: Tensor
+
+
+def saved_state(checkpoint: Checkpoint) -> SavedState:
+    if "vocabulary" not in checkpoint.extras or "gen" not in checkpoint.averages:
+        raise UserError(
+            f"{checkpoint.path} holds no caption decoder. Give a checkpoint of `train --task caption`."
+        )
+    return checkpoint.task_state(SavedState)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ganforge.config.settings import Settings
+from ganforge.config.spec import Spec
 from ganforge.metrics.extractors import NETWORKS
 from ganforge.tasks.caption.vocabulary import END
 
@@ -92,9 +92,11 @@ class Evaluator(nn.Module):
         return (sentences.float() * self.image(features).float()).sum(dim=2)
 
 
-def build_decoder(settings: Settings, words: int) -> Decoder:
-    return Decoder(words, NETWORKS[settings.feature_extractor].width, settings.latent_dim, settings.gf_dim)
+def build_decoder(spec: Spec, words: int) -> Decoder:
+    return Decoder(
+        words, NETWORKS[spec.scoring.feature_extractor].width, spec.networks.latent_dim, spec.networks.gf_dim
+    )
 
 
-def build_evaluator(settings: Settings, words: int) -> Evaluator:
-    return Evaluator(words, NETWORKS[settings.feature_extractor].width, settings.df_dim)
+def build_evaluator(spec: Spec, words: int) -> Evaluator:
+    return Evaluator(words, NETWORKS[spec.scoring.feature_extractor].width, spec.networks.df_dim)

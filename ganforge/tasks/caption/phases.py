@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ganforge.config.caption import CaptionRecipeSettings
 from ganforge.errors import UserError
 from ganforge.tasks.caption.decoding import log_likelihood, roll_out, sample
+from ganforge.tasks.caption.descriptor import CaptionRecipeSettings
 from ganforge.tasks.caption.examples import Examples
 from ganforge.tasks.caption.networks import Decoder, Evaluator, State
 from ganforge.training.phase import Context, Phase, Plan
 
-# The rows of `Players.history`.
+# The rows of `CaptionGan.history`.
 CURVES = ("likelihood loss", "evaluator loss", "policy reward")
 
 
@@ -32,7 +32,7 @@ def boundaries(recipe: CaptionRecipeSettings, total: int) -> tuple[int, int]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Players:
+class CaptionGan:
     """What the phases share. `history` has a column for each step, NaN where a phase did not run."""
 
     decoder: Decoder
@@ -57,63 +57,61 @@ class Players:
 class LikelihoodPhase(Phase):
     """The loss is a caption's negative log-likelihood, in nats."""
 
-    def __init__(self, players: Players, plan: Plan, batch_size: int) -> None:
-        super().__init__("likelihood", plan, owns={"gen": players.decoder})
-        self.players, self.batch_size = players, batch_size
+    def __init__(self, gan: CaptionGan, plan: Plan, batch_size: int) -> None:
+        super().__init__("likelihood", plan, owns={"gen": gan.decoder})
+        self.gan, self.batch_size = gan, batch_size
 
     def forward(self, context: Context) -> Tensor:
-        players = self.players
-        images, _, state = players.begin(context, self.batch_size)
-        captions = players.examples.captions(context, images)
-        loss = -log_likelihood(players.decoder, state, captions).sum(1).mean()
-        players.note(context, "likelihood loss", loss)
+        gan = self.gan
+        images, _, state = gan.begin(context, self.batch_size)
+        captions = gan.examples.captions(context, images)
+        loss = -log_likelihood(gan.decoder, state, captions).sum(1).mean()
+        gan.note(context, "likelihood loss", loss)
         return loss
 
 
 class EvaluatorPhase(Phase):
     """Tells an image's real caption from a generated one, and from another image's."""
 
-    def __init__(self, players: Players, plan: Plan, batch_size: int) -> None:
-        super().__init__("evaluator", plan, owns={"dis": players.evaluator}, calls={"gen": players.decoder})
-        self.players, self.batch_size = players, batch_size
+    def __init__(self, gan: CaptionGan, plan: Plan, batch_size: int) -> None:
+        super().__init__("evaluator", plan, owns={"dis": gan.evaluator}, calls={"gen": gan.decoder})
+        self.gan, self.batch_size = gan, batch_size
 
     def forward(self, context: Context) -> Tensor:
-        players, examples = self.players, self.players.examples
-        images, features, state = players.begin(context, self.batch_size)
+        gan, examples = self.gan, self.gan.examples
+        images, features, state = gan.begin(context, self.batch_size)
         kinds = {
             "real": examples.captions(context, images),
-            "generated": sample(players.decoder, state, context.rand(len(images), examples.length))[0],
+            "generated": sample(gan.decoder, state, context.rand(len(images), examples.length))[0],
             "mismatched": examples.mismatched(context, images),
         }
-        logits = players.evaluator(features, torch.stack(list(kinds.values())))
+        logits = gan.evaluator(features, torch.stack(list(kinds.values())))
         for kind, row in zip(kinds, logits, strict=True):
             context.report(f"evaluator/{kind}", row.sigmoid())
         # The two kinds of wrong caption together weigh as much as the real one.
         loss = F.softplus(-logits[0]).mean() + F.softplus(logits[1:]).mean()
-        players.note(context, "evaluator loss", loss)
+        gan.note(context, "evaluator loss", loss)
         return loss
 
 
 class PolicyPhase(Phase):
     """REINFORCE: the loss's gradient is an unbiased estimate of minus that of the evaluator's approval."""
 
-    def __init__(self, players: Players, plan: Plan, batch_size: int, rollouts: int) -> None:
-        super().__init__("policy", plan, owns={"gen": players.decoder}, calls={"dis": players.evaluator})
-        self.players, self.batch_size, self.rollouts = players, batch_size, rollouts
+    def __init__(self, gan: CaptionGan, plan: Plan, batch_size: int, rollouts: int) -> None:
+        super().__init__("policy", plan, owns={"gen": gan.decoder}, calls={"dis": gan.evaluator})
+        self.gan, self.batch_size, self.rollouts = gan, batch_size, rollouts
 
     def forward(self, context: Context) -> Tensor:
-        players, length = self.players, self.players.examples.length
-        images, features, state = players.begin(context, self.batch_size)
-        captions, log_probabilities = sample(players.decoder, state, context.rand(len(images), length))
+        gan, length = self.gan, self.gan.examples.length
+        images, features, state = gan.begin(context, self.batch_size)
+        captions, log_probabilities = sample(gan.decoder, state, context.rand(len(images), length))
         uniform = context.rand(len(images), length, self.rollouts, length).movedim(0, 2)
-        completions = roll_out(players.decoder, state, captions, uniform)
+        completions = roll_out(gan.decoder, state, captions, uniform)
 
-        rewards = players.evaluator(
-            features, torch.cat([completions.flatten(0, 1), captions[None]])
-        ).sigmoid()
+        rewards = gan.evaluator(features, torch.cat([completions.flatten(0, 1), captions[None]])).sigmoid()
         # (T+1)×N: the reward to expect after 0, 1, ... T words.
         values = torch.cat([rewards[:-1].unflatten(0, (length, self.rollouts)).mean(1), rewards[-1:]])
         context.report("policy/reward", values[-1])
-        players.note(context, "policy reward", values[-1].mean())
+        gan.note(context, "policy reward", values[-1].mean())
         # A word's baseline is the value before it, which cannot depend on the word and so adds no bias.
         return -(values.diff(dim=0).T * log_probabilities).sum(1).mean()

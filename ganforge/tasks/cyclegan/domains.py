@@ -4,9 +4,9 @@ import dataclasses
 import re
 from pathlib import Path, PurePosixPath
 
-from ganforge.config.settings import DataSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
+from ganforge.data.settings import DataSettings
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 from ganforge.files import expanded

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ganforge.config.cyclegan import CycleRecipeSettings
-from ganforge.tasks import losses
-from ganforge.tasks.augment import Augmentation
+from ganforge.objectives.augment import Augmentation
+from ganforge.objectives.losses import Loss
+from ganforge.tasks.cyclegan.descriptor import CycleRecipeSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.training.phase import Context, Phase, Plan
@@ -21,38 +21,38 @@ _DISTANCES = {"l1": F.l1_loss, "mse": F.mse_loss}
 
 @dataclasses.dataclass(frozen=True)
 class Cycle:
-    """What both phases work with. `into["B"]` makes images of domain B, and `judge["B"]` scores them."""
+    """Holds the four networks, by the domain whose images each one makes or scores."""
 
-    into: dict[str, nn.Module]
-    judge: dict[str, nn.Module]
-    adversarial_loss: str
+    generator_of: dict[str, nn.Module]
+    discriminator_of: dict[str, nn.Module]
+    adversarial_loss: Loss
     augment: Augmentation
 
     @property
     def generators(self) -> dict[str, nn.Module]:
-        return {f"gen_{direction}": self.into[target] for direction, (_, target) in DIRECTIONS.items()}
+        return {
+            f"gen_{direction}": self.generator_of[target] for direction, (_, target) in DIRECTIONS.items()
+        }
 
     @property
     def discriminators(self) -> dict[str, nn.Module]:
-        return {f"dis_{domain}": network for domain, network in self.judge.items()}
+        return {f"dis_{domain}": network for domain, network in self.discriminator_of.items()}
 
     def translate(self, real: Pair) -> Pair:
         """Fakes, by the domain that they imitate."""
-        return {target: self.into[target](real[source]) for source, target in DIRECTIONS.values()}
+        return {target: self.generator_of[target](real[source]) for source, target in DIRECTIONS.values()}
 
 
 class GeneratorPhase(Phase):
     """Zhu et al. 2017, equation 3, with the identity loss of section 5.2."""
 
-    def __init__(
-        self, cycle: Cycle, plan: Plan, real_images: Callable[[Context], Pair], recipe: CycleRecipeSettings
-    ) -> None:
+    def __init__(self, cycle: Cycle, plan: Plan, real_images: Callable[[Context], Pair]) -> None:
         super().__init__("gen", plan, owns=cycle.generators, calls=cycle.discriminators)
-        self.cycle, self.real_images, self.recipe = cycle, real_images, recipe
+        self.cycle, self.real_images = cycle, real_images
 
     def forward(self, context: Context) -> Tensor:
-        cycle, recipe, distance = self.cycle, self.recipe, _DISTANCES[self.recipe.cycle_loss]
-        real = self.real_images(context)
+        cycle, recipe = self.cycle, context.spec[CycleRecipeSettings]
+        distance, real = _DISTANCES[recipe.cycle_loss], self.real_images(context)
         fake = cycle.translate(real)
         context.shared.setdefault("fakes", []).append({domain: fake[domain].detach() for domain in fake})
         identity_weight = recipe.cycle_weight * recipe.identity_weight
@@ -61,12 +61,12 @@ class GeneratorPhase(Phase):
 
         terms = []
         for direction, (source, target) in DIRECTIONS.items():
-            scores = cycle.judge[target](cycle.augment(fake[target]))
+            scores = cycle.discriminator_of[target](cycle.augment(fake[target]))
             # Norms are per image, so one pass serves both the way back and the identity.
             inputs = torch.cat([fake[target], real[source]]) if with_identity else fake[target]
-            back, *unchanged = cycle.into[source](inputs).split(len(real[source]))
+            back, *unchanged = cycle.generator_of[source](inputs).split(len(real[source]))
             parts = {
-                f"adversarial/{direction}": (1.0, losses.generator_loss(cycle.adversarial_loss, scores)),
+                f"adversarial/{direction}": (1.0, cycle.adversarial_loss.generator(scores[:0], scores)),
                 f"cycle/{source}": (recipe.cycle_weight, distance(back, real[source])),
             }
             if with_identity:
@@ -91,12 +91,12 @@ class DiscriminatorPhase(Phase):
         fake = waiting.pop(0) if waiting else cycle.translate(real)
 
         terms = []
-        for domain, judge in cycle.judge.items():
+        for domain, discriminator in cycle.discriminator_of.items():
             batches = (real[domain], self.pools[domain].exchange(fake[domain]))
-            scores = judge(torch.cat([cycle.augment(batch) for batch in batches]))
+            scores = discriminator(torch.cat([cycle.augment(batch) for batch in batches]))
             real_scores, fake_scores = scores.split([len(batch) for batch in batches])
             context.report(f"D(real)/{domain}", real_scores)
             context.report(f"D(fake)/{domain}", fake_scores)
-            terms.append(losses.discriminator_loss(cycle.adversarial_loss, real_scores, fake_scores))
+            terms.append(cycle.adversarial_loss.discriminator(real_scores, fake_scores))
         # Halved, as in the paper, to slow the discriminators against the generators.
         return torch.stack(terms).sum() / 2

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ganforge.config.genotype import digest
-from ganforge.config.settings import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
+from ganforge.files import digest
 from ganforge.metrics.generated import Draw, draw_stored, quantize
 from ganforge.metrics.scorer import Scorer
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
-from ganforge.team import Team
+from ganforge.world import World
 
 
 @torch.no_grad()
@@ -27,7 +27,7 @@ def translate_pixels(generator: nn.Module, pixels: Tensor) -> Tensor:
 class TwoWayScorer:
     """`images` are each domain's. Each is translated once, up to `num_eval_imgs` in each direction."""
 
-    def __init__(self, settings: ScoreSettings, images: Mapping[str, ImageSet], team: Team) -> None:
+    def __init__(self, settings: ScoreSettings, images: Mapping[str, ImageSet], world: World) -> None:
         if settings.fid_stat:
             raise UserError("--fid_stat describes one set of images, and CycleGAN has two. Leave it out.")
         self._scorers, self._sources = {}, {}
@@ -35,7 +35,7 @@ class TwoWayScorer:
             count = min(settings.num_eval_imgs, len(images[source]))
             self._sources[direction] = draw_stored(images[source].pixels, count)
             own = dataclasses.replace(settings, num_eval_imgs=count)
-            self._scorers[direction] = Scorer(own, images[target], team)
+            self._scorers[direction] = Scorer(own, images[target], world)
         protocols = [scorer.protocol for scorer in self._scorers.values()]
         self.protocol = dataclasses.replace(
             protocols[0],

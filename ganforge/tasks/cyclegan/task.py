@@ -3,30 +3,29 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ganforge.config.genotype import digest
-from ganforge.config.record import changed
-from ganforge.config.settings import Settings
+from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.data.batches import Batches
 from ganforge.errors import UserError
+from ganforge.files import digest
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import wanted_metrics
-from ganforge.tasks import losses
-from ganforge.tasks.augment import augmentation, mirror
+from ganforge.objectives.augment import Augmentation, mirror
+from ganforge.objectives.losses import LOSSES
+from ganforge.tasks.cyclegan.descriptor import CycleRecipeSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
 from ganforge.tasks.cyclegan.phases import Cycle, DiscriminatorPhase, GeneratorPhase, Pair
 from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
 from ganforge.tasks.pictures import grid
-from ganforge.team import Team
 from ganforge.training.phase import Context, Plan
 from ganforge.training.seeds import derive_seed
 from ganforge.training.task import Inputs, Task
+from ganforge.world import World
 from models_search.cyclegan import (
     build_patch_discriminator,
     build_translator,
@@ -44,62 +43,65 @@ class CycleInputs(Inputs):
 
 
 class CycleTask(Task):
-    def __init__(self, settings: Settings, team: Team, inputs: CycleInputs) -> None:
-        super().__init__(settings, team, inputs)
+    def __init__(self, spec: Spec, world: World, inputs: CycleInputs) -> None:
+        super().__init__(spec, world, inputs)
         self._domains, self._scorer = inputs.domains, inputs.scorer
-        self._pools = {domain: Pool(settings.pool_size) for domain in self._domains}
+        self._pools = {domain: Pool(spec[CycleRecipeSettings].pool_size) for domain in self._domains}
         gen_size, dis_size = self.rank_batch("gen_batch_size"), self.rank_batch("dis_batch_size")
         batches = {size: self._batches_of(size) for size in {gen_size, dis_size}}
         self.batches_per_epoch = max(stream.per_epoch for stream in batches[dis_size].values())
 
         def translator(direction: str) -> nn.Module:
-            return build_translator(settings, *DIRECTIONS[direction]).to(team.device)
+            return build_translator(spec, *DIRECTIONS[direction]).to(world.device)
 
         cycle = Cycle(
-            into={target: translator(direction) for direction, (_, target) in DIRECTIONS.items()},
-            judge={name: build_patch_discriminator(settings, name).to(team.device) for name in self._domains},
-            adversarial_loss=settings.loss,
-            augment=augmentation(settings.diff_aug),
+            generator_of={target: translator(direction) for direction, (_, target) in DIRECTIONS.items()},
+            discriminator_of={
+                name: build_patch_discriminator(spec, name).to(world.device) for name in self._domains
+            },
+            adversarial_loss=LOSSES[spec.objective.loss],
+            augment=Augmentation(spec.objective.diff_aug),
         )
+        self.stateful = {"augment": cycle.augment.to(world.device)}
         self.networks = cycle.generators | cycle.discriminators
         self._translators = {direction: translator(direction) for direction in DIRECTIONS}
         self.averaged = {f"gen_{direction}": network for direction, network in self._translators.items()}
 
         real_images = {size: functools.partial(self._real_images, batches[size]) for size in batches}
-        gen_plan = Plan(settings.g_lr, 1, settings.g_accumulated_times)
-        dis_plan = Plan(settings.d_lr, settings.n_critic, settings.accumulated_times)
+        gen_plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
+        dis_plan = Plan("d_lr", spec.steps.n_critic, spec.steps.accumulated_times)
         self.phases = [
-            GeneratorPhase(cycle, gen_plan, real_images[gen_size], settings),
+            GeneratorPhase(cycle, gen_plan, real_images[gen_size]),
             DiscriminatorPhase(cycle, dis_plan, real_images[dis_size], self._pools),
         ]
 
     @staticmethod
-    def load_inputs(settings: Settings, team: Team) -> CycleInputs:
-        _check(settings)
-        scored, channels = wanted_metrics(settings), domain_channels(settings)
-        domains = {letter: open_domain(settings, letter, count) for letter, count in channels.items()}
-        if channels["A"] != channels["B"] and settings.identity_weight:
+    def load_inputs(spec: Spec, world: World) -> CycleInputs:
+        _check(spec)
+        scored, channels = wanted_metrics(spec.scoring), domain_channels(spec)
+        domains = {letter: open_domain(spec.data, letter, count) for letter, count in channels.items()}
+        if channels["A"] != channels["B"] and spec[CycleRecipeSettings].identity_weight:
             log.info("The domains' channels differ, so there is no identity loss.")
         held_out = {letter: domain.held_out for letter, domain in domains.items()}
-        scorer = TwoWayScorer(settings, held_out, team) if scored else None
+        scorer = TwoWayScorer(spec.scoring, held_out, world) if scored else None
         fingerprint = digest([domain.train.fingerprint for domain in domains.values()])
         return CycleInputs(fingerprint, scorer.protocol if scorer else None, domains, scorer)
 
     @staticmethod
-    def measure(settings: Settings) -> tuple[int, int]:
-        return measure_translator(settings)
+    def measure(spec: Spec) -> tuple[int, int]:
+        return measure_translator(spec)
 
     def _batches_of(self, size: int) -> dict[str, Batches]:
         # Each domain has its own seed, or two sets of one length would be paired the same way for ever.
-        seed = functools.partial(derive_seed, self.settings.random_seed, "order")
+        seed = functools.partial(derive_seed, self.spec.run.random_seed, "order")
         return {
-            letter: Batches(domain.train, size, seed=seed(letter), team=self.team)
+            letter: Batches(domain.train, size, seed=seed(letter), world=self.world)
             for letter, domain in self._domains.items()
         }
 
     def _real_images(self, batches: Mapping[str, Batches], context: Context) -> Pair:
-        real = {letter: stream[context.batch] for letter, stream in batches.items()}
-        if self.settings.flip:
+        real = {letter: stream[context.batch].images for letter, stream in batches.items()}
+        if self.spec.data.flip:
             real = {letter: mirror(images, context.rand(len(images))) for letter, images in real.items()}
         return real
 
@@ -120,22 +122,25 @@ class CycleTask(Task):
             pictures[direction] = grid(torch.cat(rows), columns=count)
         return pictures
 
-    def rank_state(self) -> dict[str, Any]:
+    def rank_state(self) -> dict[str, list[Tensor]]:
         return {
             f"pool_{letter}": [fake.cpu() for fake in pool.images] for letter, pool in self._pools.items()
         }
 
-    def load_rank_state(self, state: Mapping[str, Any]) -> None:
+    def load_rank_state(self, state: Mapping[str, list[Tensor]]) -> None:
         for letter, pool in self._pools.items():
             shape = self._domains[letter].train.pixels.shape[1:]
-            pool.restore(state.get(f"pool_{letter}", []), shape, self.team.device)
+            pool.restore(state.get(f"pool_{letter}", []), shape, self.world.device)
 
 
-def _check(settings: Settings) -> None:
-    augmentation(settings.diff_aug)
-    if settings.loss in losses.PENALIZED:
-        raise UserError(f"--task cyclegan has no --loss {settings.loss}. Choose lsgan, hinge or standard.")
-    for name in changed(settings, ["gen_model", "dis_model", "arch", "dis_arch", "grow_steps"]):
+def _check(spec: Spec) -> None:
+    Augmentation(spec.objective.diff_aug)
+    if (loss := LOSSES[spec.objective.loss]).regularizers or loss.relativistic:
+        raise UserError(
+            f"--task cyclegan has no --loss {spec.objective.loss}. Choose lsgan, hinge or standard."
+        )
+    foreign = ("gen_model", "dis_model", "arch", "dis_arch", "grow_steps")
+    for name in (name for name in foreign if spec.value(name) != DEFAULTS[name]):
         raise UserError(
             f"--task cyclegan has networks of its own, which this --{name} does not describe. "
             "Shape them with --gf_dim, --res_blocks, --upsampling, --df_dim and --patch_layers."

@@ -10,11 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from ganforge.tasks.caption.decoding import log_likelihood, roll_out, sample, write
 from ganforge.tasks.caption.examples import Examples
 from ganforge.tasks.caption.networks import Decoder, Evaluator
-from ganforge.tasks.caption.phases import Players, PolicyPhase
+from ganforge.tasks.caption.phases import CaptionGan, PolicyPhase
 from ganforge.tasks.caption.scores import caption_scores
 from ganforge.tasks.caption.vocabulary import END, UNKNOWN, Vocabulary
-from ganforge.team import Team
 from ganforge.training.phase import Context, Plan
+from ganforge.world import World
 
 WORDS, LENGTH = 3, 3
 # Every caption there is: 15 of them.
@@ -28,7 +28,7 @@ ALL = torch.tensor(
 
 
 @pytest.fixture
-def players():
+def gan():
     """Two images, and a decoder that ignores its noise so that expectations are finite sums."""
     torch.manual_seed(0)
     decoder, evaluator = Decoder(WORDS, 4, 2, 5), Evaluator(WORDS, 4, 5).requires_grad_(False)
@@ -37,19 +37,19 @@ def players():
         decoder.head.weight.mul_(3)
         evaluator.sentence.weight.mul_(10)
     examples = Examples(torch.randn(2, 4), ALL[1:6], [2, 3], seed=0)
-    return Players(decoder, evaluator, examples, torch.zeros(3, 1))
+    return CaptionGan(decoder, evaluator, examples, torch.zeros(3, 1))
 
 
 def context(**fields):
-    return Context(Team(), torch.Generator().manual_seed(0), **fields)
+    return Context(World(), torch.Generator().manual_seed(0), **fields)
 
 
-def start(players, image, count):
-    return players.decoder.start(players.examples.features[image].expand(count, -1), torch.zeros(count, 2))
+def start(gan, image, count):
+    return gan.decoder.start(gan.examples.features[image].expand(count, -1), torch.zeros(count, 2))
 
 
-def probabilities(players, image):
-    return log_likelihood(players.decoder, start(players, image, len(ALL)), ALL).sum(1).exp()
+def probabilities(gan, image):
+    return log_likelihood(gan.decoder, start(gan, image, len(ALL)), ALL).sum(1).exp()
 
 
 def frequencies(captions):
@@ -61,44 +61,42 @@ def gradient(loss, decoder):
     return torch.cat([part.flatten() for part in torch.autograd.grad(loss, parameters)])
 
 
-def test_the_policy_gradient_is_the_exact_gradient_of_the_expected_reward(players):
-    rewards = players.evaluator(players.examples.features, ALL[:, None].expand(-1, 2, -1)).sigmoid()
-    expected_reward = sum(probabilities(players, image) @ rewards[:, image] for image in (0, 1)) / 2
-    exact = gradient(-expected_reward, players.decoder)
+def test_the_policy_gradient_is_the_exact_gradient_of_the_expected_reward(gan):
+    rewards = gan.evaluator(gan.examples.features, ALL[:, None].expand(-1, 2, -1)).sigmoid()
+    expected_reward = sum(probabilities(gan, image) @ rewards[:, image] for image in (0, 1)) / 2
+    exact = gradient(-expected_reward, gan.decoder)
     # One rollout is the hardest case: a baseline that leaked the word would bias it most.
-    estimate = gradient(PolicyPhase(players, Plan(0), 100_000, rollouts=1)(context()), players.decoder)
+    estimate = gradient(PolicyPhase(gan, Plan("policy_lr"), 100_000, rollouts=1)(context()), gan.decoder)
     assert (estimate - exact).norm() < 0.03 * exact.norm()
 
 
-def test_the_baseline_removes_a_reward_that_every_caption_gets(players):
-    players.evaluator.sentence.weight.zero_()
-    assert not gradient(PolicyPhase(players, Plan(0), 64, rollouts=2)(context()), players.decoder).any()
+def test_the_baseline_removes_a_reward_that_every_caption_gets(gan):
+    gan.evaluator.sentence.weight.zero_()
+    assert not gradient(PolicyPhase(gan, Plan("policy_lr"), 64, rollouts=2)(context()), gan.decoder).any()
 
 
 @torch.no_grad()
-def test_samples_and_rollouts_follow_the_decoders_distribution(players):
-    exact = probabilities(players, 0)
+def test_samples_and_rollouts_follow_the_decoders_distribution(gan):
+    exact = probabilities(gan, 0)
     assert exact.sum() == pytest.approx(1)
-    drawn, _ = sample(players.decoder, start(players, 0, 20_000), torch.rand(20_000, LENGTH))
+    drawn, _ = sample(gan.decoder, start(gan, 0, 20_000), torch.rand(20_000, LENGTH))
     assert frequencies(drawn) == pytest.approx(exact, abs=0.015)
 
     captions = torch.tensor([[2, 1, 2], [1, END, END]])
-    completions = roll_out(
-        players.decoder, start(players, 0, 2), captions, torch.rand(LENGTH, 20_000, 2, LENGTH)
-    )
+    completions = roll_out(gan.decoder, start(gan, 0, 2), captions, torch.rand(LENGTH, 20_000, 2, LENGTH))
     for kept, row in itertools.product(range(LENGTH), range(2)):
         given = exact * (ALL[:, :kept] == captions[row, :kept]).all(1)
         assert frequencies(completions[kept, :, row]) == pytest.approx(given / given.sum(), abs=0.015)
 
 
-def test_the_evaluator_does_not_read_padding(players):
+def test_the_evaluator_does_not_read_padding(gan):
     short, padded = torch.tensor([[[2, END]]]), torch.tensor([[[2, END, END, END]]])
-    features = players.examples.features[:1]
-    assert players.evaluator(features, short) == players.evaluator(features, padded)
+    features = gan.examples.features[:1]
+    assert gan.evaluator(features, short) == gan.evaluator(features, padded)
 
 
-def test_a_mismatched_caption_is_another_images(players):
-    examples, images = players.examples, torch.zeros(200, dtype=torch.long)
+def test_a_mismatched_caption_is_another_images(gan):
+    examples, images = gan.examples, torch.zeros(200, dtype=torch.long)
     assert frequencies(examples.captions(context(), images)).nonzero().flatten().tolist() == [1, 2]
     assert frequencies(examples.mismatched(context(), images)).nonzero().flatten().tolist() == [3, 4, 5]
 
@@ -109,18 +107,16 @@ def test_an_epoch_holds_each_image_once():
     assert sorted(seen[:12]) == sorted(seen[12:]) == list(range(12)) and seen[:12] != seen[12:]
 
 
-def test_a_written_caption_is_never_empty_or_unknown(players):
-    players.decoder.head.bias.data[[END, UNKNOWN]] = torch.tensor([50.0, 99.0])
+def test_a_written_caption_is_never_empty_or_unknown(gan):
+    gan.decoder.head.bias.data[[END, UNKNOWN]] = torch.tensor([50.0, 99.0])
     vocabulary = Vocabulary.count(["dog"], 1, 1)
-    assert (
-        write(players.decoder, vocabulary, players.examples.features, torch.zeros(2, 2), 3, 1) == ["dog"] * 2
-    )
+    assert write(gan.decoder, vocabulary, gan.examples.features, torch.zeros(2, 2), 3, 1) == ["dog"] * 2
 
 
-def test_macs_are_what_pytorch_counts(players):
+def test_macs_are_what_pytorch_counts(gan):
     with FlopCounterMode(display=False) as counter:
-        log_likelihood(players.decoder, start(players, 0, 1), ALL[-1:])
-    assert players.decoder.macs(LENGTH) == counter.get_total_flops() / 2
+        log_likelihood(gan.decoder, start(gan, 0, 1), ALL[-1:])
+    assert gan.decoder.macs(LENGTH) == counter.get_total_flops() / 2
 
 
 def test_scores_match_their_definitions_with_unequal_numbers_of_references():

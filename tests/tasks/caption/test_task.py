@@ -12,7 +12,7 @@ from PIL import Image
 from ganforge.cli.parser import parse
 from ganforge.metrics.extractors import Extractor
 from ganforge.tasks.launch import train
-from ganforge.training.journal import read_metrics
+from tests.training.helpers import records as logged
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 # Likelihood on steps 0 to 3, the evaluator from 4, the policy from 6.
@@ -44,7 +44,7 @@ def flags(tmp_path_factory):
 
 
 def run(*words):
-    return Path(train(parse("train", list(map(str, words))).given)["run_dir"])
+    return Path(train(parse("train", list(map(str, words))).flags)["run_dir"])
 
 
 @pytest.fixture(scope="module")
@@ -93,12 +93,12 @@ def test_new_images_get_the_right_captions(trained, cli):
 
 
 def test_the_evaluator_learns_to_reject_another_images_caption(trained):
-    last = [record for record in read_metrics(trained / "metrics.jsonl") if "evaluator/real" in record][-1]
+    last = [record for record in logged(trained) if "evaluator/real" in record][-1]
     assert last["evaluator/real"] > last["evaluator/mismatched"] + 0.2
 
 
 def test_each_phase_runs_on_its_own_steps_and_the_average_trails(short):
-    records = read_metrics(short / "metrics.jsonl")
+    records = logged(short)
     steps = [
         [r["step"] for r in records if f"loss/{name}" in r] for name in ("likelihood", "evaluator", "policy")
     ]
@@ -130,9 +130,7 @@ def test_mixed_precision_follows_fp32(flags, short, precision):
     found, expected = final(folder)["curves"], final(short)["curves"]
     torch.testing.assert_close(found, expected, rtol=0.1, atol=0.1, equal_nan=True)
     assert not torch.equal(found[0, :4], expected[0, :4])
-    assert all(
-        r["grad_norm/policy"] > 0 for r in read_metrics(folder / "metrics.jsonl") if "loss/policy" in r
-    )
+    assert all(r["grad_norm/policy"] > 0 for r in logged(folder) if "loss/policy" in r)
 
 
 def test_runs_are_ranked_by_bleu_and_an_unscored_one_is_left_out(trained, short, flags, cli):

@@ -1,0 +1,80 @@
+"""Defines a checkpoint as a typed record, and its layout on disk, which keeps upstream's keys."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from ganforge.config.option import Values
+from ganforge.files import validated
+
+T = TypeVar("T")
+FORMAT_VERSION = 2
+Weights = dict[str, Tensor]
+# The fields that hold one entry for each network or phase, and those entries' keys on disk.
+_KEYS = {"averages": "avg_{}_state_dict", "networks": "{}_state_dict", "optimizers": "{}_optimizer"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """Holds everything that resuming needs. Another tool's file has no `format_version`, and little else."""
+
+    # Where it was read from. This is not stored.
+    path: Path = Path()
+    format_version: int | None = None
+    settings: Values = dataclasses.field(default_factory=dict)
+    working_dir: str = "."
+    networks: dict[str, Weights] = dataclasses.field(default_factory=dict)
+    averages: dict[str, Weights] = dataclasses.field(default_factory=dict)
+    # In PyTorch's own layout, with the parameters' `names` and the loss `scaler` beside it.
+    optimizers: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # The buffers of a task's other modules, such as its augmentation.
+    stateful: dict[str, Weights] = dataclasses.field(default_factory=dict)
+    rank_states: list[dict[str, list[Tensor]]] = dataclasses.field(default_factory=list)
+    # The task's own entries, which `task_state` checks.
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    step: int | None = None
+    scored_at: int | None = None
+    epoch: float = 0
+    epochs_per_step: float | None = None
+    epoch_offset: float = 0.0
+    train_images: int | None = None
+    train_seconds: float | None = None
+
+    # The training data's fingerprint, and the `Task` attributes of the same names.
+    data: str | None = None
+    protocol: dict[str, str | int | bool | None] | None = None
+    origin: str | None = None
+    design: str | None = None
+    released_design: str | None = None
+    precision: str | None = None
+    monitor: str | None = None
+    best_score: float | None = None
+    # For upstream's scripts.
+    best_fid: float | None = None
+    path_helper: dict[str, str] | None = None
+
+    def task_state(self, record: type[T]) -> T:
+        return validated(self.extras, record, self.path)
+
+    def to_stored(self) -> dict[str, Any]:
+        stored = {name: value for name, value in vars(self).items() if name not in ("path", "extras", *_KEYS)}
+        for field, key in _KEYS.items():
+            stored |= {key.format(name): value for name, value in getattr(self, field).items()}
+        return stored | self.extras
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any], path: Path) -> "Checkpoint":
+        content: dict[str, Any] = {field: {} for field in ("extras", *_KEYS)}
+        for key, value in stored.items():
+            matches = (
+                (field, re.fullmatch(pattern.format("(.+)"), str(key))) for field, pattern in _KEYS.items()
+            )
+            if found := next(((field, match[1]) for field, match in matches if match), None):
+                content[found[0]][found[1]] = value
+            else:
+                (content if key in cls.__dataclass_fields__ else content["extras"])[key] = value
+        return validated(content | {"path": path}, cls, path)

@@ -1,0 +1,86 @@
+"""Defines how a model family and a task describe themselves. A descriptor imports no torch."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ganforge.config.option import Group, Values
+from ganforge.config.space import Space
+from ganforge.diagram import Diagram, settings_box
+from ganforge.metrics.protocol import AnyProtocol, Protocol
+
+if TYPE_CHECKING:
+    from ganforge.config.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Describes a generator or a discriminator: the settings that it `reads`, and how to `draw` it."""
+
+    reads: Iterable[str] | Callable[[Namespace], Iterable[str]]
+    draw: Callable[[Diagram, Namespace], None] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """Describes a name that `--gen_model` or `--dis_model` takes."""
+
+    generator: Network | None = None
+    discriminator: Network | None = None
+    # The defaults that its generator brings, which may depend on the settings that were chosen.
+    recipe: Values | Callable[[Values], Values] = dataclasses.field(default_factory=dict)
+    # The space that a search uses when it is given this generator. Without one, the generator is held fixed.
+    space: str | None = None
+    # The module with `Generator(args)` and `Discriminator(args)`, if it is not `models_search.NAME`.
+    module: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """Describes related models. Each module of `ganforge.families` that defines a `FAMILY` is one."""
+
+    models: Mapping[str, Model]
+    options: tuple[type[Group], ...] = ()
+    spaces: Mapping[str, type[Space]] = dataclasses.field(default_factory=dict)
+
+
+class TaskDescriptor:
+    """Describes a `--task`. Each package of `ganforge.tasks` has a `descriptor.TASK`, and a `task` module."""
+
+    # The name of its `Task` class, and of the command that uses its checkpoints.
+    implementation: ClassVar[str]
+    command: ClassVar[str]
+    options: ClassVar[tuple[type[Group], ...]] = ()
+    protocol: ClassVar[type[AnyProtocol]] = Protocol
+    # Settings from other groups that its trained weights depend on.
+    tied_to_weights: ClassVar[tuple[str, ...]] = ()
+    # What a user's space file inherits its optional methods from.
+    base_space: ClassVar[type[Space]] = Space
+    # What `--search_recipe` chooses among, besides the rates.
+    recipe_choices: ClassVar[Mapping[str, tuple[Any, ...]]] = {}
+
+    def defaults(self, chosen: Values) -> Values:
+        """Return the settings that follow from the `chosen` ones, where nothing else sets them."""
+        raise NotImplementedError
+
+    def network_settings(self, spec: "Spec") -> list[str]:
+        """Name the settings that its networks read."""
+        raise NotImplementedError
+
+    def recipe_settings(self, spec: "Spec") -> list[str]:
+        """Name the settings that its phases read, besides those of the engine."""
+        raise NotImplementedError
+
+    def spaces(self) -> Mapping[str, type[Space]]:
+        return {}
+
+    def default_space(self, chosen: Values) -> str | None:
+        return next(iter(self.spaces()), None)
+
+    def run_name(self, spec: "Spec") -> str:
+        return spec.run.task
+
+    def diagrams(self, architecture: Values, defaults: Values) -> list[Diagram]:
+        """Draw the networks that a result's `architecture` describes."""
+        return [settings_box("Networks", str(architecture["task"]), architecture)]

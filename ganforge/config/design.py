@@ -1,0 +1,55 @@
+"""Names a design: the networks and the recipe that all the seeds of one leaderboard row share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ganforge.compat import release_1
+from ganforge.compat.settings import InertSettings
+from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.option import Values, names, without
+from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, SEARCH_SETTINGS, Spec, marked
+from ganforge.files import digest
+from ganforge.training.settings import AverageSettings, OptimizerSettings, StepSettings
+
+_FORMERLY = marked("formerly")
+
+
+def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
+    effective = spec.effective()
+    return {name: effective[name] for name in wanted if name in effective}
+
+
+def _defining(spec: Spec) -> Values:
+    engine = names(StepSettings, OptimizerSettings, AverageSettings)
+    own = [*spec.task.network_settings(spec), *spec.task.recipe_settings(spec)]
+    return _in_effect(spec, ["task", "img_size", "channels", *engine, *own])
+
+
+def design_values(spec: Spec) -> Values:
+    """Return the resolved values of the settings that affect training, besides its length."""
+    values = without(_defining(spec), "max_iter", "max_epoch")
+    return without(values, *(name for name, former in _FORMERLY.items() if values.get(name) == former))
+
+
+def design(spec: Spec, **facts: Any) -> str:
+    """Return one name for all the seeds of a design. `facts`, such as the data, must be equal too."""
+    return digest(design_values(spec) | facts)
+
+
+def released_design(spec: Spec, **facts: Any) -> str | None:
+    """Return the first release's name for the design, by which its results join a row."""
+    return release_1.released_design(spec.flat(), design_values(spec), **facts)
+
+
+def architecture(spec: Spec) -> Values:
+    """Return the settings that shape the networks, for people to read."""
+    task = [] if spec.run.task == DEFAULT_TASK else ["task"]
+    shown = [name for name in spec.task.network_settings(spec) if name in NETWORK_SETTINGS]
+    values = _in_effect(spec, [*task, *shown, "img_size", "channels", *spec.task.tied_to_weights])
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def without_effect(flags: Iterable[str], spec: Spec) -> list[str]:
+    """Return those of a training command's flags that change nothing."""
+    possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SEARCH_SETTINGS)}
+    return [name for name in flags if name in possible - _defining(spec).keys()]

@@ -1,0 +1,84 @@
+"""Defines a search space, and the helpers that spaces are written with. It does not import Optuna."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from ganforge.config.option import Values
+
+
+class Trial(Protocol):
+    """The part of an Optuna trial that makes choices."""
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
+    def suggest_int(self, name: str, low: int, high: int) -> int: ...
+
+
+class Space:
+    """Turns a trial's choices into settings. Choices list their cheapest option first.
+
+    `settings` has each of the search's settings as an attribute. A user's space needs no base class:
+    only the constructor, `generator` and `discriminator`.
+    """
+
+    # Whether a shipped profile's networks and recipe suit the space, or only its budgets and extractors.
+    keeps_profile_recipe: ClassVar[bool] = True
+
+    def __init__(self, settings: Namespace) -> None:
+        self.settings = settings
+
+    def generator(self, trial: Trial) -> Values:
+        raise NotImplementedError
+
+    def discriminator(self, trial: Trial) -> Values:
+        raise NotImplementedError
+
+    def published(self) -> list[Values]:
+        """Return choices to try first, by parameter name. Those left out are sampled."""
+        return []
+
+    def baselines(self) -> dict[str, Values]:
+        """Return what the finalists must beat, by name.
+
+        Widths left out are matched to the best trial's. A recipe gives way to one that the user typed.
+        """
+        return {}
+
+    @staticmethod
+    def adapt_profile(profile: Mapping[str, Any]) -> Values:
+        """Return what this space changes in a shipped profile, which is written for the default space."""
+        return {}
+
+
+def gentle_recipe(settings: Namespace) -> Values:
+    """Return a recipe for a published baseline, whose discriminator would collapse at the demo's rates."""
+    rates = {"g_lr": settings.g_lr, "d_lr": settings.d_lr}
+    return {name: min(rate, 1e-3) for name, rate in rates.items()} | {"init_type": "xavier_uniform"}
+
+
+def choose(trial: Trial, name: str, options: Sequence[Any]) -> Any:
+    return trial.suggest_categorical(name, options)
+
+
+def width(trial: Trial, name: str, widths: Sequence[int]) -> Values:
+    return {name: choose(trial, name, sorted(set(widths)))}
+
+
+class Tokens:
+    """A genotype of integers, chosen under readable names.
+
+    `positions` maps each parameter's name to its options, and each option to its integer.
+    """
+
+    def __init__(self, positions: Mapping[str, Mapping[str, int]]) -> None:
+        self._positions = positions
+
+    def suggest(self, trial: Trial) -> list[int]:
+        return [options[choose(trial, name, list(options))] for name, options in self._positions.items()]
+
+    def choices_of(self, genotype: Sequence[int]) -> Values:
+        pairs = zip(self._positions.items(), genotype, strict=True)
+        return {
+            name: next(label for label in options if options[label] == token)
+            for (name, options), token in pairs
+        }

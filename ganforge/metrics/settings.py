@@ -1,0 +1,22 @@
+"""The settings that choose how images are scored."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ganforge.config.option import Group, option
+
+Extractor = Literal["inception", "resnet18", "dinov2"]
+
+
+@dataclass(frozen=True)
+class ScoreSettings(Group):
+    """How generated images are scored"""
+
+    metrics: str | None = option(None, "comma list of fid, is, kid, pr; or none (default: fid,is)")
+    feature_extractor: Extractor = option("inception", "network whose features are compared")
+    extractor_size: int | None = option(None, "side of its input (default: the network's own)", least=16)
+    extractor_weights: str | None = option(None, "its weights, in place of the download", path=True)
+    num_eval_imgs: int = option(50000, "generated images per score", least=2)
+    eval_batch_size: int = option(100, "images generated at a time", least=1)
+    fid_stat: str | None = option(None, "reference statistics (.npz), in place of the data's", path=True)
+    stats_dir: str = option("fid_stat", "folder that caches reference statistics", per_launch=True)

@@ -1,0 +1,1 @@
+"""What a GAN minimises: a loss, its regularisers, and the augmentation that they see through."""

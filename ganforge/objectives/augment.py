@@ -1,0 +1,86 @@
+"""Differentiable augmentation (Zhao et al. 2020) of N×C×H×W images, with no host synchronisation."""
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.objectives.settings import listed
+
+_ERASED_SHARE_OF_BATCHES = 0.3
+
+
+def _uniform(images: Tensor, low: float, high: float) -> Tensor:
+    return torch.rand(len(images), 1, 1, 1, device=images.device) * (high - low) + low
+
+
+def color(images: Tensor) -> Tensor:
+    """Brightness ±0.5, saturation ×[0, 2), contrast ×[0.5, 1.5)."""
+    images = images + _uniform(images, -0.5, 0.5)
+    gray = images.mean(1, keepdim=True)
+    images = (images - gray) * _uniform(images, 0, 2) + gray
+    mean = images.mean((1, 2, 3), keepdim=True)
+    return (images - mean) * _uniform(images, 0.5, 1.5) + mean
+
+
+def translation(images: Tensor) -> Tensor:
+    """Shift each image by up to 20% of its side, filling with zeros."""
+    for axis in (2, 3):
+        side = images.shape[axis]
+        reach = int(side * 0.2 + 0.5)
+        shape = [1, 1, 1, 1]
+        shape[axis] = side
+        shift = torch.randint(-reach, reach + 1, (len(images), 1, 1, 1), device=images.device)
+        source = torch.arange(side, device=images.device).view(shape) + shift
+        inside = (source >= 0) & (source < side)
+        images = images.gather(axis, source.clamp(0, side - 1).expand_as(images)) * inside
+    return images
+
+
+def _erase(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
+    """Zero a box in each image, in 30% of batches."""
+    rows = torch.arange(images.shape[2], device=images.device).view(1, 1, -1, 1)
+    columns = torch.arange(images.shape[3], device=images.device).view(1, 1, 1, -1)
+    box = (rows >= top) & (rows < top + height) & (columns >= left) & (columns < left + width)
+    return images * ~(box & (torch.rand((), device=images.device) < _ERASED_SHARE_OF_BATCHES))
+
+
+def cutout(images: Tensor) -> Tensor:
+    """A half-size square, centred anywhere in the image."""
+    side = images.shape[2]
+    top, left = (_uniform(images, 0, side).floor() - side // 4 for _ in range(2))
+    return _erase(images, top, left, side // 2, side // 2)
+
+
+def _erase_inside(images: Tensor, shortest: float, longest: float) -> Tensor:
+    side = images.shape[2]
+    height, width = (_uniform(images, shortest, longest).floor().clamp(max=side) for _ in range(2))
+    top, left = ((_uniform(images, 0, 1) * (side - extent + 1)).floor() for extent in (height, width))
+    return _erase(images, top, left, height, width)
+
+
+def erase_ratio(images: Tensor) -> Tensor:
+    return _erase_inside(images, 0.2 * images.shape[2], 0.7 * images.shape[2])
+
+
+def stl_erase_ratio(images: Tensor) -> Tensor:
+    return _erase_inside(images, 20, images.shape[2] / 2 + 20)
+
+
+_BY_NAME = {step.__name__: step for step in (translation, cutout, color, erase_ratio, stl_erase_ratio)}
+
+
+class Augmentation(nn.Module):
+    """Applies the augmentations of a comma list, in its order. A checkpoint keeps its buffers."""
+
+    def __init__(self, policy: str | None) -> None:
+        super().__init__()
+        self._steps = [_BY_NAME[name] for name in listed(policy, "--diff_aug", _BY_NAME)]
+
+    def forward(self, images: Tensor) -> Tensor:
+        for step in self._steps:
+            images = step(images)
+        return images
+
+
+def mirror(images: Tensor, coins: Tensor) -> Tensor:
+    """Flip left to right those images whose coin, uniform in [0, 1), is below a half."""
+    return torch.where(coins.view(-1, 1, 1, 1) < 0.5, images.flip(3), images)

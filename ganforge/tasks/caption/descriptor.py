@@ -1,0 +1,86 @@
+"""Describes `--task caption`: its settings and their defaults."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ganforge.config.descriptors import TaskDescriptor
+from ganforge.config.option import Group, Values, names, option
+from ganforge.tasks.caption.protocol import CaptionProtocol
+
+if TYPE_CHECKING:
+    from ganforge.config.spec import Spec
+
+RECIPE: Values = {
+    "dataset": "folder",
+    "img_size": 224,
+    "feature_extractor": "resnet18",
+    "gf_dim": 256,
+    "df_dim": 256,
+    "latent_dim": 32,
+    "max_iter": 20000,
+    "val_iter": 1000,
+    "num_eval_imgs": 5000,
+    "g_lr": 0.001,
+    "d_lr": 0.001,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "clip_grad": 5.0,
+    "ema_mode": "beta",
+    "ema_warmup": 0.05,
+}
+
+
+@dataclass(frozen=True)
+class CaptionDataSettings(Group):
+    """Captions"""
+
+    captions: str | None = option(None, "COCO or Karpathy JSON, a Flickr token file, or CSV", path=True)
+    val_captions: str | None = option(None, "captions of other images in --data_path, to score on", path=True)
+    val_share: float = option(
+        0.05, "without those, the share of images held out; 0 scores on training images", least=0, below=1
+    )
+
+
+@dataclass(frozen=True)
+class CaptionModelSettings(Group):
+    """Caption networks (also --gf_dim, --df_dim, --latent_dim and --feature_extractor)"""
+
+    role = "networks"
+    max_words: int = option(16, "words in the longest caption; longer ones are cut", least=1, most=64)
+    vocab_size: int = option(10000, "most words in the vocabulary", least=1, most=100000)
+    min_word_count: int = option(1, "rarer words are left out of the vocabulary", least=1)
+
+
+@dataclass(frozen=True)
+class CaptionRecipeSettings(Group):
+    """The phases of caption training"""
+
+    role = "recipe"
+    likelihood_iter: float = option(
+        0.6, "steps of likelihood training; below 1, a share of the run", least=0, fixed=True
+    )
+    evaluator_iter: float = option(
+        0.15, "steps that then train the evaluator alone, likewise", least=0, fixed=True
+    )
+    policy_lr: float = option(0.00005, "the decoder's learning rate in the remaining steps", least=0)
+    rollouts: int = option(4, "completions that estimate each word's reward", least=1, most=64)
+
+
+class Captioning(TaskDescriptor):
+    implementation, command = "CaptionTask", "caption"
+    options = (CaptionDataSettings, CaptionModelSettings, CaptionRecipeSettings)
+    protocol = CaptionProtocol
+    # The image encoder is one of its networks.
+    tied_to_weights = ("feature_extractor", "extractor_size", "extractor_weights")
+
+    def defaults(self, chosen: Values) -> Values:
+        return RECIPE
+
+    def network_settings(self, spec: "Spec") -> list[str]:
+        return ["gf_dim", "df_dim", "latent_dim", *names(CaptionModelSettings)]
+
+    def recipe_settings(self, spec: "Spec") -> list[str]:
+        return names(CaptionRecipeSettings)
+
+
+TASK = Captioning()

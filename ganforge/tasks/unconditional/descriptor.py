@@ -1,0 +1,101 @@
+"""Describes the default task, whose networks, defaults and spaces come from the model families."""
+
+import contextlib
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ganforge.compat.model_names import model_copied_by
+from ganforge.compat.release_1 import MODEL_FILE_SETTINGS
+from ganforge.config.catalog import families, models
+from ganforge.config.descriptors import Model, Network, TaskDescriptor
+from ganforge.config.option import Values, names
+from ganforge.config.space import Space
+from ganforge.data.settings import DataSettings
+from ganforge.diagram import Diagram, settings_box
+from ganforge.errors import UserError
+from ganforge.families.autogan import AgainstAutoGan
+from ganforge.families.lookup import users_file
+from ganforge.families.settings import NetworkSettings
+from ganforge.objectives.settings import ObjectiveSettings
+
+if TYPE_CHECKING:
+    from ganforge.config.spec import Spec
+
+_ROLES = {"gen_model": "generator", "dis_model": "discriminator"}
+# How the settings begin that a plain box leaves out, as the other network's.
+_OF_THE_OTHER = {
+    "generator": ("d_", "df_", "dis_"),
+    "discriminator": ("g_", "gf_", "gen_", "arch", "latent_"),
+}
+
+
+def _network(name: str, role: str) -> Network | None:
+    return getattr(models().get(name), role, None)
+
+
+def _read_by_a_users_file(args: Namespace) -> list[str]:
+    """Name every setting that a model file might read. Later families' count only where they are set."""
+    options = [group for family in families() for group in family.options]
+    defaults = {name: value for group in options for name, value in vars(group()).items()}
+    return [*MODEL_FILE_SETTINGS, *(name for name in defaults if getattr(args, name) != defaults[name])]
+
+
+class Unconditional(TaskDescriptor):
+    implementation, command = "UnconditionalTask", "sample"
+    base_space = AgainstAutoGan
+    recipe_choices: ClassVar[Mapping[str, tuple[Any, ...]]] = {
+        "loss": ("hinge", "standard", "lsgan", "wgangp", "r3gan"),
+        "n_critic": (1, 2, 5),
+        "diff_aug": ("None", "translation", "translation,cutout,color"),
+    }
+
+    def defaults(self, chosen: Values) -> Values:
+        chosen = {"gen_model": NetworkSettings.gen_model, "img_size": DataSettings.img_size, **chosen}
+        name = chosen["gen_model"]
+        recipe = (models().get(name) or models().get(model_copied_by(name) or "", Model())).recipe
+        general = {"dis_model": name, "bottom_width": max(chosen["img_size"] // 8, 1)}
+        return general | (recipe(chosen) if callable(recipe) else recipe)
+
+    def network_settings(self, spec: "Spec") -> list[str]:
+        args, found = spec.args(), [*_ROLES, "latent_dim"]
+        for setting, role in _ROLES.items():
+            name = getattr(args, setting)
+            network = None if users_file(name) else _network(name, role)
+            reads = network.reads if network else _read_by_a_users_file
+            found += reads(args) if callable(reads) else reads
+        return found
+
+    def recipe_settings(self, spec: "Spec") -> list[str]:
+        found = ["flip", *names(ObjectiveSettings)]
+        return [name for name in found if name != "share_fakes" or spec.steps.equal_batches]
+
+    def spaces(self) -> Mapping[str, type[Space]]:
+        return {name: space for family in families() for name, space in family.spaces.items()}
+
+    def default_space(self, chosen: Values) -> str | None:
+        named = models().get(chosen.get("gen_model", ""), Model())
+        return named.space or models()[NetworkSettings.gen_model].space
+
+    def run_name(self, spec: "Spec") -> str:
+        return Path(spec.networks.gen_model).stem
+
+    def diagrams(self, architecture: Values, defaults: Values) -> list[Diagram]:
+        known = {name: value for name, value in architecture.items() if value is not None}
+        return [
+            _draw(role, str(known[key]), known, defaults) for key, role in _ROLES.items() if known.get(key)
+        ]
+
+
+def _draw(role: str, name: str, known: Values, defaults: Values) -> Diagram:
+    # The settings come from a file. Those that describe no network get the plain box too.
+    with contextlib.suppress(UserError, LookupError, TypeError, ValueError, ArithmeticError):
+        if (network := _network(name, role)) and network.draw:
+            network.draw(diagram := Diagram(f"{role.title()}: {name}"), Namespace(**defaults | known))
+            return diagram
+    own = {key: value for key, value in known.items() if not key.startswith(_OF_THE_OTHER[role])}
+    return settings_box(role.title(), name, own)
+
+
+TASK = Unconditional()

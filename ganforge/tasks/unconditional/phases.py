@@ -1,0 +1,73 @@
+"""Feeds the objective in each of a step's two phases: the discriminator's, then the generator's."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ganforge.config.spec import Spec
+from ganforge.data.batches import Batch
+from ganforge.objectives.losses import LOSSES
+from ganforge.objectives.objective import Gan, Update
+from ganforge.training.phase import Context, Phase, Plan
+
+# Gives this rank's real batch number `context.batch`.
+RealBatches = Callable[[Context], Batch]
+
+
+class DiscriminatorPhase(Phase):
+    """With `--share_fakes`, it leaves its last fakes, and their graph, for the generator's phase."""
+
+    def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec) -> None:
+        shares = spec.objective.share_fakes and spec.steps.equal_batches
+        plan = Plan("d_lr", spec.steps.n_critic, spec.steps.accumulated_times)
+        calls = {} if shares else {"gen": gan.generator.network}
+        super().__init__("dis", plan, owns={"dis": gan.discriminator}, calls=calls)
+        self.gan, self._real_batches, self._shares_fakes = gan, real_batches, shares
+
+    def forward(self, context: Context) -> Tensor:
+        real = self._real_batches(context)
+        inputs = self.gan.generator.random_inputs(context.randn, len(real.images), real.labels)
+        keep = self._shares_fakes and (context.batch + 1) % (self.plan.repeats * self.plan.accumulate) == 0
+        with contextlib.nullcontext() if keep else torch.no_grad():
+            images = self.gan.generator(inputs)
+        if keep:
+            context.shared["fakes"] = (inputs, images)
+        fake = Batch(images.detach().float(), inputs.label)
+        return Update(self.gan, context, real, fake, inputs).discriminator_objective()
+
+
+class GeneratorPhase(Phase):
+    def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec, batch_size: int) -> None:
+        plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
+        super().__init__("gen", plan, owns={"gen": gan.generator.network}, calls={"dis": gan.discriminator})
+        self.gan, self._real_batches, self._batch_size = gan, real_batches, batch_size
+
+    def forward(self, context: Context) -> Tensor:
+        generator, count = self.gan.generator, self._batch_size
+        # Fakes take the labels of real images, so that classes are as frequent on both sides.
+        real = self._real(context) if generator.num_labels else None
+        if "fakes" in context.shared:
+            inputs, images = context.shared.pop("fakes")
+        else:
+            labels = None if real is None or real.labels is None else real.labels.repeat(count)[:count]
+            inputs = generator.random_inputs(context.randn, count, labels)
+            images = generator(inputs)
+        if real is None:
+            real = (
+                self._real(context) if LOSSES[context.spec.objective.loss].relativistic else Batch(images[:0])
+            )
+        return Update(
+            self.gan, context, real, Batch(images.float(), inputs.label), inputs
+        ).generator_objective()
+
+    def _real(self, context: Context) -> Batch:
+        """Return one of this step's real batches. By its own count, this phase would fall epochs behind."""
+        per_step = context.spec.steps.n_critic * context.spec.steps.accumulated_times
+        # Shared fakes that are still waiting have the labels of the step's last batch.
+        offset = -1 if "fakes" in context.shared else context.batch % self.plan.accumulate
+        return self._real_batches(
+            dataclasses.replace(context, batch=context.step * per_step + offset % per_step)
+        )

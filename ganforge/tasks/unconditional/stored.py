@@ -1,0 +1,57 @@
+"""Loads the generator in a checkpoint, ours or upstream's, ready to sample."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.compat.weights import load_weights
+from ganforge.config.design import architecture, design, released_design
+from ganforge.config.spec import Spec
+from ganforge.errors import UserError
+from ganforge.generator import GeneratorInterface
+from ganforge.tasks.stored import open_checkpoint
+from ganforge.tasks.unconditional.task import SavedState
+from ganforge.training.devices import pick_device
+from models_search.registry import build_generator, measure, set_epoch
+from models_search.spectral import fold_spectral_norm
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredGenerator:
+    """Holds the averaged generator in eval mode, with spectral norm folded into its weights."""
+
+    generator: GeneratorInterface
+    spec: Spec
+    # Without its tensors.
+    checkpoint: Checkpoint
+
+    def result_fields(self) -> dict[str, Any]:
+        """Return what a `Result` says about this generator."""
+        checkpoint, spec = self.checkpoint, self.spec
+        params, macs = measure(self.generator.network, self.generator.latent_dim)
+        kept = ("step", "train_images", "train_seconds", "design", "released_design", "precision")
+        fields = {name: getattr(checkpoint, name) for name in kept}
+        if checkpoint.design is None:  # Nothing says how another tool's file was trained, so it stands alone.
+            file = str(checkpoint.path.resolve())
+            fields |= {"design": design(spec, file=file), "released_design": released_design(spec, file=file)}
+        seed = checkpoint.settings.get("random_seed")
+        return fields | {"seed": seed, "architecture": architecture(spec), "params": params, "macs": macs}
+
+
+def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:
+    checkpoint, spec = open_checkpoint(flags, "unconditional", own_size)
+    if not (weights := checkpoint.averages.get("gen") or checkpoint.networks.get("gen")):
+        raise UserError(f"{checkpoint.path} holds no generator.")
+    with torch.random.fork_rng(devices=[]):
+        network = build_generator(spec)
+    load_weights(network, weights, "generator")
+    fold_spectral_norm(network.eval())
+    set_epoch(network, checkpoint.task_state(SavedState).growth_epoch)
+    device = pick_device(spec.machine)
+    generator = GeneratorInterface(network.requires_grad_(False).to(device), spec.networks.latent_dim, device)
+    return StoredGenerator(
+        generator, spec, dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={})
+    )

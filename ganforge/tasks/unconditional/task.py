@@ -1,0 +1,153 @@
+"""Generating images from noise."""
+
+import contextlib
+import dataclasses
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.config.spec import Spec
+from ganforge.data.batches import Batch, Batches
+from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_dataset
+from ganforge.errors import UserError
+from ganforge.generator import GeneratorInterface
+from ganforge.metrics.generated import draw_from, quantize
+from ganforge.metrics.scorer import Scorer, wanted_metrics
+from ganforge.objectives.augment import Augmentation, mirror
+from ganforge.objectives.objective import Gan
+from ganforge.tasks.pictures import grid
+from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
+from ganforge.training.phase import Context
+from ganforge.training.seeds import derive_seed
+from ganforge.training.sync_norm import synchronize_batch_norm
+from ganforge.training.task import Inputs, Task
+from ganforge.world import World
+from models_search.growth import Growing, match_growth
+from models_search.registry import build_discriminator, build_generator, measure, set_epoch
+
+_SAMPLES = 64
+_CALIBRATION_IMAGES = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageInputs(Inputs):
+    images: ImageSet
+    scorer: Scorer | None
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedState:
+    """Holds this task's own entries in a checkpoint. The first three are upstream's."""
+
+    gen_model: str | None = None
+    dis_model: str | None = None
+    fixed_z: Tensor | None = None
+    growth_epoch: float = math.inf
+
+
+class UnconditionalTask(Task):
+    """Trains one generator against one discriminator."""
+
+    def __init__(self, spec: Spec, world: World, inputs: ImageInputs) -> None:
+        super().__init__(spec, world, inputs)
+        self._scorer, latent_dim = inputs.scorer, spec.networks.latent_dim
+        self._batches = Batches(
+            inputs.images, self.rank_batch("dis_batch_size"), seed=spec.run.random_seed, world=world
+        )
+        self.batches_per_epoch = self._batches.per_epoch
+        if "mode_seeking" in spec.objective.penalties() and self.rank_batch("gen_batch_size") < 2:
+            raise UserError(
+                "Mode seeking, as in --loss wgangp-mode, compares a batch's halves. Raise --gen_batch_size."
+            )
+
+        self.networks = {"gen": build_generator(spec), "dis": build_discriminator(spec)}
+        self.averaged = {"gen": build_generator(spec).to(world.device)}
+        for network in self.networks.values():
+            network.to(world.device)
+            if spec.machine.sync_bn:
+                synchronize_batch_norm(network, world)
+        self._average = GeneratorInterface(self.averaged["gen"], latent_dim, world.device)
+        _check_output(self._average, spec)
+        self._fixed_z = self._average.inputs(range(_SAMPLES), self._seed("fixed")).latent
+
+        self.stateful = {"augment": Augmentation(spec.objective.diff_aug).to(world.device)}
+        generator = GeneratorInterface(self.networks["gen"], latent_dim, world.device)
+        gan = Gan(generator, self.networks["dis"], self.stateful["augment"])
+        self.phases = [
+            DiscriminatorPhase(gan, self._real_batch, spec),
+            GeneratorPhase(gan, self._real_batch, spec, self.rank_batch("gen_batch_size")),
+        ]
+
+    @staticmethod
+    def load_inputs(spec: Spec, world: World) -> ImageInputs:
+        Augmentation(spec.objective.diff_aug)
+        scored = wanted_metrics(spec.scoring)
+        images = open_dataset(spec.data)
+        scorer = Scorer(spec.scoring, images, world) if scored else None
+        return ImageInputs(images.fingerprint, scorer.protocol if scorer else None, images, scorer)
+
+    @staticmethod
+    def measure(spec: Spec) -> tuple[int, int]:
+        # The meta device counts a network of any size without allocating it, but not every user's runs there.
+        with contextlib.suppress(RuntimeError, NotImplementedError), torch.device("meta"):
+            return measure(build_generator(spec), spec.networks.latent_dim)
+        return measure(build_generator(spec), spec.networks.latent_dim)
+
+    def _real_batch(self, context: Context) -> Batch:
+        images, labels = self._batches[context.batch]
+        if self.spec.data.flip:
+            images = mirror(images, context.rand(len(images)))
+        return Batch(match_growth(self.networks["dis"], images), labels)
+
+    def _seed(self, purpose: str) -> int:
+        return derive_seed(self.spec.run.random_seed, purpose)
+
+    def begin_step(self, step: int) -> None:
+        for network in (*self.networks.values(), self.averaged["gen"]):
+            # A network that could grow, but will not, would be compiled again for each new epoch.
+            if any(self.spec.networks.grow_steps or ()) or not isinstance(network, Growing):
+                set_epoch(network, self.epoch_at(step))
+
+    def calibrate(self, name: str) -> None:
+        # In batches of the size that training normalises over, so the statistics mean the same.
+        size = max(self.spec.steps.gen_batch_size, 2)
+        for start in range(0, _CALIBRATION_IMAGES, size):
+            self._average(self._average.inputs(range(start, start + size), self._seed("calibrate")))
+
+    def evaluate(self, fresh: bool = False) -> dict[str, float]:
+        draw = draw_from(self._average, self._seed("report" if fresh else "validate"))
+        return self._scorer.score(draw) if self._scorer else {}
+
+    @torch.no_grad()
+    def samples(self) -> dict[str, Tensor]:
+        size, seed = self.spec.scoring.eval_batch_size, self._seed("fixed")
+        batches = [
+            self._average(self._average.inputs(range(n * size, n * size + len(z)), seed)._replace(latent=z))
+            for n, z in enumerate(self._fixed_z.split(size))
+        ]
+        # A generator that is still growing draws smaller images.
+        images = nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size)
+        return {"samples": grid(quantize(images))}
+
+    def saved_state(self) -> SavedState:
+        networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
+        return SavedState(networks.gen_model, networks.dis_model, self._fixed_z, epoch)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        stored = checkpoint.task_state(SavedState).fixed_z
+        if stored is not None and stored.numel() and stored.shape[1:] == self._fixed_z.shape[1:]:
+            self._fixed_z = stored.to(self._fixed_z)
+
+
+@torch.no_grad()
+def _check_output(generator: GeneratorInterface, spec: Spec) -> None:
+    generator.network.eval()
+    shape, data = tuple(generator(generator.inputs(range(2), seed=0)).shape[1:]), spec.data
+    if shape != (data.channels, data.img_size, data.img_size):
+        raise UserError(
+            f"--gen_model {spec.networks.gen_model} makes images of shape {shape}, but the data has "
+            f"--channels {data.channels} and --img_size {data.img_size}."
+        )
