@@ -16,7 +16,10 @@ _COLUMN_WIDTH = 76
 
 @dataclass(frozen=True)
 class Box:
-    """`x` is its centre and `y` its top. The first line is its title, and `style` its CSS class."""
+    """Places one box of a diagram.
+
+    `x` is its centre and `y` its top. The first line is its title, and `style` its CSS class.
+    """
 
     x: float
     y: float
@@ -34,7 +37,10 @@ class Box:
 
 
 class Diagram:
-    """Boxes are added a row at a time. `arrows` holds each arrow's SVG path and CSS class."""
+    """Builds a network's diagram from top to bottom.
+
+    Boxes are added a row at a time. `arrows` holds each arrow's SVG path and CSS class.
+    """
 
     def __init__(self, title: str) -> None:
         self.title = title
@@ -108,7 +114,10 @@ def latent_box(diagram: Diagram, args: Namespace, note: str = "") -> Box:
 
 
 def _path(source: Box, target: Box) -> str:
-    """An arrow keeps to the outer of its two columns, which leaves the middle to the boxes between."""
+    """Return the SVG path of an arrow between two boxes.
+
+    An arrow keeps to the outer of its two columns, which leaves the middle to the boxes between.
+    """
     if target.style == "sum" and source.x != target.x:
         side, y = (1 if source.x > target.x else -1), target.y + target.height / 2
         return (

@@ -20,7 +20,7 @@ _SKIP_RANGE = 0.95
 
 
 def _instance_norm(width: int) -> nn.Module:
-    """One group per channel is instance norm. `InstanceNorm2d` blows a flat image's rounding errors up."""
+    """Return instance norm as one group per channel. `InstanceNorm2d` blows up a flat image's rounding."""
     return nn.GroupNorm(width, width, affine=False)
 
 

@@ -46,7 +46,10 @@ def _down(width: int, op: int) -> nn.Module:
 
 
 class _Graph(nn.Module):
-    """`edges` maps a name to (source, target, operation), with a node's inputs before its outputs."""
+    """Runs a cell's graph of operations.
+
+    `edges` maps a name to (source, target, operation), with a node's inputs before its outputs.
+    """
 
     def __init__(self, edges: Mapping[str, tuple[str, str, nn.Module | None]], outputs: set[str]) -> None:
         super().__init__()

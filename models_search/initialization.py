@@ -12,7 +12,7 @@ from models_search.spectral import start_power_iteration
 
 
 def _trained_weight(layer: Any) -> Tensor:
-    """Under spectral norm, `weight` is computed from another tensor and writing to it does nothing."""
+    """Return the weight that is trained. Under spectral norm, `weight` is only computed from it."""
     if parametrize.is_parametrized(layer, "weight"):
         return getattr(layer.parametrizations.weight, "original", layer.weight)
     return layer.weight_orig if hasattr(layer, "weight_orig") else layer.weight

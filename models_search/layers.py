@@ -14,7 +14,7 @@ from ganforge.errors import UserError
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """Convolutions follow their input's layout, and this one is the faster on CPUs and GPUs."""
+    """Put the channels last in memory. Convolutions follow their input's layout, and this is the faster."""
     return x.to(memory_format=torch.channels_last)
 
 

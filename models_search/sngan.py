@@ -5,7 +5,7 @@ from models_search.cells import FixedCell
 
 
 class Generator(shared_gan.Generator):
-    """Every cell is pre-activation, with batch norm, nearest upsampling, a shortcut and no skips."""
+    """Stacks pre-activation cells with batch norm, nearest upsampling, a shortcut and no skips."""
 
     cell_type = FixedCell
     fixed_arch = (1, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0)

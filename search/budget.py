@@ -31,7 +31,7 @@ class Budget:
         return self._sizes[genotype.key]
 
     def allows(self, genotype: Genotype) -> bool:
-        """A generator that cannot be built passes, so that its trial fails and shows why."""
+        """Say whether a generator fits. One that cannot be built does, so that its trial shows why."""
         if self.limited:
             with contextlib.suppress(Exception):
                 pairs = zip(self.size(genotype), self._limits, strict=True)

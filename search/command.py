@@ -16,7 +16,10 @@ from .workers import finals_gain_from_a_pair, run_workers
 
 
 def search(flags: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
-    """`may_spawn` allows processes that nobody asked for, which would run a user's script a second time."""
+    """Run or continue a search, and report on it.
+
+    `may_spawn` allows processes that nobody asked for, which would run a user's script a second time.
+    """
     plan = make_plan(flags)
     settings = plan.search
     if "config" not in flags:

@@ -70,7 +70,10 @@ def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precis
 
 
 def _changes_in_space(study: optuna.Study, plan: SearchPlan) -> list[str]:
-    """A user's space may be mended, as long as it still gives every earlier trial's choices and genotype."""
+    """Say how a user's space now differs.
+
+    A user's space may be mended, as long as it still gives every earlier trial's choices and genotype.
+    """
     for trial in study.get_trials(deepcopy=False):
         if key := trial_record(trial).key:
             again = optuna.trial.FixedTrial(trial.params)

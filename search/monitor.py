@@ -16,7 +16,7 @@ from .trials import STATES, last_score
 
 
 class Monitor:
-    """Progress is counted in training steps, with a trial at the number that one takes on average."""
+    """Shows a search's progress in training steps, counting each trial at the average number."""
 
     def __init__(self, session: Session, bar: Bar) -> None:
         self._session, self._bar = session, bar

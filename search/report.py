@@ -34,7 +34,7 @@ class Outcome:
 
 def conclude(session: Session) -> Outcome:
     plan, trials = session.plan, session.shared.trials
-    scored, mishaps = _sort_out(session)
+    scored, mishaps = _split_finals(session)
     tables = gather([final.folder for final in scored])
     entrants = {final.name: final for final in scored}
     # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
@@ -79,7 +79,7 @@ def conclude(session: Session) -> Outcome:
     return Outcome(summary, "\n".join(lines))
 
 
-def _sort_out(session: Session) -> tuple[list[Final], list[str]]:
+def _split_finals(session: Session) -> tuple[list[Final], list[str]]:
     """The finals that have a score, and a sentence on each of the others."""
     finals, ended = session.finals(), final_outcomes(session.shared.study)
     if not finals:

@@ -35,7 +35,7 @@ def last_score(trial: FrozenTrial) -> tuple[int, float] | None:
 
 
 def is_orphan(trial: FrozenTrial) -> bool:
-    """It failed without saying why: its process was stopped or killed."""
+    """Say whether a trial failed without a reason, because its process was stopped or killed."""
     return trial.state == TrialState.FAIL and trial_record(trial).failure is None
 
 

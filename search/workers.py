@@ -31,7 +31,7 @@ def _work(flags: Mapping[str, Any], slot: int, with_trials: bool) -> None:
 
 
 def finals_gain_from_a_pair(session: Session) -> bool:
-    """Two small networks train sooner on half the cores each than in turn on all of them.
+    """Say whether to train finals in pairs: small networks finish sooner on half the cores each.
 
     Unlike trials, finals do not depend on each other, so their order changes no result.
     """

@@ -27,7 +27,7 @@ def _overview() -> str:
 
 
 def _module(name: str) -> Any:
-    """Commands load by name, so that `--help` imports neither PyTorch nor Optuna."""
+    """Import a command by name, so that `--help` imports neither PyTorch nor Optuna."""
     return importlib.import_module(f"ganforge.{name}")
 
 

@@ -132,7 +132,7 @@ def _sample_grid(subject: Subject) -> torch.Tensor:
 def _store(
     result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path | None, spec: Spec
 ) -> None:
-    """A failure here is only a warning: the scores took long, and are still reported."""
+    """Write the result and the pictures. A failure is only a warning, so that the scores are still shown."""
     try:
         folder = folder or RunFolder.create(expanded(spec.run.log_dir), spec.run.exp_name or "eval").path
         for name, picture in pictures.items():

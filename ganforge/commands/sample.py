@@ -77,7 +77,7 @@ def _batches(stored: StoredGenerator, count: int, fixed: Tensor | None) -> Gener
 
 
 def _write_array(batches: Iterator[Tensor], count: int, path: Path) -> None:
-    """Streamed, so that the images need not fit in memory."""
+    """Write a `.npy` a batch at a time, so that the images need not fit in memory."""
     with atomic_write(path) as file:
         for index, batch in enumerate(batches):
             generated.check_finite(batch)

@@ -29,7 +29,7 @@ from ganforge.training.devices import pick_device
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """`shape` is the C×H×W of its images, and `reading` how real ones are opened."""
+    """Describes what is scored. `shape` is its images' C×H×W, and `reading` how real ones are opened."""
 
     spec: Spec
     device: torch.device
@@ -82,7 +82,7 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
 
 
 def _name_of(checkpoint: Path) -> str:
-    """Every run's files have the same names, so those go by their folder's."""
+    """Name a checkpoint. Every run's files have the same names, so those go by their folder's."""
     if not checkpoint.stem.startswith("checkpoint"):
         return checkpoint.stem
     folder = checkpoint.resolve().parent
@@ -155,7 +155,7 @@ def open_training_images(
 
 
 def open_held_out(source: str, subject: Subject) -> ImageSet:
-    """A data set's name stands for its test split."""
+    """Open the held-out images. A data set's name stands for its test split."""
     return open_as_given(
         source, subject.spec.data, subject.reading, "test" if source in DATASETS else "train"
     )

@@ -27,7 +27,7 @@ def latest_generator_in(folder: Path) -> Path | None:
 
 
 def direction_of(path: Path) -> str:
-    """`G_B` maps B to A. Any other generator's input counts as A."""
+    """Tell a generator's direction from its file's name: `G_B` maps B to A, and any other A to B."""
     return _DIRECTION_FROM[named[2]] if (named := _FILE.fullmatch(path.name)) else "AtoB"
 
 

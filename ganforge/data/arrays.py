@@ -131,5 +131,5 @@ def _checked(header: _Header, path: Path) -> _Header:
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
-    """Four channels are tried last, because 4 may also be a side."""
+    """Find the axis of channels. Four channels are tried last, because 4 may also be a side."""
     return next((axis for counts in ((1, 3), (4,)) for axis in (3, 1) if shape[axis] in counts), None)

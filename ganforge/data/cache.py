@@ -30,7 +30,7 @@ _ADVICE = "Set GANFORGE_CACHE to a writable folder with room."
 
 @dataclasses.dataclass(frozen=True)
 class Index:
-    """`skipped` has a phrase for each image that could not be read."""
+    """Describes a cache file. `skipped` has a phrase for each image that could not be read."""
 
     shape: list[int]
     fingerprint: str

@@ -43,7 +43,7 @@ def formats() -> tuple[str, ...]:
 
 
 def looks_like_image(head: bytes) -> bool:
-    """Judged by the first 12 bytes. TIFF's mark is not enough, because camera raw files carry it too."""
+    """Recognise an image by its first 12 bytes. TIFF's mark is not enough: camera raw files have it too."""
     return (
         head.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a"))
         or (head[:4], head[8:12]) == (b"RIFF", b"WEBP")
@@ -93,7 +93,7 @@ def to_pixels(picture: Picture, size: int | None, channels: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def as_bad_image() -> Iterator[None]:
-    """Decoders and decompressors raise nearly every kind of exception on a damaged file."""
+    """Turn any exception into `BadImage`. Decoders raise nearly every kind on a damaged file."""
     try:
         yield
     except (BadImage, MemoryError):
@@ -162,7 +162,10 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 @functools.lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Image] | None:
-    """Nothing for sRGB itself, and for a damaged or mismatched profile, which viewers ignore too."""
+    """Return the conversion from an ICC profile to sRGB.
+
+    Nothing for sRGB itself, and for a damaged or mismatched profile, which viewers ignore too.
+    """
     from PIL import ImageCms
 
     with contextlib.suppress(ImageCms.PyCMSError, OSError):

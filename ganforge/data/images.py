@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`pixels` is uint8 N×C×H×W, usually a read-only memory map.
+    """Holds decoded images. `pixels` is uint8 N×C×H×W, usually a read-only memory map.
 
     `fingerprint` is a hash of the pixels, in order. `files` names each image, relative to its folder
     or archive, and is empty where the source has no names.

@@ -49,7 +49,7 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 
 
 def printable(name: str) -> str:
-    """A file's name may hold control characters, or bytes of no known encoding."""
+    """Escape the control characters and undecodable bytes in a file's name."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 

@@ -28,7 +28,10 @@ Pictures = AbstractContextManager[list[Picture]]
 
 
 class _Source(NamedTuple):
-    """`stamp` changes with the content. `open` is called only when the cache cannot serve."""
+    """Describes where images come from.
+
+    `stamp` changes with the content. `open` is called only when the cache cannot serve.
+    """
 
     name: str
     place: Path

@@ -40,7 +40,7 @@ def _rows(tokens: list[int]) -> list[list[int]]:
 
 
 class DagSpace(Space):
-    """A node that the choices leave without input gets an identity edge, so every proposal builds."""
+    """Searches both networks' cells. A node left without input gets an identity edge, so that all build."""
 
     def generator(self, trial: Trial) -> Values:
         rows = _rows(_GENERATOR.suggest(trial))

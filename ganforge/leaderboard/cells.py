@@ -18,7 +18,10 @@ _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 @dataclass(frozen=True)
 class Column:
-    """`values` is what a column of numbers sorts by, and `sign` makes the better end sort first."""
+    """Holds one column of a table.
+
+    `values` is what a column of numbers sorts by, and `sign` makes the better end sort first.
+    """
 
     heading: str
     texts: list[str]

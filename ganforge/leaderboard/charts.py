@@ -12,7 +12,10 @@ LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 14, 10, HEIGHT - 42
 
 @dataclass(frozen=True)
 class Dot:
-    """`style` is a CSS class, `tip` shows on hover, and `spread` is half the length of an error bar."""
+    """Marks one point of a chart.
+
+    `style` is a CSS class, `tip` shows on hover, and `spread` is half the length of an error bar.
+    """
 
     x: float
     y: float

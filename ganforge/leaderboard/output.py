@@ -13,7 +13,7 @@ from ganforge.leaderboard.text import to_markdown
 
 
 def write(tables: Sequence[Table], out: Path, search: SearchReport | None = None) -> None:
-    """Only the HTML page shows the search."""
+    """Write the tables to a file. Only the HTML page shows the search."""
     if out.name == "result.json":
         raise UserError(f"{out} would take the place of a run's result. Give --out another name.")
     match out.suffix.lower():

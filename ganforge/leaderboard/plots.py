@@ -79,7 +79,7 @@ def _against_macs(search: SearchReport) -> Chart:
 
 
 def _scored(search: SearchReport) -> list[tuple[TrialPoint, float]]:
-    """A trial that failed or diverged has no place on an axis."""
+    """Return the trials that have a finite score, with that score."""
     return [(t, t.score) for t in search.trials if t.score is not None and math.isfinite(t.score)]
 
 

@@ -56,7 +56,7 @@ def _records(table: Table) -> list[dict[str, Any]]:
 
 
 def _as_data(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    """Make a cell safe: a leading apostrophe stops a spreadsheet from running text as a formula."""
     if not isinstance(value, str):
         return value
     text = visible(value)

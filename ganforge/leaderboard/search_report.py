@@ -6,7 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class TrialPoint:
-    """`state` is complete, pruned, failed or running. `score` is the one at `step`, its last rung."""
+    """Describes one trial for the charts.
+
+    `state` is complete, pruned, failed or running. `score` is the one at `step`, its last rung.
+    """
 
     number: int
     state: str

@@ -12,7 +12,7 @@ from ganforge.results import SCORE_SIGNS, Result
 
 @dataclass(frozen=True)
 class Row:
-    """`runs` holds one result per seed, best first, with absolute paths.
+    """Holds one design's results: one per seed, best first, with absolute paths.
 
     Scores and training costs are means over the seeds. Files and the command are the best seed's.
     """

@@ -60,7 +60,7 @@ def _piped(table: list[Column]) -> str:
 
 
 def _escape(text: str) -> str:
-    """Underscores inside a word are left alone, because they emphasise nothing there."""
+    """Escape Markdown. Underscores inside a word are left alone, because they emphasise nothing there."""
     text = visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 

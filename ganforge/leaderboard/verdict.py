@@ -13,7 +13,7 @@ SIGNIFICANCE = 0.05
 
 @dataclass(frozen=True)
 class Verdict:
-    """`p_value` is None where a row has a single seed, whose noise is unknown."""
+    """Says whether two rows differ. `p_value` is None where one has a single seed, whose noise is unknown."""
 
     sentence: str
     p_value: float | None = None

@@ -7,7 +7,10 @@ from torch import nn
 
 
 class FusedConv(nn.Module):
-    """On a CPU, oneDNN applies the ReLU as it writes, and reads weights that were laid out once."""
+    """Runs a frozen convolution and its ReLU as one operation.
+
+    On a CPU, oneDNN applies the ReLU as it writes, and reads weights that were laid out once.
+    """
 
     def __init__(self, conv: nn.Conv2d, relu: bool = True) -> None:
         super().__init__()

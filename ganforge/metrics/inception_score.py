@@ -11,7 +11,7 @@ _SHUFFLE_SEED = 2020
 
 
 class InceptionScore:
-    """exp(H(mean p) - mean H(p)) in each of ten random splits of `count` images."""
+    """Accumulates exp(H(mean p) - mean H(p)) in each of ten random splits of `count` images."""
 
     def __init__(self, count: int, classes: int) -> None:
         splits = min(_SPLITS, count)

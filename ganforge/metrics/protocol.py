@@ -54,7 +54,7 @@ class Protocol(AnyProtocol):
 
     @property
     def network(self) -> str:
-        """Such as `resnet18@64`. Weights other than the published ones are named by their hash."""
+        """Name the extractor, as in `resnet18@64`. Weights other than the published ones go by their hash."""
         official = self.weights == OFFICIAL_WEIGHTS.get(self.extractor)
         return f"{self.extractor}{'' if official else '-' + self.weights[:8]}@{self.extractor_size}"
 

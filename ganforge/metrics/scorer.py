@@ -47,12 +47,12 @@ def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
 
 
 def needs_reference(metrics: Collection[str]) -> bool:
-    """The Inception Score alone looks at no real image."""
+    """Say whether any metric needs real images. Only the Inception Score does not."""
     return any(name != "is" for name in metrics)
 
 
 class Scorer:
-    """Loads all that scoring needs when it is built, so that whatever can fail does so before training.
+    """Scores generated images. It loads all that it needs at once, so that a failure comes before training.
 
     `reference` is the real images, a statistics file, or None where `needs_reference` is false. Every
     rank of `world` builds one, and every rank calls `score`.

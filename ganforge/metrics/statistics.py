@@ -45,7 +45,10 @@ class Provenance:
 
 @dataclasses.dataclass(frozen=True)
 class Statistics:
-    """Another tool's file has no `provenance`. `features` (N×D) serve KID, precision and recall."""
+    """Holds the mean and covariance of a set of images' features.
+
+    Another tool's file has no `provenance`. `features` (N×D) serve KID, precision and recall.
+    """
 
     gaussian: Gaussian
     provenance: Provenance | None = None
@@ -53,7 +56,7 @@ class Statistics:
 
     @property
     def fingerprint(self) -> str:
-        """Of the images where they are known, else of the numbers themselves."""
+        """A hash of the images where they are known, else of the numbers themselves."""
         if self.provenance:
             return self.provenance.fingerprint
         numbers = self.gaussian.mean.numpy().tobytes() + self.gaussian.covariance.numpy().tobytes()
@@ -75,7 +78,7 @@ def holds_statistics(source: str | Path) -> bool:
 
 
 def holds_images_too(source: str | Path) -> bool:
-    """ADM's reference files keep a batch of images beside their statistics."""
+    """Say whether a file keeps images beside its statistics, as ADM's reference files do."""
     return "arr_0.npy" in _members(source)
 
 

@@ -38,7 +38,10 @@ def _import_deepspeed(device: torch.device) -> ModuleType:
 
 
 class DeepSpeedStepper(Stepper):
-    """DeepSpeed accumulates, synchronises, clips and steps. The optimiser inside it is ours."""
+    """Steps a phase with DeepSpeed.
+
+    DeepSpeed accumulates, synchronises, clips and steps. The optimiser inside it is ours.
+    """
 
     def __init__(self, phase: Phase, spec: Spec, world: World, config: dict[str, Any]) -> None:
         self._config, self._world = config, world

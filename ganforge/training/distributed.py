@@ -62,7 +62,7 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T]) -> T
 
 
 def _keep_to_loopback() -> None:
-    """gloo otherwise goes by the host's name, which a laptop or a container may not resolve."""
+    """Make gloo use the loopback interface, since a laptop may not resolve its own host name."""
     if "lo" in dict(socket.if_nameindex()).values():
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 

@@ -41,7 +41,10 @@ def check_param_groups(rules: Mapping[str, Any] | None, names: list[str]) -> Non
 
 
 def _groups(named: Iterable[tuple[str, nn.Parameter]], settings: OptimizerSettings) -> list[dict[str, Any]]:
-    """Each parameter joins the first pattern that matches its name, or else the plain group."""
+    """Sort parameters into an optimiser's groups.
+
+    Each parameter joins the first pattern that matches its name, or else the plain group.
+    """
     rules = settings.param_groups or {}
     groups: dict[Any, dict[str, Any]] = {}
     for name, parameter in named:

@@ -155,7 +155,7 @@ class Run:
                 self._journal.show(event.step, samples(self._task))
 
     def _notice_stall(self, step: int, stats: Mapping[str, float]) -> None:
-        """A discriminator whose units have all died gives finite losses, and teaches nothing."""
+        """Warn when the generator gets no gradient, as from a discriminator whose units have all died."""
         was_stalled, self._stalled = self._stalled, stats.get("grad_norm/gen") == 0
         if self._stalled and not was_stalled:
             log.warning(

@@ -110,7 +110,7 @@ class Stepper:
 
 
 def _laid_out_like(parameter: Tensor, value: Any) -> Any:
-    """Fused optimisers walk raw memory, so a moment must have its parameter's strides."""
+    """Give a moment its parameter's strides, which fused optimisers assume."""
     if isinstance(value, Tensor) and value.shape == parameter.shape:
         return torch.empty_like(parameter).copy_(value)
     return value

@@ -9,7 +9,7 @@ from ganforge.world import World
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """Its gradient is the same sum, so it can be differentiated any number of times."""
+    """Sums a tensor over all ranks, and can be differentiated any number of times."""
 
     @staticmethod
     def forward(_context: Any, values: Tensor) -> Tensor:
@@ -23,10 +23,10 @@ class _SumOverRanks(torch.autograd.Function):
 
 
 class _PortableSyncBatchNorm(nn.modules.batchnorm._BatchNorm):
-    """In place of `nn.SyncBatchNorm`, which has no second derivative and which DDP refuses on CPUs."""
+    """Replaces `nn.SyncBatchNorm`, which has no second derivative and which DDP refuses on CPUs."""
 
     def _check_input_dim(self, input: Tensor) -> None:
-        """Any N×C×... will do."""
+        """Accept any N×C×... input."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:

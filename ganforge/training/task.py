@@ -31,7 +31,7 @@ class Inputs:
 
 
 class Task(abc.ABC):
-    """Networks, data, phases, samples and evaluation. A task has no loop and steps nothing.
+    """Supplies the engine with networks, data, phases, samples and scores. It has no loop of its own.
 
     The constructor runs under a seed that all ranks share, and puts its networks on `world.device`.
     """
@@ -129,7 +129,7 @@ class Task(abc.ABC):
         """Named picture grids, uint8 C×H×W, from fixed inputs. The first goes on the leaderboard."""
 
     def begin_step(self, step: int) -> None:  # noqa: B027
-        """Called before the phases run."""
+        """Prepare the networks for a step, before its phases run."""
 
     def calibrate(self, name: str) -> None:  # noqa: B027
         """Pass typical inputs through `averaged[name]`, while the engine collects its statistics."""

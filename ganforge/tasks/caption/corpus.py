@@ -24,19 +24,22 @@ CaptionFile = tuple[str, list[Caption]]
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """`held_out` shares no image with `train`, and may be empty. Both are in a fixed, shuffled order."""
+    """Divides the captioned images between training and validation.
+
+    `held_out` shares no image with `train`, and may be empty. Both are in a fixed, shuffled order.
+    """
 
     train: Captioned
     held_out: Captioned
 
 
 def image_names(images: ImageSet) -> Sequence[str]:
-    """An array's images are named by their rows, from 0."""
+    """Return each image's name. An array's images are named by their rows, from 0."""
     return images.files or [str(row) for row in range(len(images))]
 
 
 def read_files(settings: CaptionDataSettings) -> list[CaptionFile]:
-    """`--captions`, then any `--val_captions`. Read first, a mistake shows before any image is decoded."""
+    """Read `--captions`, then any `--val_captions`, so that a mistake shows before an image is decoded."""
     if not settings.captions:
         raise UserError("--task caption needs --captions: COCO or Karpathy JSON, Flickr tokens, or CSV.")
     sources = filter(None, (settings.captions, settings.val_captions))
@@ -44,7 +47,10 @@ def read_files(settings: CaptionDataSettings) -> list[CaptionFile]:
 
 
 def load_corpus(files: Sequence[CaptionFile], names: Sequence[str], val_share: float) -> Corpus:
-    """Validation images are a second file's, else the first file's val split, else a share of the rest."""
+    """Join captions to their images, and hold some out.
+
+    Validation images are a second file's, else the first file's val split, else a share of the rest.
+    """
     splits, *others = (_match(*file, names) for file in files)
     train, held_out = splits["train"], splits["val"]
     for other in others:

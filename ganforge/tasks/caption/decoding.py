@@ -47,7 +47,9 @@ def sample(decoder: Decoder, state: State, uniform: Tensor) -> tuple[Tensor, Ten
 
 @torch.no_grad()
 def roll_out(decoder: Decoder, state: State, captions: Tensor, uniform: Tensor) -> Tensor:
-    """T×K×N×T: at [t], K random completions of each caption's first t words. `uniform` has that shape.
+    """Complete every prefix of each caption at random.
+
+    T×K×N×T: at [t], K random completions of each caption's first t words. `uniform` has that shape.
 
     All run as one batch, which the completions of each prefix join at their first free word.
     """
@@ -69,7 +71,7 @@ def roll_out(decoder: Decoder, state: State, captions: Tensor, uniform: Tensor) 
 
 
 def _likeliest(position: int, logits: Tensor) -> Tensor:
-    """A caption for people is never empty, and has no placeholder for a rare word."""
+    """Choose the likeliest word, but never an empty caption or the placeholder for a rare word."""
     allowed = logits.clone()
     allowed[:, [UNKNOWN] if position else [UNKNOWN, END]] = -math.inf
     return allowed.argmax(1)

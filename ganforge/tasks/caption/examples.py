@@ -8,7 +8,10 @@ from ganforge.training.phase import Context
 
 
 class Examples:
-    """`features` is N×D. `captions` is M×T: the first image's `counts[0]`, then the next image's."""
+    """Serves batches of images' features and their captions.
+
+    `features` is N×D. `captions` is M×T: the first image's `counts[0]`, then the next image's.
+    """
 
     def __init__(self, features: Tensor, captions: Tensor, counts: list[int], seed: int) -> None:
         self.features, self._captions, self._seed = features, captions.to(features.device), seed

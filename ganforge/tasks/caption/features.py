@@ -37,7 +37,7 @@ def features_of(images: ImageSet, rows: Sequence[int], encoder: Extractor) -> Te
 
 
 def check_encoder(encoder: Extractor, trained_with: Mapping[str, Any]) -> None:
-    """Another encoder's features would give fluent captions of nothing in the picture."""
+    """Refuse another encoder than training's, whose features would give fluent but wrong captions."""
     if encoder.identity != trained_with:
         raise UserError(
             "The checkpoint was trained on another encoder's features. Give --feature_extractor "

@@ -26,7 +26,7 @@ _NAME_ENDING = r"\.(?:jpe?g|png|webp|gif|bmp|tiff?)"
 
 
 class Caption(NamedTuple):
-    """`image` is the name as the file gives it. `split` is train, val or test."""
+    """Holds a caption, its image's name as the file gives it, and its split: train, val or test."""
 
     image: str
     text: str
@@ -80,7 +80,7 @@ def _entries(parent: dict[str, Any], key: str, place: str) -> Iterator[tuple[dic
 
 
 def _field(entry: dict[str, Any], key: str, place: str, default: str | None = None) -> str:
-    """Exporters write one id as 7, 7.0 or "7"."""
+    """Read an entry's field as text. Exporters write one id as 7, 7.0 or "7"."""
     value = default if entry.get(key) is None else entry[key]
     if type(value) not in (str, int, float):
         raise UserError(f'{place} needs text or a number as its "{key}".')
@@ -122,7 +122,7 @@ def _from_flickr(text: str, path: Path) -> Iterator[Caption]:
 
 
 class _Header(NamedTuple):
-    """`line` counts from 0."""
+    """Locates a table's headings. `line` counts from 0."""
 
     line: int
     delimiter: str
@@ -136,7 +136,7 @@ def _headings(cells: list[str]) -> list[str]:
 
 
 def _find_header(lines: list[str]) -> _Header | None:
-    """A spreadsheet may have a title above its headings, and any of several delimiters."""
+    """Find a table's headings and delimiter. A spreadsheet may have a title above them."""
     for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
         headings = _headings(line[:10000].split(delimiter))
         image, caption = (

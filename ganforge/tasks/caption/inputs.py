@@ -27,7 +27,10 @@ from ganforge.training.task import Inputs
 
 @dataclasses.dataclass(frozen=True)
 class CaptionInputs(Inputs):
-    """`scored` is held out where anything is. Each set of features has a row for each of its images."""
+    """Holds a caption run's images, words and features.
+
+    `scored` is held out where anything is. Each set of features has a row for each of its images.
+    """
 
     images: ImageSet
     vocabulary: Vocabulary
@@ -67,7 +70,10 @@ def load_inputs(spec: Spec, device: torch.device) -> CaptionInputs:
 
 
 def load_text(spec: Spec) -> tuple[ImageSet, Corpus, Vocabulary]:
-    """Trained weights keep the vocabulary that they were trained with, whatever the captions now hold."""
+    """Read the images, their captions and the vocabulary.
+
+    Trained weights keep the vocabulary that they were trained with, whatever the captions now hold.
+    """
     captions = read_files(spec[CaptionDataSettings])
     images = open_dataset(spec.data)
     corpus = load_corpus(captions, image_names(images), spec[CaptionDataSettings].val_share)

@@ -33,7 +33,7 @@ def boundaries(recipe: CaptionRecipeSettings, total: int) -> tuple[int, int]:
 
 @dataclasses.dataclass(frozen=True)
 class CaptionGan:
-    """What the phases share. `history` has a column for each step, NaN where a phase did not run."""
+    """Holds what the phases share. `history` has a column for each step, NaN where a phase did not run."""
 
     decoder: Decoder
     evaluator: Evaluator
@@ -55,7 +55,7 @@ class CaptionGan:
 
 
 class LikelihoodPhase(Phase):
-    """The loss is a caption's negative log-likelihood, in nats."""
+    """Trains the decoder on a caption's negative log-likelihood, in nats."""
 
     def __init__(self, gan: CaptionGan, plan: Plan, batch_size: int) -> None:
         super().__init__("likelihood", plan, owns={"gen": gan.decoder})
@@ -95,7 +95,7 @@ class EvaluatorPhase(Phase):
 
 
 class PolicyPhase(Phase):
-    """REINFORCE: the loss's gradient is an unbiased estimate of minus that of the evaluator's approval."""
+    """Trains the decoder by REINFORCE, an unbiased estimate of the gradient of the evaluator's approval."""
 
     def __init__(self, gan: CaptionGan, plan: Plan, batch_size: int, rollouts: int) -> None:
         super().__init__("policy", plan, owns={"gen": gan.decoder}, calls={"dis": gan.evaluator})

@@ -80,7 +80,7 @@ class CaptionTask(Task):
 
     @staticmethod
     def measure(spec: Spec) -> tuple[int, int]:
-        """Of the decoder alone, for a caption of `max_words`. Its size depends on the vocabulary's."""
+        """Measure the decoder alone, for a caption of `max_words`. Its size depends on the vocabulary's."""
         with quiet(warnings_too=True):
             words = len(load_text(spec)[2])
         with torch.device("meta"):

@@ -34,7 +34,7 @@ def normalize(text: str) -> str:
 
 
 class Vocabulary:
-    """`words[i]` is the word numbered i. Captions go in and come out normalised."""
+    """Numbers the words of normalised captions: `words[i]` is word i."""
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)

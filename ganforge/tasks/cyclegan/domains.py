@@ -18,7 +18,10 @@ _LAYOUT = "Give --data_path a folder or zip that holds trainA and trainB, and op
 
 @dataclasses.dataclass(frozen=True)
 class Domain:
-    """`held_out` is what validation translates and compares with: the test images, else `train` itself."""
+    """Holds one domain's images.
+
+    `held_out` is what validation translates and compares with: the test images, else `train` itself.
+    """
 
     train: ImageSet
     held_out: ImageSet
@@ -51,7 +54,7 @@ def open_domain(settings: DataSettings, letter: str, channels: int) -> Domain:
 
 
 def _is_called(name: str, part: str) -> bool:
-    """`trainA`, `train_a` and `Train A` are one name."""
+    """Compare names so that `trainA`, `train_a` and `Train A` are one."""
     return re.sub(r"[ _-]", "", name).lower() == part.lower()
 
 

@@ -44,7 +44,7 @@ class Cycle:
 
 
 class GeneratorPhase(Phase):
-    """Zhu et al. 2017, equation 3, with the identity loss of section 5.2."""
+    """Trains both generators by equation 3 of Zhu et al. 2017, with the identity loss of its section 5.2."""
 
     def __init__(self, cycle: Cycle, plan: Plan, real_images: Callable[[Context], Pair]) -> None:
         super().__init__("gen", plan, owns=cycle.generators, calls=cycle.discriminators)

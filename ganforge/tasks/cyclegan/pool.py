@@ -5,14 +5,14 @@ from torch import Tensor
 
 
 class Pool:
-    """Shrivastava et al. 2017. Draws use the CPU's generator, which the engine seeds by rank and step."""
+    """Keeps past fakes (Shrivastava et al. 2017). It draws from the CPU's seeded generator."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.images: list[Tensor] = []
 
     def exchange(self, fakes: Tensor) -> Tensor:
-        """N×C×H×W. Once the pool is full, each fake has an even chance of changing places with an old one."""
+        """Return N×C×H×W fakes. Once the pool is full, half are swapped at random for old ones."""
         if not self.size:
             return fakes
         shown = list(fakes)

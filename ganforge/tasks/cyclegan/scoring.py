@@ -25,7 +25,7 @@ def translate_pixels(generator: nn.Module, pixels: Tensor) -> Tensor:
 
 
 class TwoWayScorer:
-    """`images` are each domain's. Each is translated once, up to `num_eval_imgs` in each direction."""
+    """Scores each domain's images, up to `num_eval_imgs`, translated into the other domain."""
 
     def __init__(self, settings: ScoreSettings, images: Mapping[str, ImageSet], world: World) -> None:
         if settings.fid_stat:

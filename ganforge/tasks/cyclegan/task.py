@@ -106,7 +106,7 @@ class CycleTask(Task):
         return real
 
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
-        """Translation draws no noise, so `fresh` changes nothing."""
+        """Score both directions. Translation draws no noise, so `fresh` changes nothing."""
         return self._scorer.score(self._translators) if self._scorer else {}
 
     def samples(self) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ RealBatches = Callable[[Context], Batch]
 
 
 class DiscriminatorPhase(Phase):
-    """With `--share_fakes`, it leaves its last fakes, and their graph, for the generator's phase."""
+    """Trains the discriminator. With `--share_fakes`, it hands its last fakes on to the generator."""
 
     def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec) -> None:
         shares = spec.objective.share_fakes and spec.steps.equal_batches
@@ -40,6 +40,8 @@ class DiscriminatorPhase(Phase):
 
 
 class GeneratorPhase(Phase):
+    """Trains the generator."""
+
     def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec, batch_size: int) -> None:
         plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
         super().__init__("gen", plan, owns={"gen": gan.generator.network}, calls={"dis": gan.discriminator})
