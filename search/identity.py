@@ -1,13 +1,14 @@
 """Checks that a study goes on as it began, so that its trials compare."""
 
 import contextlib
+import dataclasses
 import json
 import warnings
 
 import optuna
 
 from ganforge.compat.release_1 import study_defaults
-from ganforge.config.option import Values
+from ganforge.config.option import Values, without
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, marked
 from ganforge.errors import UserError
 from ganforge.files import check_format_version
@@ -32,6 +33,19 @@ def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))
+
+
+def as_begun(study: optuna.Study, plan: SearchPlan) -> SearchPlan:
+    """Give the settings that a study predates the values that it ran under, unless the user set them."""
+    if (identity := study_record(study).identity) is None:
+        return plan
+    later = {
+        name: value
+        for name, value in marked("formerly").items()
+        if name in _SETTINGS and f"--{name}" not in identity
+    }
+    formerly = without(later, *plan.pinned)
+    return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
 
 
 def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precision: str) -> None:

@@ -37,6 +37,8 @@ class SearchPlan:
     pinned: set[str]
     spec: Spec
     space: Space
+    # What a study that is older than some settings goes on doing.
+    formerly: Values = dataclasses.field(default_factory=dict)
 
     @property
     def search(self) -> SearchSettings:
@@ -72,10 +74,10 @@ class SearchPlan:
         )
 
     def trial_spec(self, genotype: Genotype) -> Spec:
-        return self.layers.then(genotype.values, {"metrics": "fid"}).resolve()
+        return self.layers.then(self.formerly, genotype.values, {"metrics": "fid"}).resolve()
 
     def final_spec(self, genotype: Genotype, **more: Any) -> Spec:
-        layers = self.layers.then(genotype.values, for_finals(self.layers.chosen()))
+        layers = self.layers.then(self.formerly, genotype.values, for_finals(self.layers.chosen()))
         if (values := layers.chosen()).get("max_iter") and not values.keys() & {"val_iter", "val_freq"}:
             layers = layers.then({"val_iter": -(-values["max_iter"] // _VALIDATIONS_IN_A_FINAL)})
         return layers.then(more).resolve()

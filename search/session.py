@@ -13,7 +13,7 @@ from ganforge.world import World
 
 from .budget import Budget
 from .finals import Final, list_finals, run_finals
-from .identity import check_identity
+from .identity import as_begun, check_identity
 from .objective import TrainAndScore
 from .plan import SearchPlan
 from .proposals import Proposer
@@ -66,7 +66,10 @@ class Session:
                 pruner=make_pruner(search, self.rungs),
                 load_if_exists=True,
             )
-            check_identity(study, plan, self.inputs, precision_on(self.world.device, spec.machine.precision))
+            self.plan = as_begun(study, plan)
+            check_identity(
+                study, self.plan, self.inputs, precision_on(self.world.device, spec.machine.precision)
+            )
         self.shared = SharedStudy(study, locks, proposer, self.rungs[-1])
 
     def _check_budget(self, proposer: Proposer) -> Genotype:

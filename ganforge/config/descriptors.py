@@ -20,6 +20,8 @@ class Network:
 
     reads: Iterable[str] | Callable[[Namespace], Iterable[str]]
     draw: Callable[[Diagram, Namespace], None] | None = None
+    # Names the extractor whose frozen features a discriminator judges by, and whose scores it flatters.
+    backbone: Callable[[Namespace], str] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,6 +21,8 @@ def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
 
 def _defining(spec: Spec) -> Values:
     engine = names(StepSettings, OptimizerSettings, AverageSettings)
+    if spec.steps.n_critic * spec.steps.accumulated_times == 1:
+        engine.remove("ema_warmup_unit")
     own = [*spec.task.network_settings(spec), *spec.task.recipe_settings(spec)]
     return _in_effect(spec, ["task", "img_size", "channels", *engine, *own])
 

@@ -107,7 +107,9 @@ def for_finals(values: Mapping[str, Any]) -> Values:
 
 
 def _config_of(flags: Mapping[str, Any]) -> Values:
-    values = read_config(name) if (name := flags.get("config")) else {}
+    if isinstance(name := flags.get("config"), dict):  # What `--config auto` chose.
+        return name
+    values = read_config(name) if name else {}
     # Outside a search, a search profile means its full-size training, not one short trial.
     return merge(values, for_finals(values)) if name in profile_names() else values
 

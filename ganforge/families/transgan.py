@@ -170,7 +170,8 @@ def _discriminator_reads(args: Namespace) -> list[str]:
 def _recipe(chosen: Values) -> Values:
     doublings = chosen.get("g_depth", TransformerSettings.g_depth).count(",")
     bottom_width = max(chosen["img_size"] >> doublings, 1)
-    return {"flip": True, "clip_grad": 5.0, "ema": 0.995, "bottom_width": bottom_width}
+    average = {"ema": 0.995, "ema_warmup_unit": "batch"}
+    return {"flip": True, "clip_grad": 5.0, "bottom_width": bottom_width, **average}
 
 
 _DISCRIMINATOR = Network(_discriminator_reads, _transformer_discriminator)

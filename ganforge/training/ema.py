@@ -10,13 +10,14 @@ from ganforge.training.settings import AverageSettings
 _POWER_ITERATIONS = 20
 
 
-def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int) -> float:
-    """The old average's weight after generator step `step`, counted from 0."""
+def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int, batches: int = 1) -> float:
+    """Return the old average's weight after step `step`, from 0, which took `batches` batches."""
     if step < settings.ema_start or settings.ema == 0:
         return 0.0
     warm_up = settings.ema_warmup
     beta = 0.5 ** (batch / (1000 * settings.ema_kimg)) if settings.by_half_life else settings.ema
-    return min(beta, 0.5 ** (batch / (warm_up * images_seen))) if warm_up else beta
+    images = batch * batches if settings.ema_warmup_unit == "step" else batch
+    return min(beta, 0.5 ** (images / (warm_up * images_seen))) if warm_up else beta
 
 
 def share_of_first_weights(settings: AverageSettings, batch: int, steps: int) -> float:

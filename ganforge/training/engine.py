@@ -103,7 +103,13 @@ class Engine:
         self.step += 1
         self.images_seen += self.task.images_per_step
         with self.clock.section("train/ema"):
-            beta = ema_beta(context.spec.average, self.step - 1, self.task.global_batch, self.images_seen)
+            beta = ema_beta(
+                context.spec.average,
+                self.step - 1,
+                self.task.global_batch,
+                self.images_seen,
+                self.task.batches_per_step,
+            )
             for average in self.averages.values():
                 average.update(beta)
 

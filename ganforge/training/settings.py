@@ -109,6 +109,9 @@ class AverageSettings(Group):
     ema: float = option(0.999, "beta per generator step; 0 turns averaging off", least=0, below=1)
     ema_kimg: float = option(500.0, "half-life in thousands of images", above=0)
     ema_warmup: float = option(0.0, "cap the half-life at this share of the images seen", least=0)
+    ema_warmup_unit: Literal["step", "batch"] = option(
+        "step", "the images that one update of the average counts for in its warm-up", formerly="batch"
+    )
     ema_mode: Literal["auto", "beta", "half_life"] = option("auto", "auto: half_life if there is a warm-up")
     ema_start: int = option(0, "generator step at which averaging begins", least=0)
 
@@ -120,7 +123,7 @@ class AverageSettings(Group):
         if self.ema == 0:
             return {"ema": 0.0}
         unused, mode = ("ema", "half_life") if self.by_half_life else ("ema_kimg", "beta")
-        return without(vars(self), unused) | {"ema_mode": mode}
+        return without(vars(self), unused, *["ema_warmup_unit"] * (not self.ema_warmup)) | {"ema_mode": mode}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ def _unpacked(_scratch_cwd):
         archive.extractall(filter="data")
 
 
+def as_it_trained(name):
+    """A run's command line. Outside TransGAN's, the average's warm-up has since been corrected."""
+    return [*FACTS["runs"][name].split(), *["--ema_warmup_unit", "batch"] * (name == "autogan_a")]
+
+
 def checkpoint(folder):
     (path,) = Path(folder).rglob("checkpoint.pth")
     return torch.load(path, weights_only=True)
@@ -62,13 +67,13 @@ def test_a_half_trained_run_continues_to_the_same_weights(cli, name):
 
 @pytest.mark.parametrize("name", FACTS["runs"])
 def test_a_new_seed_of_a_released_design_joins_its_row(cli, name):
-    cli(*FACTS["runs"][name].split(), "--seed", 1, "--log_dir", "new")
+    cli(*as_it_trained(name), "--seed", 1, "--log_dir", "new")
     tables = json.loads(cli("leaderboard", f"expected/{name}", "new", "--json").out)
     assert [row["seeds"] for table in tables for row in table["rows"]] == [2]
 
 
 def test_a_released_command_line_still_trains_the_same_weights(cli):
-    cli(*FACTS["runs"]["autogan_a"].split(), "--log_dir", "new")
+    cli(*as_it_trained("autogan_a"), "--log_dir", "new")
     assert_same_weights(checkpoint("new"), checkpoint("expected/autogan_a"))
 
 

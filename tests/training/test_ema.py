@@ -27,7 +27,12 @@ def test_beta_follows_its_formula(values, images_seen, beta):
     ("flags", "betas"),
     [
         ("--ema 0.75 --ema_start 1", [0, 0.75, 0.75]),
-        ("--ema_warmup 0.5 --n_critic 2", [0.5 ** (8 / (0.5 * seen)) for seen in (16, 32, 48)]),
+        # A half-life of half the steps so far, however many batches a step takes.
+        ("--ema_warmup 0.5 --n_critic 5", [0.5 ** (1 / (0.5 * steps)) for steps in (1, 2, 3)]),
+        (
+            "--ema_warmup 0.5 --n_critic 2 --ema_warmup_unit batch",
+            [0.5 ** (8 / (0.5 * seen)) for seen in (16, 32, 48)],
+        ),
     ],
 )
 def test_the_average_moves_once_for_each_generator_step(tiny_images, flags, betas):
