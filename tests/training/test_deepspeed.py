@@ -1,6 +1,5 @@
 """DeepSpeed changes much in the process that imports it, so it only ever runs in children here."""
 
-import dataclasses
 import importlib.util
 import json
 import os
@@ -81,7 +80,7 @@ def every_case(images, world):
 
     task = engine_for(images, MLP, world).task
     task.phases.append(task.phases[0])
-    task.spec = dataclasses.replace(task.spec, backend="deepspeed", zero_stage=1)
+    task.spec = task.spec.replace(backend="deepspeed", zero_stage=1)
     found["two phases"] = refusal(lambda: Engine(task))
     return found
 
