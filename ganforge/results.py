@@ -20,6 +20,17 @@ SCORE_SIGNS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "ble
 Number = Annotated[float, Meta(gt=-1e100, lt=1e100)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+StoredProtocol = dict[str, str | int | bool | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Judgement:
+    """Holds one judge's scores of a result's samples. Its fields mean what the result's own do."""
+
+    protocol: StoredProtocol
+    scores: dict[str, Number]
+    curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
+    flattered_by: Text | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Result:
 
     name: Text
     # What its task's protocol stores; empty for a run without scores.
-    protocol: dict[str, str | int | bool | None]
+    protocol: StoredProtocol
     scores: dict[str, Number]
     # Results with one `design` are seeds of one architecture and recipe, and form one row.
     design: Text
@@ -48,6 +59,10 @@ class Result:
     evaluation: bool = False
     # The memorisation check flagged it.
     memorized: bool = False
+    # The network whose features the model trained against, where that flatters these scores.
+    flattered_by: Text | None = None
+    # By each judge's name, such as `dinov2@56`.
+    judges: dict[str, Judgement] = dataclasses.field(default_factory=dict)
     # What training computed in, and what the first release would have called the design.
     precision: Text | None = None
     released_design: Text | None = None

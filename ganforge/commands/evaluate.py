@@ -20,11 +20,12 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
-from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
-from ganforge.results import Result
+from ganforge.results import Judgement, Result
 from ganforge.tasks.pictures import grid
 from ganforge.training.journal import write_picture
 from ganforge.training.run_folder import RunFolder
@@ -43,7 +44,7 @@ def evaluate(
     held_out: str | None = None,
     out: str | None = None,
 ) -> dict[str, Any]:
-    """The metrics asked for and their "protocol", and with `memorization` that check's findings."""
+    """The metrics asked for and their "protocol", those of any "judges", and any "memorization" findings."""
     if bool(generated) == bool(flags.get("load_path")):
         raise UserError("Name one thing to score: either --load_path CHECKPOINT or --generated IMAGES.")
     if held_out and not memorization:
@@ -81,13 +82,14 @@ def evaluate(
 
     result = None
     if scorer:
-        scores, protocol = scorer.score(subject.draw), scorer.protocol.to_dict()
-        report = {key: scores[key] for key in _REPORTED if key in scores} | {"protocol": protocol} | report
+        own, judges = _judge(scorer, subject)
+        others = {"judges": {name: _reported(judge) for name, judge in judges.items()}} if judges else {}
+        report = _reported(own) | others | report
         pictures["samples.png"] = _sample_grid(subject)
         options = {"generated": generated, "reference": reference, "held_out": held_out}
         result = Result(
-            protocol=protocol,
-            scores=scores,
+            **vars(own),
+            judges=judges,
             samples="samples.png",
             command=as_command(
                 ["ganforge", "eval"], {k: v for k, v in {**flags, **options}.items() if v is not None}
@@ -102,17 +104,40 @@ def evaluate(
     return report
 
 
+def _judge(scorer: Scorer, subject: Subject) -> tuple[Judgement, dict[str, Judgement]]:
+    """Score the subject. Returns what the primary extractor found, and what each judge did."""
+    scores = scorer.score(subject.draw)
+
+    def judgement(judge: Protocol | None) -> Judgement:
+        protocol = judge or scorer.protocol
+        backbone = flattered_by(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
+        return Judgement(protocol.to_dict(), scores_of(judge, scores), flattered_by=backbone)
+
+    return judgement(None), {judge.network: judgement(judge) for judge in scorer.protocol.judges}
+
+
+def _reported(found: Judgement) -> dict[str, Any]:
+    scores = {key: found.scores[key] for key in _REPORTED if key in found.scores}
+    mark = {"flattered_by": found.flattered_by} if found.flattered_by else {}
+    return {**scores, "protocol": found.protocol, **mark}
+
+
+def _describe_scores(report: Mapping[str, Any]) -> str:
+    protocol = Protocol(**report["protocol"])
+    labels = {key: protocol.label(key) for key in _REPORTED if key in report and key != "is_std"}
+    width = max(map(len, labels.values()))
+    mark = f"  ({flattery_note(report['flattered_by'])})" if "flattered_by" in report else ""
+    lines = []
+    for key, label in labels.items():
+        spread = f" ± {report['is_std']:.2g}" if key == "is" else ""
+        lines.append(f"{label:<{width}}  {report[key]:.5g}{spread}{mark}")
+    return "\n".join([*lines, f"Protocol: {protocol.describe()}."])
+
+
 def describe(report: Mapping[str, Any]) -> str:
     """`evaluate`'s report, for a terminal."""
-    lines = []
-    if "protocol" in report:
-        protocol = Protocol(**report["protocol"])
-        labels = {key: protocol.label(key) for key in _REPORTED if key in report and key != "is_std"}
-        width = max(map(len, labels.values()))
-        for key, label in labels.items():
-            spread = f" ± {report['is_std']:.2g}" if key == "is" else ""
-            lines.append(f"{label:<{width}}  {report[key]:.5g}{spread}")
-        lines.append(f"Protocol: {protocol.describe()}.")
+    scored = [report, *report.get("judges", {}).values()] if "protocol" in report else []
+    lines = list(dict.fromkeys(map(_describe_scores, scored)))
     if found := report.get("memorization"):
         lines.append(
             f"Memorisation: {'FLAGGED' if found['flagged'] else 'not flagged'}. "

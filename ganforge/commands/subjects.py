@@ -20,6 +20,7 @@ from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.features import needs_features
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
+from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.reference import described_shape, upstream_file
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.metrics.statistics import holds_images_too, holds_statistics
@@ -95,10 +96,12 @@ def open_reference(source: str | None, spec: Spec, subject: Subject) -> ImageSet
         return _compared(open_as_given(source, spec.data, subject.reading), subject)
     if source and spec.scoring.fid_stat:
         raise UserError("--reference and --fid_stat both name statistics. Give only one.")
-    if path := source or spec.scoring.fid_stat:
+    judged = bool(judge_settings(spec.scoring))
+    # Judges need images, which a checkpoint can lead to even if it trained with --fid_stat.
+    if path := source or (None if judged and subject.trained_on else spec.scoring.fid_stat):
         return _compared(expanded(path), subject)
     # With upstream's statistics at hand, the data set need not be downloaded.
-    published = upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics)
+    published = None if judged else upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics)
     return published or _compared(
         open_as_given(dataset_source(spec.data), spec.data, subject.reading), subject
     )

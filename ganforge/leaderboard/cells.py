@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import neighbours
+from ganforge.metrics.flattery import flattery_note
 from ganforge.results import SCORE_SIGNS
 
 MISSING = "-"
@@ -56,7 +57,8 @@ def notes(table: Table) -> list[str]:
     for place, row in enumerate(table.rows):
         noise = "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
         copying = "copies training images" if any(run.memorized for run in row.runs) else ""
-        found.append("; ".join(filter(None, (copying, noise))))
+        flattery = flattery_note(visible(row.flattered_by)) if row.flattered_by else ""
+        found.append("; ".join(filter(None, (copying, flattery, noise))))
     return found
 
 

@@ -18,18 +18,27 @@ from ganforge.results import SCORE_SIGNS, Result
 
 
 def gather(dirs: Sequence[Path]) -> list[Table]:
-    """One table per protocol, the largest first, from every `result.json` under `dirs`."""
+    """One table per protocol, from every `result.json` under `dirs`.
+
+    The largest come first, but those that only judges fill come after all others.
+    """
     by_protocol: dict[str, list[Result]] = defaultdict(list)
+    primary = set()
     for path in _result_files(dirs):
         try:
-            result = _read(path)
+            results = _read(path)
         except UserError as error:
             log.warning(f"Skipped a result. {error}")
             continue
-        if result:
-            by_protocol[json.dumps(result.protocol, sort_keys=True)].append(result)
-    tables = [_table(results) for _, results in sorted(by_protocol.items())]
-    return sorted(tables, key=lambda table: -len(table.rows))
+        keys = [json.dumps(result.protocol, sort_keys=True) for result in results]
+        primary.update(keys[:1])
+        for key, result in dict(zip(keys, results, strict=True)).items():
+            by_protocol[key].append(result)
+    tables = {key: _table(results) for key, results in by_protocol.items()}
+    return [
+        tables[key]
+        for key in sorted(tables, key=lambda key: (key not in primary, -len(tables[key].rows), key))
+    ]
 
 
 def _result_files(dirs: Sequence[Path]) -> list[Path]:
@@ -51,17 +60,22 @@ def _protocol_of(result: Result, source: Path | str) -> AnyProtocol:
     return validated(result.protocol, task.protocol, f"The protocol of {source}")
 
 
-def _read(path: Path) -> Result | None:
-    """The result with absolute paths, or nothing if the run computed no score."""
+def _read(path: Path) -> list[Result]:
+    """The result with absolute paths, then as each judge saw it. Nothing if the run computed no score."""
     result = Result.read(path)
     if not SCORE_SIGNS.keys() & result.scores.keys():
         log.info(f"{path} is from a run that computed no scores (--metrics none), so it is not ranked.")
-        return None
-    protocol = _protocol_of(result, path)
+        return []
     checkpoint, samples = (
         name and os.path.normpath(path.parent / name) for name in (result.checkpoint, result.samples)
     )
-    return dataclasses.replace(result, protocol=protocol.to_dict(), checkpoint=checkpoint, samples=samples)
+    own = dataclasses.replace(result, checkpoint=checkpoint, samples=samples, judges={})
+    judged = [dataclasses.replace(own, **vars(judge)) for judge in result.judges.values()]
+    return [
+        dataclasses.replace(each, protocol=_protocol_of(each, path).to_dict())
+        for each in (own, *judged)
+        if SCORE_SIGNS.keys() & each.scores.keys()
+    ]
 
 
 def _as_one(repeats: list[Result]) -> Result:

@@ -22,9 +22,15 @@ _GRID_SIDE = 768
 
 
 def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
+    # Judges' tables have the same samples, which are shown once.
+    grids, shown = [], set[str | None]()
+    for table in tables:
+        paths = [row.best.samples for row in table.rows[:_MOST_GRIDS]]
+        grids.append([None if path in shown else _grid(path) for path in paths])
+        shown.update(paths)
     return _template().render(
         tables=tables,
-        grids=[[_grid(row.best.samples) for row in table.rows[:_MOST_GRIDS]] for table in tables],
+        grids=grids,
         search=search,
         states=Counter(trial.state.lower() for trial in search.trials) if search else {},
     )

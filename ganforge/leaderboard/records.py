@@ -51,7 +51,7 @@ def _records(table: Table) -> list[dict[str, Any]]:
                 for run in row.runs
             ],
         }
-        records.append(record)
+        records.append(record | {"flattered_by": row.flattered_by})
     return records
 
 

@@ -60,6 +60,10 @@ class Row:
         return self.best.architecture
 
     @property
+    def flattered_by(self) -> str | None:
+        return next((run.flattered_by for run in self.runs if run.flattered_by), None)
+
+    @property
     def train_images(self) -> int | None:
         mean = _mean(run.train_images for run in self.runs)
         return None if mean is None else round(mean)

@@ -11,11 +11,17 @@ from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
-from ganforge.metrics.networks import DinoV2, FeatureNetwork, ResNet18
+from ganforge.metrics.networks import DinoV2, FeatureNetwork, Pixels, ResNet18
+from ganforge.metrics.protocol import NO_WEIGHTS
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import read_weights
 
-NETWORKS: dict[str, type[FeatureNetwork]] = {"inception": Inception, "resnet18": ResNet18, "dinov2": DinoV2}
+NETWORKS: dict[str, type[FeatureNetwork]] = {
+    "inception": Inception,
+    "resnet18": ResNet18,
+    "dinov2": DinoV2,
+    "pixels": Pixels,
+}
 MAX_SIZE = 1024
 
 # Input pixels in one pass. A CPU is fastest while the activations stay in its cache.
@@ -54,15 +60,26 @@ class Extractor:
         return torch.cat([self.network(batch.float().expand(-1, 3, -1, -1), self.size) for batch in batches])
 
 
+def input_size(name: str, asked: int | None, what: str = "an --extractor_size") -> int:
+    """Return the side of an extractor's input. A refusal calls the size that was `asked` for `what`."""
+    kind = NETWORKS[name]
+    if asked is None or asked == kind.own_size:
+        return kind.own_size
+    if kind is Pixels:
+        raise UserError(f"pixels always averages to 8×8, so it cannot take {what}. Leave out the {asked}.")
+    if not kind.least_size <= asked <= MAX_SIZE or asked % kind.size_step:
+        multiple = f" that is a multiple of {kind.size_step}" if kind.size_step > 1 else ""
+        raise UserError(f"{name} needs {what} from {kind.least_size} to {MAX_SIZE}{multiple}, not {asked}.")
+    return asked
+
+
 def load_extractor(settings: ScoreSettings, device: torch.device) -> Extractor:
     name = settings.feature_extractor
-    kind = NETWORKS[name]
-    size = settings.extractor_size or kind.own_size
-    if not kind.least_size <= size <= MAX_SIZE or size % kind.size_step:
-        multiple = f" that is a multiple of {kind.size_step}" if kind.size_step > 1 else ""
-        raise UserError(
-            f"{name} needs an --extractor_size from {kind.least_size} to {MAX_SIZE}{multiple}, not {size}."
-        )
+    size = input_size(name, settings.extractor_size)
+    if name == "pixels":
+        if settings.extractor_weights:
+            raise UserError("pixels has no weights. Leave out --extractor_weights.")
+        return Extractor(name, NO_WEIGHTS, size, Pixels(), device)
     chosen = expanded(settings.extractor_weights).absolute() if settings.extractor_weights else None
     modified = chosen.stat().st_mtime_ns if chosen and chosen.exists() else None
     network, digest = _load_network(name, chosen, modified, device)

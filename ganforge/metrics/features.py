@@ -1,7 +1,7 @@
 """The one pass over a set of images that every metric is computed from, shared among the ranks."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import torch
 
@@ -28,39 +28,62 @@ def needs_features(metrics: Collection[str]) -> bool:
     return "kid" in metrics or "pr" in metrics
 
 
+class Tally:
+    """Collects, a batch at a time, what `metrics` need of `count` images under one extractor."""
+
+    def __init__(self, extractor: Extractor, metrics: Collection[str], count: int) -> None:
+        self.extractor, self._count = extractor, count
+        width, classifier = extractor.network.width, extractor.network.classifier
+        self._moments = Moments(width, extractor.device)
+        self._score = (
+            InceptionScore(count, classifier.out_features) if classifier and "is" in metrics else None
+        )
+        # Each rank fills its own rows, so the sum over the ranks is the whole.
+        self._kept = torch.zeros(count, width) if needs_features(metrics) else None
+
+    def add(self, indices: range, images: torch.Tensor) -> None:
+        features = self.extractor(images)
+        self._moments.add(features)
+        if self._score and (classifier := self.extractor.network.classifier):
+            self._score.add(indices, classifier(features))
+        if self._kept is not None:
+            self._kept[indices.start : indices.stop] = features
+
+    def summary(self, world: World) -> Summary:
+        return Summary(
+            self._moments.gaussian(self._count, world),
+            self._score.result(world) if self._score else {},
+            None if self._kept is None else world.sum(self._kept),
+        )
+
+
+def summarize_each(
+    tallies: Sequence[Tally], draw: Draw, count: int, batch_size: int, world: World, label: str = "scoring"
+) -> list[Summary]:
+    """Draw images 0 to `count - 1` once, for every tally. Every rank calls this, and gets the same answer."""
+    mine = world.share(count)
+
+    def extract() -> None:
+        with isolated(tallies[0].extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
+            for start in range(0, len(mine), batch_size):
+                indices = mine[start : start + batch_size]
+                images = draw(indices)
+                for tally in tallies:
+                    tally.add(indices, images)
+                bar.advance(len(indices))
+
+    world.on_all(extract)
+    return [tally.summary(world) for tally in tallies]
+
+
 def summarize(
     extractor: Extractor,
     draw: Draw,
     count: int,
     *,
     metrics: Collection[str] = (),
-    batch_size: int = 100,
     world: World = World(),
     label: str = "scoring",
 ) -> Summary:
-    """Summarise images 0 to `count - 1`. Every rank calls this, and gets the same answer."""
-    mine = world.share(count)
-    width, classifier = extractor.network.width, extractor.network.classifier
-    moments = Moments(width, extractor.device)
-    score = InceptionScore(count, classifier.out_features) if classifier and "is" in metrics else None
-    # Each rank fills its own rows, so the sum over the ranks is the whole.
-    kept = torch.zeros(count, width) if needs_features(metrics) else None
-
-    def extract() -> None:
-        with isolated(extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
-            for start in range(0, len(mine), batch_size):
-                indices = mine[start : start + batch_size]
-                features = extractor(draw(indices))
-                moments.add(features)
-                if score and classifier:
-                    score.add(indices, classifier(features))
-                if kept is not None:
-                    kept[indices.start : indices.stop] = features
-                bar.advance(len(indices))
-
-    world.on_all(extract)
-    return Summary(
-        moments.gaussian(count, world),
-        score.result(world) if score else {},
-        None if kept is None else world.sum(kept),
-    )
+    """Summarise images 0 to `count - 1` under one extractor."""
+    return summarize_each([Tally(extractor, metrics, count)], draw, count, 100, world, label)[0]

@@ -45,6 +45,22 @@ def _imagenet_input(images: torch.Tensor, size: int, mode: str) -> torch.Tensor:
     return F.interpolate(images, (size, size), mode=mode, antialias=True)
 
 
+def average_to(images: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+    """Average float N×C×H×W images down to `size`."""
+    # MPS can pool only to a size that divides the images' own.
+    return F.adaptive_avg_pool2d(images.cpu() if images.is_mps else images, size).to(images.device)
+
+
+class Pixels(FeatureNetwork):
+    """The image itself, averaged to 8×8, in [-1, 1]. It sees the colours that deep features miss."""
+
+    width, own_size, resize = 3 * 8 * 8, 8, "area"
+    classifier, has_classifier = None, False
+
+    def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
+        return average_to(images, (size, size)).flatten(1) / 127.5 - 1
+
+
 class ResNet18(FeatureNetwork):
     """The pooled features of a ResNet-18, with batch norm folded into the convolutions."""
 

@@ -1,6 +1,7 @@
 """How a score was measured. Two scores are comparable exactly when their protocols are equal."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 # SHA-256 of each extractor's published weights file.
@@ -9,6 +10,8 @@ OFFICIAL_WEIGHTS = {
     "resnet18": "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
     "dinov2": "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
 }
+# Stands for the hash where an extractor has no weights.
+NO_WEIGHTS = "none"
 
 # Each metric's name on the standard Inception, and on any other network.
 _NAMES = {
@@ -41,6 +44,9 @@ class Protocol(AnyProtocol):
     `weights` is the SHA-256 of the weights file, and `reference` the fingerprint of the reference
     images. Statistics that do not say where they came from are not `verified`: `reference` is then
     the hash of their numbers, and `num_reference` is unknown.
+
+    `judges` are the protocols that score the same images beside this one, and are no part of it.
+    Among a set of scores, theirs have the judge's `network` in front, as in `dinov2@56/fid`.
     """
 
     extractor: str
@@ -51,10 +57,16 @@ class Protocol(AnyProtocol):
     num_reference: int | None
     num_generated: int
     verified: bool = True
+    judges: "tuple[Protocol, ...]" = dataclasses.field(default=(), compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "judges"}
 
     @property
     def network(self) -> str:
         """Name the extractor, as in `resnet18@64`. Weights other than the published ones go by their hash."""
+        if self.weights == NO_WEIGHTS:
+            return self.extractor
         official = self.weights == OFFICIAL_WEIGHTS.get(self.extractor)
         return f"{self.extractor}{'' if official else '-' + self.weights[:8]}@{self.extractor_size}"
 
@@ -68,7 +80,15 @@ class Protocol(AnyProtocol):
     def describe(self) -> str:
         text = f"{self.network}, {self.resize} resize, {self.num_generated:,} generated images"
         if not self.verified:
-            return f"{text} against unverified statistics ({self.reference[:8]})"
-        if self.num_reference:
-            return f"{text} against {self.num_reference:,} reference images ({self.reference[:8]})"
-        return text
+            text += f" against unverified statistics ({self.reference[:8]})"
+        elif self.num_reference:
+            text += f" against {self.num_reference:,} reference images ({self.reference[:8]})"
+        judges = ", ".join(judge.network for judge in self.judges)
+        return f"{text}; also judged by {judges}" if judges else text
+
+
+def scores_of(judge: Protocol | None, scores: Mapping[str, float]) -> dict[str, float]:
+    """Pick out a judge's scores, or with None the primary extractor's, under the metrics' own names."""
+    keys = {key: key.rpartition("/") for key in scores}
+    wanted = judge.network if judge else ""
+    return {metric: scores[key] for key, (network, _, metric) in keys.items() if network == wanted}

@@ -1,4 +1,4 @@
-"""Scoring generated images against one reference, under one protocol."""
+"""Scoring generated images against one reference, under the primary extractor and any judges."""
 
 import dataclasses
 import functools
@@ -9,10 +9,11 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError, suggestion
 from ganforge.metrics.extractors import NETWORKS, load_extractor
-from ganforge.metrics.features import Summary, summarize
+from ganforge.metrics.features import Summary, Tally, summarize_each
 from ganforge.metrics.frechet import frechet_distance
 from ganforge.metrics.generated import Draw
 from ganforge.metrics.isolation import isolated
+from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
 from ganforge.metrics.protocol import Protocol
@@ -61,12 +62,46 @@ class Scorer:
     def __init__(
         self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World = World()
     ) -> None:
+        judges = judge_settings(settings)
+        everyone = dict.fromkeys([settings, *judges])
+        if isinstance(reference, Path) and len(everyone) > 1 and needs_reference(wanted_metrics(settings)):
+            raise UserError(
+                f"--judges need the real images, and {reference} holds one extractor's statistics. "
+                "Give the images as --reference and that file as --fid_stat, or give --judges none."
+            )
+        made = {own: _Comparison(own, reference, world) for own in everyone}
+        self._comparisons, self._judges = list(made.values()), [made[own] for own in judges]
+        self.extractor = made[settings].extractor
+        self.protocol = dataclasses.replace(
+            made[settings].protocol, judges=tuple(judge.protocol for judge in self._judges)
+        )
+        self._batch_size, self._world = settings.eval_batch_size, world
+
+    def score(self, draw: Draw) -> dict[str, float]:
+        """Score images 0 to `num_eval_imgs - 1`. Raises `Diverged` on all ranks if `draw` does on one.
+
+        The primary extractor's scores come first, as `fid`, and then the judges', as `dinov2@56/fid`.
+        """
+        count, comparisons = self.protocol.num_generated, self._comparisons
+        tallies = [Tally(each.extractor, each.metrics, count) for each in comparisons]
+        summaries = summarize_each(tallies, draw, count, self._batch_size, self._world)
+        scores = self._world.on_main(lambda: list(map(_Comparison.scores, comparisons, summaries)))
+        return scores[0] | {
+            f"{judge.protocol.network}/{metric}": value
+            for judge in self._judges
+            for metric, value in scores[comparisons.index(judge)].items()
+        }
+
+
+class _Comparison:
+    """Compares generated images with the reference under one extractor."""
+
+    def __init__(self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World) -> None:
         self.metrics = wanted_metrics(settings)
         self.extractor = world.on_all(lambda: load_extractor(settings, world.device))
         self.protocol = Protocol(
             **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
         )
-        self._batch_size, self._world = settings.eval_batch_size, world
         self._reference: Statistics | None = None
         if reference is not None and needs_reference(self.metrics):
             self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, world)
@@ -84,20 +119,8 @@ class Scorer:
         if "fid" in self.metrics and fewest < self.extractor.network.width:
             _warn_of_few_images(fewest, self.extractor.network.width)
 
-    def score(self, draw: Draw) -> dict[str, float]:
-        """Score images 0 to `num_eval_imgs - 1`. Raises `Diverged` on all ranks if `draw` does on one."""
-        summary = summarize(
-            self.extractor,
-            draw,
-            self.protocol.num_generated,
-            metrics=self.metrics,
-            batch_size=self._batch_size,
-            world=self._world,
-        )
-        return self._world.on_main(lambda: self._compare(summary))
-
-    def _compare(self, generated: Summary) -> dict[str, float]:
-        reference, device = self._reference, self._world.device
+    def scores(self, generated: Summary) -> dict[str, float]:
+        reference, device = self._reference, self.extractor.device
         if reference is None:
             return generated.inception_score
         scores = {}

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ganforge.config.option import Group, option
 
-Extractor = Literal["inception", "resnet18", "dinov2"]
+Extractor = Literal["inception", "resnet18", "dinov2", "pixels"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,9 @@ class ScoreSettings(Group):
     feature_extractor: Extractor = option("inception", "network whose features are compared")
     extractor_size: int | None = option(None, "side of its input (default: the network's own)", least=16)
     extractor_weights: str | None = option(None, "its weights, in place of the download", path=True)
+    judges: str | None = option(
+        None, "more extractors that score the same samples, such as dinov2@56,pixels; or none", formerly=None
+    )
     num_eval_imgs: int = option(50000, "generated images per score", least=2)
     eval_batch_size: int = option(100, "images generated at a time", least=1)
     fid_stat: str | None = option(None, "reference statistics (.npz), in place of the data's", path=True)

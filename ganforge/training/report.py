@@ -1,6 +1,8 @@
 """A finished run's `result.json`."""
 
 import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
 
 from torch import Tensor
 
@@ -8,7 +10,9 @@ from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.design import architecture
 from ganforge.config.record import command_line, run_name
 from ganforge.console import log
-from ganforge.results import Result
+from ganforge.metrics.flattery import flattered_by, flattery_note
+from ganforge.metrics.protocol import Protocol, scores_of
+from ganforge.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
 from ganforge.training.journal import read_metrics, write_picture
@@ -25,9 +29,38 @@ def samples(task: Task) -> dict[str, Tensor]:
         return task.samples()
 
 
-def describe(task: Task, scores: dict[str, float]) -> str:
-    label = task.protocol.label if task.protocol else str
-    return "  ".join(f"{label(name)} {value:.4g}" for name, value in scores.items())
+def describe(task: Task, scores: Mapping[str, float]) -> str:
+    """Spell scores out for a log line. Those that flatter the model get a star, and a note at the end."""
+    texts, notes = {}, set()
+    for judge in (None, *_judges(task)):
+        protocol, backbone = judge or task.protocol, _flattered_by(task, judge)
+        for name, value in scores_of(judge, scores).items():
+            texts[protocol.label(name) if protocol else name] = f"{value:.4g}{'*' if backbone else ''}"
+        notes |= {f"(* {flattery_note(backbone)})"} if backbone else set()
+    return "  ".join([*(f"{label} {text}" for label, text in texts.items()), *notes])
+
+
+def _judges(task: Task) -> tuple[Protocol, ...]:
+    return task.protocol.judges if isinstance(task.protocol, Protocol) else ()
+
+
+def _flattered_by(task: Task, judge: Protocol | None) -> str | None:
+    protocol = judge or task.protocol
+    return flattered_by(task.spec, protocol.extractor) if isinstance(protocol, Protocol) else None
+
+
+def _judgement(task: Task, judge: Protocol | None, scores: Mapping[str, float], metrics: Path) -> Judgement:
+    """Gather what one judge found, or with None what the task's own protocol did."""
+    protocol = judge or task.protocol
+    curve = [
+        (line.step, value)
+        for line in read_metrics(metrics)
+        if line.kind == "validation"
+        for name, value in scores_of(judge, line.values).items()
+        if name in _CURVES
+    ]
+    stored = protocol.to_dict() if protocol else {}
+    return Judgement(stored, scores_of(judge, scores), curve, _flattered_by(task, judge))
 
 
 def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
@@ -50,8 +83,8 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
     params, macs = task.measure(spec)
     Result(
         name=run_name(spec),
-        protocol=task.protocol.to_dict() if task.protocol else {},
-        scores=scores,
+        **vars(_judgement(task, None, scores, folder.metrics)),
+        judges={judge.network: _judgement(task, judge, scores, folder.metrics) for judge in _judges(task)},
         **task.identity(),
         seed=spec.run.random_seed,
         architecture=architecture(spec),
@@ -62,12 +95,6 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
         step=best.step,
         checkpoint=source.relative_to(folder.path).as_posix(),
         samples=folder.picture(name, "best").relative_to(folder.path).as_posix(),
-        curve=[
-            (line.step, line.values[key])
-            for line in read_metrics(folder.metrics)
-            for key in _CURVES
-            if key in line.values
-        ],
         # The best checkpoint may date from before a resume that changed the recipe.
         command=command_line(earlier_recipe(best, task) or spec),
         dataset=spec.data.data_path if spec.data.dataset == "folder" else spec.data.dataset,

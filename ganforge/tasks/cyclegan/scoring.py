@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.metrics.generated import Draw, draw_stored, quantize
+from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import Scorer
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
@@ -36,13 +37,8 @@ class TwoWayScorer:
             self._sources[direction] = draw_stored(images[source].pixels, count)
             own = dataclasses.replace(settings, num_eval_imgs=count)
             self._scorers[direction] = Scorer(own, images[target], world)
-        protocols = [scorer.protocol for scorer in self._scorers.values()]
-        self.protocol = dataclasses.replace(
-            protocols[0],
-            reference=digest([domain.fingerprint for domain in images.values()]),
-            num_reference=sum(protocol.num_reference or 0 for protocol in protocols),
-            num_generated=sum(protocol.num_generated for protocol in protocols),
-        )
+        reference = digest([domain.fingerprint for domain in images.values()])
+        self.protocol = _joined([scorer.protocol for scorer in self._scorers.values()], reference)
 
     def score(self, generators: Mapping[str, nn.Module]) -> dict[str, float]:
         """Each metric's mean over the directions, then its value in each, such as `fid_AtoB`."""
@@ -52,6 +48,18 @@ class TwoWayScorer:
 
     def _draw(self, direction: str, generator: nn.Module) -> Draw:
         return lambda indices: translate_pixels(generator, self._sources[direction](indices))
+
+
+def _joined(ways: Sequence[Protocol], reference: str) -> Protocol:
+    """Make one protocol of the two directions', and likewise for each judge."""
+    judges = zip(*(way.judges for way in ways), strict=True)
+    return dataclasses.replace(
+        ways[0],
+        reference=reference,
+        num_reference=sum(way.num_reference or 0 for way in ways),
+        num_generated=sum(way.num_generated for way in ways),
+        judges=tuple(_joined(judge, reference) for judge in judges),
+    )
 
 
 def _of_mean(name: str, values: list[float]) -> float:

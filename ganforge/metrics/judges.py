@@ -1,0 +1,52 @@
+"""Reads `--judges`: further extractors that score the same samples, each under its own protocol."""
+
+import dataclasses
+from typing import cast
+
+from ganforge.errors import UserError, suggestion
+from ganforge.metrics.extractors import NETWORKS, input_size
+from ganforge.metrics.settings import Extractor, ScoreSettings
+
+
+def judge_settings(settings: ScoreSettings) -> list[ScoreSettings]:
+    """Return the settings under which each judge would be the primary extractor.
+
+    A judge that is the primary's network shares its weights, and at the same size is `settings` itself.
+    """
+    words = (settings.judges or "").lower().replace(",", " ").split()
+    if words in ([], ["none"]):
+        return []
+    primary = settings.feature_extractor
+    own = (primary, input_size(primary, settings.extractor_size))
+    return [
+        settings
+        if (name, size) == own
+        else dataclasses.replace(
+            settings,
+            feature_extractor=cast(Extractor, name),
+            extractor_size=size,
+            extractor_weights=settings.extractor_weights if name == primary else None,
+            metrics=_metrics_for(name, settings.metrics),
+            fid_stat=None,
+        )
+        for name, size in dict.fromkeys(map(_parse, words))
+    ]
+
+
+def _parse(word: str) -> tuple[str, int]:
+    name, at, size = word.partition("@")
+    if name not in NETWORKS or (at and not (size.isdecimal() and len(size) < 10)):
+        raise UserError(
+            f"--judges takes a comma list of NAME or NAME@SIZE, with names from {', '.join(NETWORKS)}; "
+            f"not {word!r}.{suggestion(name, NETWORKS) if name not in NETWORKS else ''}"
+        )
+    return name, input_size(name, int(size) if at else None, "a size in --judges")
+
+
+def _metrics_for(name: str, metrics: str | None) -> str | None:
+    """Leave the Inception Score out of `--metrics` for a judge that cannot give it."""
+    if metrics is None or NETWORKS[name].has_classifier:
+        return metrics
+    if kept := [metric for metric in metrics.lower().replace(",", " ").split() if metric != "is"]:
+        return ",".join(kept)
+    raise UserError(f"The judge {name} has no classifier to give --metrics is. Add fid, or remove the judge.")
