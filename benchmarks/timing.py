@@ -7,7 +7,6 @@ returns the work to be timed.
 import argparse
 import dataclasses
 import multiprocessing
-import resource
 import statistics
 import sys
 import time
@@ -131,4 +130,8 @@ def _peak_so_far(device: torch.device) -> float:
     if sys.platform == "linux":
         # Linux's ru_maxrss starts from the parent's size; VmHWM is this process's alone.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -47,6 +47,10 @@ class _FlopCount(TorchDispatchMode):
         return result
 
 
+def spec_of(work: str, **changes: object) -> Spec:
+    return resolve(_COMMON | WORK[work] | changes)
+
+
 def ours(spec: Spec, device: torch.device) -> timing.Work:
     return Engine(build_task(spec, World(device))).advance
 
@@ -77,7 +81,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="time ganforge with --compile")
     parser.add_argument("--profile", action="store_true", help="also print our costliest operators")
     flags = parser.parse_args()
-    spec, device = resolve(_COMMON | WORK[flags.work] | {"compile": flags.compile}), flags.device
+    spec, device = spec_of(flags.work, compile=flags.compile), flags.device
 
     mine, theirs = (timing.Apart(functools.partial(side, spec, device), device) for side in (ours, peer))
     found = timing.compare(mine, theirs, device, flags.rounds)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _CACHED_SCORES = 2**18
 
@@ -26,6 +27,12 @@ def position_bias(table: Tensor, side: int) -> Tensor:
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """Softmax attention over N×heads×tokens×width, with `bias` added to the scaled scores."""
+    if bias is not None and query.is_cuda:
+        # cuDNN's kernel is reported to give NaN gradients with a bias and 64 tokens (pytorch#196678).
+        # A gradient penalty has turned all fused kernels off, and they must stay so.
+        fused = torch.compiler.is_compiling() or torch.backends.cuda.mem_efficient_sdp_enabled()
+        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] if fused else [SDPBackend.MATH]):
+            return F.scaled_dot_product_attention(query, key, value, bias)
     if bias is None or not bias.requires_grad or not query.is_cpu or torch.compiler.is_compiling():
         return F.scaled_dot_product_attention(query, key, value, bias)
     # The CPU's fused kernel gives no gradient for a bias. PyTorch's fallback is bound by memory, so

@@ -42,6 +42,7 @@ def search(flags: Mapping[str, Any], may_spawn: bool = False) -> Outcome:
             with progress("search", 1) as bar:
                 monitor = Monitor(session, bar)
                 if settings.workers and settings.workers > 1:
+                    session.stand_by()
                     run_workers(flags, settings.workers, monitor.refresh, with_trials=True)
                 else:
                     session.run_trials(monitor.on_step)

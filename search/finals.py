@@ -18,6 +18,7 @@ from ganforge.errors import Diverged, UserError
 from ganforge.files import digest
 from ganforge.results import Result
 from ganforge.tasks.launch import train_rank
+from ganforge.training.devices import release
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs
 from ganforge.world import World
@@ -147,6 +148,7 @@ def run_finals(
 def _train(final: Final, world: World, inputs: Inputs, on_step: Callable[[int], None]) -> FinalOutcome:
     started = RunFolder.newest(final.folder, final.name)
     spec = final.spec.replace(load_path=str(started.latest) if started else None)
+    release(world.device, spec.machine.compile)
     try:
         with quiet():
             summary = train_rank(spec, world, inputs, on_step)

@@ -7,8 +7,10 @@ import optuna
 
 from ganforge.config.genotype import Genotype
 from ganforge.errors import UserError
+from ganforge.metrics.extractors import _load_network
 from ganforge.tasks.registry import build_task, task_class
-from ganforge.training.devices import gpu_count, pick_device, precision_on
+from ganforge.training.devices import gpu_count, pick_device, precision_on, release
+from ganforge.training.task import Inputs
 from ganforge.world import World
 
 from .budget import Budget
@@ -87,6 +89,14 @@ class Session:
     def _steps_by_epochs(self, genotype: Genotype) -> int:
         spec = self.plan.trial_spec(genotype).replace(max_iter=None)
         return build_task(spec, self.world, self.inputs).total_steps
+
+    def stand_by(self) -> None:
+        """Let go of the data and the extractors, in a process that from now on only watches its workers."""
+        self.inputs = Inputs(self.inputs.fingerprint, self.inputs.protocol)
+        self.final_inputs = Inputs(self.final_inputs.fingerprint, self.final_inputs.protocol)
+        if self.world.device.type != "cpu":
+            _load_network.cache_clear()
+            release(self.world.device)
 
     def finals(self) -> list[Final]:
         released = study_record(self.shared.study).format_version == 1

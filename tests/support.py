@@ -21,6 +21,9 @@ TINY = (
     "--latent_dim 8 -gen_bs 8 -dis_bs 8 --metrics none"
 ).split()
 CHEAP_SCORES = "--feature_extractor resnet18 --extractor_size 32 --num_eval_imgs 32 --metrics fid".split()
+# A file of ResNet-18 weights, for a machine that cannot download them.
+if RESNET18 := os.environ.get("GANFORGE_TEST_RESNET18"):
+    CHEAP_SCORES += ["--extractor_weights", RESNET18]
 UPSTREAM_CHECKPOINTS = [
     "autogan_cifar10_a",
     "shared_gan_bilinear_skips",

@@ -1,5 +1,6 @@
 """The commands: what each is for, and the flags that it takes."""
 
+import argparse
 import dataclasses
 from typing import Any
 
@@ -58,7 +59,14 @@ COMMANDS = {
             *("load_path", "init_from", "nproc", *_RUN),
         ),
         _TRAINING,
-        _JSON,
+        {
+            "dry_run": {
+                "action": "store_true",
+                "default": argparse.SUPPRESS,
+                "help": "print the plan, time and memory, and train nothing",
+            },
+            **_JSON,
+        },
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",

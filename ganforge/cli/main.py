@@ -38,7 +38,9 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
             outcome = _module("search.command").search(flags, may_spawn=True)
             return outcome.summary, outcome.text
         case "train":
-            summary = _module("tasks.launch").train(flags)
+            summary = _module("tasks.launch").train(flags, **options)
+            if "plan" in summary:
+                return summary, summary["plan"]
             return summary, f"Step {summary['step']:,}: {summary['run_dir']}"
         case "eval":
             module = _module("commands.evaluate")

@@ -1,5 +1,6 @@
 """Saves an engine's whole state as a checkpoint, and restores it. Upstream's checkpoints load here too."""
 
+import copy
 import io
 from pathlib import Path
 from typing import Any
@@ -54,10 +55,21 @@ def capture(engine: Engine) -> Checkpoint:
     )
 
 
+def _on_cpu(value: Any) -> Any:
+    """Copy nested tensors to the CPU, so that a plain `torch.load` works on a machine without a GPU."""
+    if isinstance(value, dict):
+        # A copy keeps a state dict's `_metadata`.
+        value = copy.copy(value)
+        value.update({key: _on_cpu(item) for key, item in value.items()})
+    elif isinstance(value, list):
+        return [_on_cpu(item) for item in value]
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
 def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
     # Serialised in memory first: torch.save reports a full disk as an unrelated RuntimeError.
     content = io.BytesIO()
-    torch.save(checkpoint.to_stored(), content)
+    torch.save(_on_cpu(checkpoint.to_stored()), content)
     for path in paths:
         with atomic_write(path) as file:
             file.write(content.getbuffer())

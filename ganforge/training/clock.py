@@ -2,34 +2,59 @@
 
 import contextlib
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 import torch
 
 
+def _event() -> torch.cuda.Event:
+    event = torch.cuda.Event(enable_timing=True)
+    event.record()
+    return event
+
+
 class Clock:
-    """Seconds by section. On a GPU, sections are exact only with `synchronize`, which costs speed."""
+    """Counts seconds by section. A GPU's sections are timed by its own events, so that none waits for it.
+
+    With `synchronize` each section does wait, and so cannot overlap the next.
+    """
 
     def __init__(self, device: torch.device, synchronize: bool = False) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self._calls: Counter[str] = Counter()
-        self._synchronize = synchronize and device.type == "cuda"
+        self._on_gpu, self._synchronize = device.type == "cuda", synchronize
+        self._queued: deque[tuple[str, torch.cuda.Event, torch.cuda.Event]] = deque()
         self._started = time.perf_counter()
 
     @contextlib.contextmanager
     def section(self, name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        if self._synchronize:
-            torch.cuda.synchronize()
-        self.seconds[name] += time.perf_counter() - started
+        if self._on_gpu:
+            start = _event()
+            yield
+            self._queued.append((name, start, _event()))
+            self._collect(wait=self._synchronize)
+        else:
+            started = time.perf_counter()
+            yield
+            self.seconds[name] += time.perf_counter() - started
         self._calls[name] += 1
 
+    def _collect(self, wait: bool) -> None:
+        """Add up the sections that the GPU has finished."""
+        if wait and self._queued:
+            self._queued[-1][2].synchronize()
+        while self._queued and self._queued[0][2].query():
+            name, start, end = self._queued.popleft()
+            self.seconds[name] += start.elapsed_time(end) / 1000
+
     def total(self, prefix: str) -> float:
+        """Return the seconds of the sections whose names begin so. This waits for a GPU."""
+        self._collect(wait=True)
         return sum(seconds for name, seconds in self.seconds.items() if name.startswith(prefix))
 
     def to_csv(self) -> str:
+        self._collect(wait=True)
         elapsed = time.perf_counter() - self._started
         rows = sorted({**self.seconds, "other": elapsed - self.total("")}.items(), key=lambda row: -row[1])
         lines = [

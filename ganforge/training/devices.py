@@ -1,8 +1,10 @@
 """Choosing the device, and how training uses it."""
 
 import ctypes
+import gc
 import platform
 import re
+from typing import Any
 
 import torch
 
@@ -51,7 +53,22 @@ def prepare_for_training(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+        # Only the `fp32_precision` switches, as in scoring: PyTorch refuses a mix of them and `allow_tf32`.
+        backends: Any = torch.backends
+        for kernel in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+            kernel.fp32_precision = "tf32"
+
+
+def release(device: torch.device, compiled: bool = False) -> None:
+    """Free what finished work left on a GPU and, if it was `compiled`, in the compiler.
+
+    The compiler counts every network of one class against a single limit, and then stops compiling.
+    """
+    if compiled:
+        torch.compiler.reset()
+    if device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def precision_on(device: torch.device, precision: str) -> str:

@@ -1,9 +1,19 @@
+import json
+import math
+import time
+from pathlib import Path
+
 import pytest
 import torch
 
+from ganforge.cli.main import main
+from ganforge.config.catalog import models
+from ganforge.families.genotypes import AUTOGAN, EAGAN_G
+from ganforge.training.clock import Clock
 from ganforge.world import World
+from models_search.attention import attend
 from tests.support import CHEAP_SCORES
-from tests.training.helpers import MLP, TRANSFORMER, latest, records, trained
+from tests.training.helpers import MLP, TRANSFORMER, latest, learned, records, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -24,6 +34,8 @@ def test_a_step_never_waits_for_the_gpu(tiny_images, model, precision):
 def test_a_gpu_run_is_scored_and_resumes_on_a_cpu(train, resume):
     run = train(f"--device cuda --max_iter 2 {' '.join(CHEAP_SCORES)}")
     assert records(run)[-1]["fid"] > 0
+    weights = torch.utils._pytree.tree_leaves(learned(latest(run)))
+    assert weights and all(tensor.is_cpu for tensor in weights)
     assert latest(resume(run, "--max_iter 3"))["step"] == 3
 
 
@@ -32,3 +44,76 @@ def test_two_gpus_take_the_steps_of_one(train):
     flags = f"{MLP} --device cuda --precision fp32 --optimizer sgd --g_lr 0.1 --d_lr 0.1 --max_iter 3"
     one, two = (latest(train(f"{flags} --nproc {count}"))["gen_state_dict"] for count in (1, 2))
     torch.testing.assert_close(two, one, atol=1e-4, rtol=1e-3, check_device=False)
+
+
+ARCH = {"shared_gan": AUTOGAN["autogan_cifar10_a"], "dag_gan": EAGAN_G}
+
+
+def train_score_and_resume(name, images, capfd, device="cuda"):
+    """Take a model through a few steps in bf16. One that is half a pair gets DCGAN's other half."""
+    model = models()[name]
+    pair = ["--gen_model", name if model.generator else "dcgan"]
+    pair += ["--dis_model", name if model.discriminator else "dcgan"]
+    pair += ["--arch", *map(str, ARCH[name])] if name in ARCH else []
+    sizes = "--img_size 32 --channels 3 --gf_dim 64 --df_dim 32 --g_depth 1,1,1 --d_depth 1"
+    steps = "-gen_bs 8 -dis_bs 8 --max_iter 2 --precision bf16"
+    data = ["--dataset", "folder", "--data_path", str(images)]
+
+    def run(*words):
+        status, printed = main(["train", *words, "--device", device, "--json"]), capfd.readouterr()
+        if "Cannot download" in printed.err:
+            pytest.skip(f"{name} needs a download")
+        assert status == 0, printed.err
+        return Path(json.loads(printed.out)["run_dir"])
+
+    folder = run(*data, *pair, *sizes.split(), *steps.split(), *CHEAP_SCORES)
+    before = latest(folder)
+    assert run("--load_path", str(folder), "--max_iter", "4") == folder
+    after = latest(folder)
+    assert (after["step"], after["precision"]) == (4, "bf16")
+    for network in ("gen_state_dict", "dis_state_dict"):
+        assert any(not torch.equal(before[network][key], value) for key, value in after[network].items())
+    assert 0 < records(folder)[-1]["fid"] < math.inf
+
+
+@pytest.mark.parametrize("name", models())
+def test_each_built_in_model_trains_scores_and_resumes_in_bf16(name, tiny_images, capfd):
+    train_score_and_resume(name, tiny_images, capfd)
+
+
+@pytest.mark.parametrize("tokens", [64, 256])
+@pytest.mark.parametrize("learned_bias", [True, False])
+def test_attention_with_a_bias_has_the_gradients_of_the_formula(tokens, learned_bias):
+    torch.manual_seed(0)
+    shapes = [(16, 4, tokens, 64)] * 3 + [(1, 4, tokens, tokens)]
+    ours = [torch.randn(shape, device="cuda", dtype=torch.bfloat16, requires_grad=True) for shape in shapes]
+    ours[3].requires_grad_(learned_bias)
+    q, k, v, bias = exact = [tensor.detach().double().requires_grad_() for tensor in ours]
+    output = attend(*ours)
+    assert "cudnn" not in output.grad_fn.name().lower()
+    output.float().square().sum().backward()
+    ((q @ k.mT / 8 + bias).softmax(-1) @ v).square().sum().backward()
+    for mine, theirs in zip(ours, exact, strict=True):
+        if mine.requires_grad:
+            assert (mine.grad - theirs.grad).norm() < 0.03 * theirs.grad.norm()
+
+
+def test_the_clock_counts_work_that_is_still_queued():
+    clock, x = Clock(torch.device("cuda", 0)), torch.randn(8192, 8192, device="cuda")
+    (x @ x).sum().item()
+    started = time.perf_counter()
+    with clock.section("train"):
+        for _ in range(50):
+            x @ x
+    torch.cuda.synchronize()
+    assert clock.total("train") > 0.7 * (time.perf_counter() - started)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_compiled_run_is_scored_between_its_steps(train, precision):
+    flags = f"{MLP} --device cuda --compile --precision {precision} --max_iter 4 --val_iter 2"
+    assert records(train(f"{flags} {' '.join(CHEAP_SCORES)}"))[-1]["fid"] > 0
+
+
+def test_a_compiled_transformer_trains(train):
+    assert latest(train(f"{TRANSFORMER} --device cuda --compile --max_iter 2"))["step"] == 2

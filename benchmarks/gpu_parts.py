@@ -1,0 +1,185 @@
+"""The parts of `benchmarks.gpu_check`. Each returns its figures, and fails by raising or by `failed`."""
+
+import dataclasses
+import os
+import platform
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+import torchvision
+from torch import nn
+
+import ganforge
+from benchmarks import timing
+from benchmarks.gpu_check import Setup
+from ganforge.files import atomic_write
+
+Figures = dict[str, Any]
+_TESTS = Path(__file__).resolve().parents[1] / "tests"
+_CUDA_TESTS = str(_TESTS / "training" / "test_cuda.py")
+_TINY = {"img_size": 16, "latent_dim": 8, "gen_batch_size": 4, "dis_batch_size": 4}
+
+
+def _random_weights(setup: Setup, extractor: str) -> Path:
+    """Write an extractor's weights file, scaled so that its features neither vanish nor overflow."""
+    if not (path := setup.scratch / f"{extractor}.pth").is_file():
+        torch.manual_seed(0)
+        network = (
+            torchvision.models.resnet18()
+            if extractor == "resnet18"
+            else torchvision.models.Inception3(num_classes=1008, aux_logits=False, init_weights=False)
+        )
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
+        with atomic_write(path) as file:
+            torch.save(network.state_dict(), file)
+    return path
+
+
+def machine(setup: Setup) -> Figures:
+    _random_weights(setup, "resnet18")
+    device = torch.device(setup.device)
+    found = {"machine": timing.machine(device), "python": platform.python_version()}
+    if setup.small:
+        return found
+    peaks = {"conv_gflops": timing.conv_peak(device), "matmul_gflops": timing.matmul_peak(device)}
+    return found | {"gpus": torch.cuda.device_count(), "cuda": torch.version.cuda} | peaks
+
+
+class _Tally:
+    """Counts a pytest run's outcomes, and keeps the end of each failure."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.failures: dict[str, str] = {}
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "call" or not report.passed:
+            self.counts[report.outcome] += 1
+        if report.failed:
+            self.failures[report.nodeid] = report.longreprtext[-2500:]
+            # A run that is cut off never prints its summary.
+            print(self.failures[report.nodeid], flush=True)
+
+
+def _pytest(setup: Setup, name: str, *words: str) -> Figures:
+    import pytest
+
+    os.environ["GANFORGE_TEST_RESNET18"] = str(_random_weights(setup, "resnet18"))
+    if setup.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    tally = _Tally()
+    options = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={setup.scratch / name}"]
+    status = pytest.main([*options, *words], plugins=[tally])
+    failed = status != 0 or (setup.device != "cpu" and not tally.counts["passed"])
+    return {"counts": tally.counts, "failures": tally.failures, "failed": failed}
+
+
+def tests(setup: Setup) -> Figures:
+    # The GPU tests of the other files skip without a GPU, so a small run need not collect them.
+    others = ["data/test_batches.py", "metrics/test_scorer.py", "metrics/test_extractors.py"]
+    files = [_CUDA_TESTS, *(str(_TESTS / name) for name in others if not setup.small)]
+    return _pytest(setup, "tests", *files, "-k", "(cuda or gpu) and not built_in and not compiled")
+
+
+def model_tests(setup: Setup) -> Figures:
+    return _pytest(setup, "model_tests", _CUDA_TESTS, "-k", "built_in")
+
+
+def compile_tests(setup: Setup) -> Figures:
+    return _pytest(setup, "compile_tests", _CUDA_TESTS, "-k", "compiled")
+
+
+def _run_settings(setup: Setup, name: str) -> dict[str, Any]:
+    folder = setup.scratch / name
+    common = {"config": "demo", "device": setup.device, "log_dir": folder, "stats_dir": folder / "stats"}
+    common["extractor_weights"] = _random_weights(setup, "resnet18")
+    return common | (_TINY | {"extractor_size": 16, "num_eval_imgs": 16} if setup.small else {})
+
+
+def search(setup: Setup) -> Figures:
+    size: dict[str, Any] = {"n_trials": 6, "max_iter": 90, "final_iter": 150, "workers": 2}
+    if setup.small:
+        size = {"n_trials": 2, "max_iter": 2, "final_iter": 2, "rungs": 1, "g_widths": [4], "d_widths": [4]}
+        size |= {"final_extractor_size": 16, "final_eval_imgs": 16}
+    summary = ganforge.run_search(**_run_settings(setup, "search"), **size, finalists=1, final_seeds=1)
+    trials = summary["trials"]
+    return {"trials": trials, "failed": trials["complete"] + trials["pruned"] != size["n_trials"]}
+
+
+def resume(setup: Setup) -> Figures:
+    """Train in one go and in two. A GPU's kernels are not deterministic, so only a CPU must agree exactly."""
+    steps = 2 if setup.small else 100
+    settings = _run_settings(setup, "resume") | {"lr_decay": False}
+    settings |= {"gf_dim": 4, "df_dim": 4} if setup.small else {}
+    whole = ganforge.train(**settings, exp_name="whole", max_iter=steps)
+    half = ganforge.train(**settings, exp_name="halves", max_iter=steps // 2)
+    resumed = ganforge.train(**settings, load_path=half["run_dir"], max_iter=steps)
+    one, two = (
+        torch.load(Path(run["run_dir"], "Model", "checkpoint.pth"), weights_only=True)["gen_state_dict"]
+        for run in (whole, resumed)
+    )
+    difference = max((one[key] - two[key]).abs().max().item() for key in one)
+    continued = (resumed["run_dir"], resumed["step"]) == (half["run_dir"], steps)
+    failed = not continued or (setup.device == "cpu" and difference > 0)
+    return {"step": resumed["step"], "largest_weight_difference": difference, "failed": failed}
+
+
+def _compare(ours: timing.Work, peer: timing.Work, images: int, setup: Setup) -> Figures:
+    """Time both sides in this process, so under the same TF32 and cuDNN switches."""
+    device, calls = torch.device(setup.device), 1 if setup.small else 10
+    found = timing.compare(
+        lambda: [ours() for _ in range(calls)],
+        lambda: [peer() for _ in range(calls)],
+        device,
+        rounds=1 if setup.small else 5,
+    )
+    figures = {
+        "images_per_second": images * calls / found.ours,
+        "peer_images_per_second": images * calls / found.peer,
+        "timings": dataclasses.asdict(found),
+    }
+    if device.type == "cuda":
+        for name, work in (("working_mib", ours), ("peer_working_mib", peer)):
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            work()
+            figures[name] = (torch.cuda.max_memory_allocated() - before) / 2**20
+    return figures
+
+
+def _train(setup: Setup, work: str, **changes: object) -> Figures:
+    from benchmarks import training
+
+    if setup.small:
+        changes = {"gen_batch_size": 2, "dis_batch_size": 2, "n_critic": 1, "gf_dim": 64, "df_dim": 16}
+    spec, device = training.spec_of(work, **changes), torch.device(setup.device)
+    images = spec.steps.n_critic * spec.steps.dis_batch_size
+    return _compare(training.ours(spec, device), training.peer(spec, device), images, setup)
+
+
+def train_autogan(setup: Setup) -> Figures:
+    return _train(setup, "autogan")
+
+
+def train_transgan(setup: Setup) -> Figures:
+    return _train(setup, "transgan")
+
+
+def train_autogan_compiled(setup: Setup) -> Figures:
+    return _train(setup, "autogan", compile=True)
+
+
+def inception(setup: Setup) -> Figures:
+    from benchmarks import inception
+
+    count, weights = 1 if setup.small else 64, _random_weights(setup, "inception")
+    ours, peer = (
+        side(weights, count, torch.device(setup.device)) for side in (inception.ours, inception.peer)
+    )
+    mine, theirs = (torch.as_tensor(side()) for side in (ours, peer))
+    error = ((mine - theirs).norm() / theirs.norm()).item()
+    return _compare(ours, peer, count, setup) | {"relative_error": error, "failed": not error < 1e-3}
