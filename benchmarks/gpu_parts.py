@@ -79,10 +79,8 @@ def _pytest(setup: Setup, name: str, *words: str) -> Figures:
 
 
 def tests(setup: Setup) -> Figures:
-    # The GPU tests of the other files skip without a GPU, so a small run need not collect them.
-    others = ["data/test_batches.py", "metrics/test_scorer.py", "metrics/test_extractors.py"]
-    files = [_CUDA_TESTS, *(str(_TESTS / name) for name in others if not setup.small)]
-    return _pytest(setup, "tests", *files, "-k", "(cuda or gpu) and not built_in and not compiled")
+    files = [_CUDA_TESTS, str(_TESTS / "data" / "test_batches.py")]
+    return _pytest(setup, "tests", *files, "-k", "cuda and not built_in and not compiled")
 
 
 def model_tests(setup: Setup) -> Figures:

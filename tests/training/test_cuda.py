@@ -39,6 +39,16 @@ def test_a_gpu_run_is_scored_and_resumes_on_a_cpu(train, resume):
     assert latest(resume(run, "--max_iter 3"))["step"] == 3
 
 
+def test_a_gpu_gives_the_scores_of_a_cpu(cli, tiny_images):
+    words = ["eval", "--generated", "demo", "--reference", tiny_images, *CHEAP_SCORES, "--json"]
+    cpu, gpu = (
+        json.loads(cli(*words, "--metrics", "fid,is,kid", "--device", name, "--stats_dir", name).out)
+        for name in ("cpu", "cuda")
+    )
+    for score in ("fid", "is", "kid"):
+        assert gpu[score] == pytest.approx(cpu[score], rel=1e-3, abs=1e-3)
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_two_gpus_take_the_steps_of_one(train):
     flags = f"{MLP} --device cuda --precision fp32 --optimizer sgd --g_lr 0.1 --d_lr 0.1 --max_iter 3"
