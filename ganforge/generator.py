@@ -27,22 +27,28 @@ class GeneratorInput(NamedTuple):
     latent: Tensor
     label: Tensor | None = None
     noise: tuple[Tensor, ...] = ()
+    # For style mixing: N more latents, and N×layers booleans that say which layers take their styles.
+    mixing: tuple[Tensor, ...] = ()
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "GeneratorInput":
         label = None if self.label is None else change(self.label)
-        return GeneratorInput(change(self.latent), label, tuple(map(change, self.noise)))
+        noise, mixing = (tuple(map(change, parts)) for parts in (self.noise, self.mixing))
+        return GeneratorInput(change(self.latent), label, noise, mixing)
 
 
 class GeneratorInterface:
     """Wraps a generator network, which always takes latents.
 
-    One with `num_labels` is also given `label=`, and one with `noise_shapes` is given `noise=`.
+    One with `num_labels` is also given `label=`, and one with `noise_shapes` is given `noise=`. One with
+    `num_styles` has a method `styles(z)`, which gives N×num_styles×width, and may be given `styles=` to
+    use in place of its latents' own.
     """
 
     def __init__(self, network: nn.Module, latent_dim: int, device: torch.device | str = "cpu") -> None:
         self.network, self.latent_dim, self.device = network, latent_dim, torch.device(device)
         self.num_labels: int = getattr(network, "num_labels", 0)
         self.noise_shapes: list[tuple[int, ...]] = list(getattr(network, "noise_shapes", ()))
+        self.num_styles: int = getattr(network, "num_styles", 0)
 
     def inputs(self, indices: range, seed: int) -> GeneratorInput:
         """Return the inputs with these numbers. Each depends on `seed` and its number alone."""
@@ -61,9 +67,32 @@ class GeneratorInterface:
         latent = randn(count, self.latent_dim)
         return GeneratorInput(latent, label, tuple(randn(count, *shape) for shape in self.noise_shapes))
 
-    def __call__(self, inputs: GeneratorInput) -> Tensor:
+    def mixed(self, inputs: GeneratorInput, other: Tensor, coins: Tensor, share: float) -> GeneratorInput:
+        """Make a `share` of the inputs switch to the `other` latents, at a random layer after the first.
+
+        `coins` is N×2, uniform in [0, 1).
+        """
+        first = 1 + (coins[:, :1] * (self.num_styles - 1)).floor()
+        switched = torch.arange(self.num_styles, device=coins.device) >= first
+        return inputs._replace(mixing=(other, switched & (coins[:, 1:] < share)))
+
+    def styles(self, inputs: GeneratorInput) -> Tensor:
+        """Return each layer's style, N×num_styles×width, after any mixing."""
+        network: Any = self.network
+        styles = network.styles(inputs.latent, **self._label(inputs))
+        if not inputs.mixing:
+            return styles
+        other, switched = inputs.mixing
+        return torch.where(switched[..., None], network.styles(other, **self._label(inputs)), styles)
+
+    def _label(self, inputs: GeneratorInput) -> dict[str, Any]:
+        return {"label": inputs.label} if self.num_labels else {}
+
+    def __call__(self, inputs: GeneratorInput, styles: Tensor | None = None) -> Tensor:
         """Return N×C×H×W images in about [-1, 1]."""
-        more: dict[str, Any] = {"label": inputs.label} if self.num_labels else {}
+        more = self._label(inputs)
+        if styles is not None or inputs.mixing:
+            more["styles"] = self.styles(inputs) if styles is None else styles
         if self.noise_shapes:
             more["noise"] = inputs.noise
         return self.network(inputs.latent, **more)

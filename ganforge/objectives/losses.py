@@ -22,6 +22,10 @@ class Loss:
     # Unless it is relativistic, no real image is scored for the generator, and its `real` is empty.
     relativistic: bool = False
     regularizers: tuple[str, ...] = ()
+    # The score above which the discriminator takes an image for real. None if its outputs have no order.
+    boundary: Callable[[Tensor, Tensor], Tensor | float] | None = lambda real, fake: 0.0
+    # The values that the discriminator usually gives for each image.
+    outputs: int = 1
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -42,8 +46,40 @@ def _beat_paired_reals(real: Tensor, fake: Tensor) -> Tensor:
     return _softplus(paired - fake).mean()
 
 
+def _midway(real: Tensor, fake: Tensor) -> Tensor:
+    """Return the boundary of a loss that sees only differences, whose scores have no natural zero."""
+    return (real.mean() + fake.mean()) / 2
+
+
+def _hinge_with_random_margin(real: Tensor, fake: Tensor) -> Tensor:
+    """Give every score its own margin, uniform in [0.8, 1), as FastGAN does."""
+    real_margin, fake_margin = (scores.new_empty(scores.shape).uniform_(0.8, 1) for scores in (real, fake))
+    return (real_margin - real).relu().mean() + (fake_margin + fake).relu().mean()
+
+
+def _squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    return (first.flatten(1)[:, None] - second.flatten(1)).square().sum(2)
+
+
+def _kernel_within(scores: Tensor, least: float = 0, most: float | None = None) -> Tensor:
+    """Return the Gaussian kernel's mean over pairs of different images, with their distances bounded."""
+    kernel = (-_squared_distances(scores, scores).clamp(least, most) / 2).exp()
+    return 2 * kernel.triu(1).sum() / (len(scores) * (len(scores) - 1))
+
+
+def _repulsive(real: Tensor, fake: Tensor) -> Tensor:
+    """Spread the real images' outputs and gather the fakes' (Wang et al. 2019, with the bounded kernel)."""
+    return _kernel_within(real, most=4) - _kernel_within(fake, least=0.25)
+
+
+def _squared_mmd(real: Tensor, fake: Tensor) -> Tensor:
+    between = (-_squared_distances(real, fake) / 2).exp().mean()
+    return _kernel_within(real) + _kernel_within(fake) - 2 * between
+
+
 LOSSES = {
     "hinge": Loss(lambda real, fake: (1 - real).relu().mean() + (1 + fake).relu().mean(), _raise_fakes),
+    "hinge-random": Loss(_hinge_with_random_margin, _raise_fakes),
     "standard": Loss(
         lambda real, fake: _softplus(-real).mean() + _softplus(fake).mean(),
         lambda real, fake: _softplus(-fake).mean(),
@@ -51,18 +87,22 @@ LOSSES = {
     "lsgan": Loss(
         lambda real, fake: (real - 1).square().mean() + fake.square().mean(),
         lambda real, fake: (fake - 1).square().mean(),
+        boundary=lambda real, fake: 0.5,
     ),
-    "wgangp": Loss(_wasserstein, _raise_fakes, regularizers=("gp",)),
+    "wgangp": Loss(_wasserstein, _raise_fakes, regularizers=("gp",), boundary=_midway),
     "wgangp-eps": Loss(
         lambda real, fake: _wasserstein(real, fake) + 1e-3 * real.mean().square(),
         _raise_fakes,
         regularizers=("gp",),
+        boundary=_midway,
     ),
-    "wgangp-mode": Loss(_wasserstein, _raise_fakes, regularizers=("gp", "mode_seeking")),
+    "wgangp-mode": Loss(_wasserstein, _raise_fakes, regularizers=("gp", "mode_seeking"), boundary=_midway),
     "r3gan": Loss(
         lambda real, fake: _softplus(fake - real).mean(),
         _beat_paired_reals,
         relativistic=True,
         regularizers=("r1", "r2"),
+        boundary=_midway,
     ),
+    "mmd": Loss(_repulsive, _squared_mmd, relativistic=True, boundary=None, outputs=16),
 }

@@ -9,7 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.losses import LOSSES
+from ganforge.objectives.path_length import PathLength
 from ganforge.objectives.regularizers import Regularizer
 from ganforge.objectives.settings import ObjectiveSettings
 from ganforge.training.phase import Context
@@ -20,32 +22,58 @@ Scores = Sequence[Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class Gan:
-    """Holds the two networks, and the augmentation through which the discriminator sees every image."""
+    """Holds the two networks, and the augmentations through which the discriminator sees every image.
+
+    A discriminator that is `self_supervised` may be given a list, `losses=`, to add losses of its own to.
+    """
 
     generator: GeneratorInterface
     discriminator: nn.Module
     augment: nn.Module
+    adaptive: AdaptiveAugmentation | None = None
+    path_length: PathLength | None = None
 
-    def score(self, *batches: Batch) -> list[Scores]:
+    def random_inputs(self, context: Context, count: int, labels: Tensor | None) -> GeneratorInput:
+        """Draw the generator's inputs for a training batch, with any style mixing."""
+        inputs = self.generator.random_inputs(context.randn, count, labels)
+        if not (share := context.spec.objective.style_mixing):
+            return inputs
+        return self.generator.mixed(
+            inputs, context.randn(*inputs.latent.shape), context.rand(count, 2), share
+        )
+
+    def score(self, *batches: Batch, losses: list[Tensor] | None = None) -> list[Scores]:
         """Return the discriminator's scores for each batch, augmented separately."""
-        inputs = [batch._replace(images=self.augment(batch.images)) for batch in batches]
+        inputs = [batch._replace(images=self._augmented(batch.images)) for batch in batches]
         # One pass is faster, but wrong where an image's score depends on the others in its batch.
         if len(inputs) == 1 or not getattr(self.discriminator, "per_sample", False):
-            return [self._discriminate(*batch) for batch in inputs]
-        joined = (None if parts[0] is None else torch.cat(parts) for parts in zip(*inputs, strict=True))
+            return [self._discriminate(batch.images, batch.labels, losses) for batch in inputs]
+        images, labels = (
+            None if parts[0] is None else torch.cat(parts) for parts in zip(*inputs, strict=True)
+        )
+        outputs = self._discriminate(images, labels, losses)
         sizes = [len(batch.images) for batch in inputs]
-        return list(zip(*(output.split(sizes) for output in self._discriminate(*joined)), strict=True))
+        return list(zip(*(output.split(sizes) for output in outputs), strict=True))
 
-    def score_with_gradient(self, context: Context, batch: Batch) -> tuple[Scores, Tensor]:
+    def score_with_gradient(
+        self, context: Context, batch: Batch, losses: list[Tensor] | None = None
+    ) -> tuple[Scores, Tensor]:
         """Return the scores, and their differentiable gradient by the images, averaged over the outputs."""
         images = batch.images.detach().requires_grad_()
         # Fused attention has no second derivative, and neither has compiled code.
         with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
-            (scores,) = self.score(batch._replace(images=images))
+            (scores,) = self.score(batch._replace(images=images), losses=losses)
         return scores, context.gradient(_mean([s.reshape(len(images), -1).sum(1) for s in scores]), images)
 
-    def _discriminate(self, images: Tensor | None, labels: Tensor | None) -> Scores:
-        outputs = self.discriminator(images) if labels is None else self.discriminator(images, label=labels)
+    def _augmented(self, images: Tensor) -> Tensor:
+        images = self.augment(images)
+        return self.adaptive(images) if self.adaptive else images
+
+    def _discriminate(
+        self, images: Tensor | None, labels: Tensor | None, losses: list[Tensor] | None
+    ) -> Scores:
+        more = {name: value for name, value in (("label", labels), ("losses", losses)) if value is not None}
+        outputs = self.discriminator(images, **more)
         return [output.float() for output in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
@@ -69,19 +97,32 @@ class Update:
 
     def discriminator_objective(self) -> Tensor:
         due, batches = self._due("discriminator"), {"real": self.real, "fake": self.fake}
-        if wanted := {regularizer.gradient_at for regularizer in due} - {None}:
+        wanted = {regularizer.gradient_at for regularizer in due} - {None}
+        own_losses: list[Tensor] = []
+        supervised = getattr(self.gan.discriminator, "self_supervised", False)
+        if wanted or supervised:
             scores: dict[str, Scores] = {}
             for side, batch in batches.items():
+                losses = own_losses if supervised and side == "real" else None
                 if side in wanted:
-                    scores[side], self.gradients[side] = self.gan.score_with_gradient(self.context, batch)
+                    scores[side], self.gradients[side] = self.gan.score_with_gradient(
+                        self.context, batch, losses
+                    )
                 else:
-                    (scores[side],) = self.gan.score(batch)
+                    (scores[side],) = self.gan.score(batch, losses=losses)
             real, fake = scores.values()
         else:
             real, fake = self.gan.score(*batches.values())
         for name, outputs in (("D(x)", real), ("D(G(z))", fake)):
             self.context.report(name, _mean([output.detach().mean() for output in outputs]))
-        return self._total(LOSSES[self.settings.loss].discriminator, real, fake, due, "penalty")
+        if self.gan.adaptive:
+            self.gan.adaptive.observe(self.context, real, fake)
+        total = self._total(LOSSES[self.settings.loss].discriminator, real, fake, due, "penalty")
+        if not own_losses:
+            return total
+        own = torch.stack(own_losses).sum()
+        self.context.report("self_supervision", own)
+        return total + own
 
     def generator_objective(self) -> Tensor:
         loss, (fake,) = LOSSES[self.settings.loss], self.gan.score(self.fake)

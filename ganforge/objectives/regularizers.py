@@ -50,9 +50,16 @@ def _mode_seeking(update: Update) -> Tensor:
     return 1 / (image_gap / latent_gap + 1e-5)
 
 
+def _path_length(update: Update) -> Tensor:
+    gan = update.gan
+    assert gan.path_length is not None
+    return update.settings.path_length_weight * gan.path_length(update.context, gan.generator, update.inputs)
+
+
 REGULARIZERS = {
     "r1": _zero_centred("real"),
     "r2": _zero_centred("fake"),
     "gp": Regularizer("discriminator", _gradient_penalty, ("phi",)),
     "mode_seeking": Regularizer("generator", _mode_seeking),
+    "path_length": Regularizer("generator", _path_length, ("path_length_weight",)),
 }

@@ -1,7 +1,9 @@
 """The settings of the objective."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
 from ganforge.config.option import Group, Values, option, without
 from ganforge.errors import UserError, suggestion
@@ -9,6 +11,8 @@ from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.regularizers import REGULARIZERS, Regularizer
 
 _INTERVALS = {"discriminator": "d_reg_interval", "generator": "g_reg_interval"}
+_AUGMENT_GROUPS = ("blit", "geometry", "color", "cutout")
+_BGC = "blit,geometry,color"
 
 
 def listed(text: str | None, flag: str = "", known: Collection[str] = ()) -> list[str]:
@@ -17,6 +21,17 @@ def listed(text: str | None, flag: str = "", known: Collection[str] = ()) -> lis
     for word in (word for word in words if known and word not in known):
         raise UserError(f"{flag} has no {word!r}: choose from {', '.join(known)}.{suggestion(word, known)}")
     return words
+
+
+def _group_and_factor(word: str) -> tuple[str, float]:
+    name, _, text = word.partition("=")
+    try:
+        factor = float(text or 1)
+    except ValueError:
+        factor = math.nan
+    if not (group := listed(name, "--augment_ops", _AUGMENT_GROUPS)) or not 0 <= factor < math.inf:
+        raise UserError(f"--augment_ops cannot take {word!r}: write a name, or one like color=0.5.")
+    return group[0], factor
 
 
 @dataclass(frozen=True)
@@ -30,15 +45,48 @@ class ObjectiveSettings(Group):
     )
     phi: float = option(1.0, "gp: the gradient norm that the penalty aims for", above=0)
     r1_gamma: float = option(1.0, "r1 and r2: their weight", least=0)
+    path_length_weight: float = option(2.0, "path_length: its weight", least=0, formerly=2.0)
+    style_mixing: float = option(
+        0.0, "share of fakes whose later layers take another latent's styles", least=0, most=1, formerly=0.0
+    )
     d_reg_interval: int = option(1, "steps between the discriminator's penalties", least=1, formerly=1)
     g_reg_interval: int = option(1, "steps between the generator's penalties", least=1, formerly=1)
     diff_aug: str | None = option(None, "comma list: translation, cutout, color, [stl_]erase_ratio")
+    augment: Literal["none", "fixed", "ada"] = option(
+        "none", "StyleGAN2-ADA's augmentation, with a fixed or an adaptive probability", formerly="none"
+    )
+    augment_p: float = option(
+        0.0, "the probability of each transform; for ada, where it starts", least=0, most=1, formerly=0.0
+    )
+    augment_ops: str = option(
+        _BGC, f"comma list: {', '.join(_AUGMENT_GROUPS)}; color=0.5 halves its probability", formerly=_BGC
+    )
+    ada_target: float = option(
+        0.6, "ada: the mean sign of real images' scores that it aims for", above=-1, below=1, formerly=0.6
+    )
+    ada_kimg: float = option(
+        500.0, "ada: thousands of images in which the probability can move by 1", above=0, formerly=500.0
+    )
     share_fakes: bool = option(False, "with equal batches, one generator pass serves both steps")
 
     def penalties(self) -> dict[str, Regularizer]:
         """Return the loss's own regularisers and the added ones, in a fixed order."""
         wanted = {*LOSSES[self.loss].regularizers, *listed(self.regularizers, "--regularizers", REGULARIZERS)}
         return {name: regularizer for name, regularizer in REGULARIZERS.items() if name in wanted}
+
+    def augment_groups(self) -> dict[str, float]:
+        """Return the groups of transforms that `--augment` applies, and what multiplies p in each."""
+        if self.augment == "none":
+            return {}
+        if self.augment == "ada" and LOSSES[self.loss].boundary is None:
+            raise UserError(
+                f"--augment ada counts scores that say 'real', and --loss {self.loss} has none. "
+                "Use --augment fixed with an --augment_p."
+            )
+        factors = dict(map(_group_and_factor, listed(self.augment_ops)))
+        if not any(factors.values()):
+            raise UserError("--augment_ops names no transform. To augment nothing, give --augment none.")
+        return {name: factors[name] for name in _AUGMENT_GROUPS if factors.get(name)}
 
     def interval(self, network: str) -> int:
         return getattr(self, _INTERVALS[network])
@@ -50,6 +98,13 @@ class ObjectiveSettings(Group):
         active = self.penalties()
         added = [name for name in active if name not in LOSSES[self.loss].regularizers]
         values = without(vars(self), *read_by(REGULARIZERS.values()) - read_by(active.values()))
+        if self.augment != "ada":
+            values = without(values, "ada_target", "ada_kimg")
+        if groups := self.augment_groups():
+            words = (name if factor == 1 else f"{name}={factor}" for name, factor in groups.items())
+            values["augment_ops"] = ",".join(words)
+        else:
+            values = without(values, "augment_p", "augment_ops")
         return values | {
             "regularizers": ",".join(added) or None,
             "diff_aug": ",".join(listed(self.diff_aug)) or None,

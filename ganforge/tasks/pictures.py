@@ -3,9 +3,28 @@
 import math
 
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.utils import make_grid
+
+# A preview's longest side in pixels, without the gaps between its images.
+_PREVIEW_SIDE = 1024
+_FEWEST_COLUMNS = 4
 
 
 def grid(images: Tensor, columns: int | None = None) -> Tensor:
     """uint8 N×C×H×W as one uint8 3×H×W picture on the CPU, square unless `columns` is given."""
     return make_grid(images.cpu(), nrow=columns or math.ceil(math.sqrt(len(images))))
+
+
+def preview_count(side: int) -> int:
+    """Return how many images of this side a square preview should hold at most."""
+    return max(_PREVIEW_SIDE // side, _FEWEST_COLUMNS) ** 2
+
+
+def preview(images: Tensor, columns: int | None = None) -> Tensor:
+    """Return a `grid` of bounded size, whose images are shrunk if they would not fit."""
+    columns = columns or math.ceil(math.sqrt(len(images)))
+    room = max(_PREVIEW_SIDE // max(columns, math.ceil(len(images) / columns)), 1)
+    if images.shape[-1] > room:
+        images = F.interpolate(images.cpu(), room, mode="bilinear", antialias=True)
+    return grid(images, columns)

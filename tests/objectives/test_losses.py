@@ -1,3 +1,6 @@
+import itertools
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -27,3 +30,33 @@ def bce(probabilities, target):
 def test_losses_equal_their_formulas(kind, discriminator, generator):
     assert LOSSES[kind].discriminator(REAL, FAKE).item() == pytest.approx(discriminator, abs=1e-6)
     assert LOSSES[kind].generator(REAL, FAKE).item() == pytest.approx(generator, abs=1e-6)
+
+
+def test_the_repulsive_loss_equals_its_formula_pair_by_pair():
+    torch.manual_seed(0)
+    real, fake = torch.randn(5, 3), 0.3 * torch.randn(4, 3)
+
+    def distances(pairs):
+        return [math.dist(a, b) ** 2 for a, b in pairs]
+
+    def kernel(values):
+        return sum(math.exp(-d / 2) for d in values) / len(values)
+
+    rr, ff = (distances(itertools.permutations(side.tolist(), 2)) for side in (real, fake))
+    rf = distances(itertools.product(real.tolist(), fake.tolist()))
+    assert min(rr) < 4 < max(rr) and min(ff) < 0.25 < max(ff), "both bounds apply to some pairs"
+    repulsive = kernel([min(d, 4) for d in rr]) - kernel([max(d, 0.25) for d in ff])
+    assert LOSSES["mmd"].discriminator(real, fake).item() == pytest.approx(repulsive)
+    assert LOSSES["mmd"].generator(real, fake).item() == pytest.approx(
+        kernel(rr) + kernel(ff) - 2 * kernel(rf)
+    )
+    same = torch.ones(3, 16)
+    assert LOSSES["mmd"].discriminator(same, same).item() == pytest.approx(0.1175, abs=1e-4)
+    assert LOSSES["mmd"].generator(same, same).item() == 0
+
+
+@pytest.mark.parametrize(("score", "expected"), [(0.0, 2 * 0.9), (0.9, 2 * 0.025), (1.0, 0)])
+def test_the_random_hinge_draws_its_margins_between_four_fifths_and_one(score, expected):
+    torch.manual_seed(0)
+    real = torch.full((100, 100), score)
+    assert LOSSES["hinge-random"].discriminator(real, -real).item() == pytest.approx(expected, abs=0.003)

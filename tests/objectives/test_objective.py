@@ -75,3 +75,16 @@ def test_several_outputs_count_equally_whatever_their_sizes(per_sample):
     for objective in (Update.discriminator_objective, Update.generator_objective):
         alone = [objective(update(head, loss="lsgan")) for head in (half_square, torch.neg)]
         assert objective(update(two_heads, loss="lsgan")) == pytest.approx(sum(alone) / 2)
+
+
+@pytest.mark.parametrize("regularizers", [None, "r1,r2"])
+def test_a_discriminators_own_loss_is_added_for_real_images_in_its_own_update(regularizers):
+    def supervised(images, losses=None):
+        if losses is not None:
+            losses.append(images.sum())
+        return half_square(images)
+
+    supervised.self_supervised = supervised.per_sample = True
+    both = [update(network, regularizers=regularizers) for network in (supervised, half_square)]
+    assert both[0].discriminator_objective() - both[1].discriminator_objective() == REAL.sum()
+    assert both[0].generator_objective() == both[1].generator_objective()

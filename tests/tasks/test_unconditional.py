@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from ganforge.config.resolve import resolve
 from ganforge.tasks.unconditional.stored import open_generator
 from models_search.registry import build_discriminator
 from tests.support import CHEAP_SCORES
-from tests.training.helpers import engine_for, latest, records, trained, words
+from tests.training.helpers import MLP, engine_for, latest, records, trained, words
 
 EPOCH_MODEL = """
 from torch import nn
@@ -104,6 +106,53 @@ def test_max_epoch_is_multiplied_by_n_critic(tiny_images):
     assert task.epoch_at(task.total_steps) == 10
 
 
-def test_mode_seeking_needs_two_images(cli, tiny_images):
-    error = cli("train", *words(tiny_images, "--loss wgangp-mode -gen_bs 1"), status=2).err
-    assert "--gen_batch_size" in error
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (f"{MLP} --loss wgangp-mode -gen_bs 1", "halves. Raise --gen_batch_size"),
+        ("--gen_model sngan --img_size 8 -gen_bs 1", "sngan has batch norm. Raise --gen_batch_size"),
+        (f"{MLP} --dis_model dcgan -dis_bs 1", "dcgan has batch norm. Raise --dis_batch_size"),
+        (f"{MLP} --loss mmd -dis_bs 1", "within a batch. Raise --dis_batch_size"),
+        ("--loss mmd", "--dis_model conv_dis gives one"),
+        ("--loss mmd --augment ada", "Use --augment fixed"),
+        ("--regularizers path_length", "take path_length out of --regularizers"),
+        ("--style_mixing 0.5", "set --style_mixing 0"),
+        ("--augment ada --augment_ops colour", "Did you mean color"),
+        ("--augment ada --augment_ops color=half", "--augment_ops cannot take 'color=half'"),
+        ("--augment ada --augment_ops color=0", "--augment_ops names no transform"),
+    ],
+)
+def test_a_recipe_that_cannot_train_these_networks_is_refused_by_flag(cli, tiny_images, flags, message):
+    assert message in cli("train", *words(tiny_images, flags), status=2).err
+
+
+def test_a_batch_of_one_trains_networks_without_batch_norm(tiny_images):
+    assert trained(tiny_images, f"{MLP} -gen_bs 1 -dis_bs 1", steps=1).collect_stats()["grad_norm/gen"] > 0
+
+
+@pytest.mark.parametrize("task", ["unconditional", "cyclegan"])
+def test_a_finished_task_frees_its_networks_without_the_garbage_collector(tiny_images, task):
+    flags = "--augment ada --d_spectral_norm"
+    if task == "cyclegan":
+        for folder in ("trainA", "trainB"):
+            Path("pair", folder).mkdir(parents=True)
+            Image.new("RGB", (16, 16)).save(f"pair/{folder}/0.png")
+        flags = "--task cyclegan --data_path pair --gen_model shared_gan --dis_model shared_gan"
+        flags += " --res_blocks 1 --patch_layers 1"
+    # The first optimiser imports modules, whose frames linger.
+    engine_for(tiny_images, flags)
+    gc.disable()
+    try:
+        engine = trained(tiny_images, flags, steps=1)
+        held = [weakref.ref(each) for each in (engine.task, *engine.task.networks.values())]
+        del engine
+        assert [reference() for reference in held] == [None] * len(held)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(("size", "columns", "shown"), [(128, 8, 128), (256, 4, 256), (512, 4, 256)])
+def test_a_grid_of_large_samples_holds_fewer_and_then_smaller_ones(tiny_images, size, columns, shown):
+    np.save("two.npy", np.load(tiny_images)[:2])
+    task = engine_for("two.npy", f"--gen_model dcgan --gf_dim 1 --df_dim 1 --img_size {size}").task
+    assert task.samples()["samples"].shape == (3, *[columns * (shown + 2) + 2] * 2)

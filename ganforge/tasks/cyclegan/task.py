@@ -21,7 +21,7 @@ from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
 from ganforge.tasks.cyclegan.phases import Cycle, DiscriminatorPhase, GeneratorPhase, Pair
 from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
-from ganforge.tasks.pictures import grid
+from ganforge.tasks.pictures import preview
 from ganforge.training.phase import Context, Plan
 from ganforge.training.seeds import derive_seed
 from ganforge.training.task import Inputs, Task
@@ -67,7 +67,7 @@ class CycleTask(Task):
         self._translators = {direction: translator(direction) for direction in DIRECTIONS}
         self.averaged = {f"gen_{direction}": network for direction, network in self._translators.items()}
 
-        real_images = {size: functools.partial(self._real_images, batches[size]) for size in batches}
+        real_images = {size: functools.partial(_real_images, batches[size]) for size in batches}
         gen_plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
         dis_plan = Plan("d_lr", spec.steps.n_critic, spec.steps.accumulated_times)
         self.phases = [
@@ -99,12 +99,6 @@ class CycleTask(Task):
             for letter, domain in self._domains.items()
         }
 
-    def _real_images(self, batches: Mapping[str, Batches], context: Context) -> Pair:
-        real = {letter: stream[context.batch].images for letter, stream in batches.items()}
-        if self.spec.data.flip:
-            real = {letter: mirror(images, context.rand(len(images))) for letter, images in real.items()}
-        return real
-
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
         """Score both directions. Translation draws no noise, so `fresh` changes nothing."""
         return self._scorer.score(self._translators) if self._scorer else {}
@@ -119,7 +113,7 @@ class CycleTask(Task):
             translated = translate_pixels(self._translators[direction], real)
             back = translate_pixels(self._translators[f"{target}to{source}"], translated)
             rows = [row.cpu().expand(-1, 3, -1, -1) for row in (real, translated, back)]
-            pictures[direction] = grid(torch.cat(rows), columns=count)
+            pictures[direction] = preview(torch.cat(rows), columns=count)
         return pictures
 
     def rank_state(self) -> dict[str, list[Tensor]]:
@@ -131,6 +125,13 @@ class CycleTask(Task):
         for letter, pool in self._pools.items():
             shape = self._domains[letter].train.pixels.shape[1:]
             pool.restore(state.get(f"pool_{letter}", []), shape, self.world.device)
+
+
+def _real_images(batches: Mapping[str, Batches], context: Context) -> Pair:
+    real = {letter: stream[context.batch].images for letter, stream in batches.items()}
+    if context.spec.data.flip:
+        real = {letter: mirror(images, context.rand(len(images))) for letter, images in real.items()}
+    return real
 
 
 def _check(spec: Spec) -> None:

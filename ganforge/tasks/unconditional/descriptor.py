@@ -18,6 +18,7 @@ from ganforge.errors import UserError
 from ganforge.families.autogan import AgainstAutoGan
 from ganforge.families.lookup import users_file
 from ganforge.families.settings import NetworkSettings
+from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.settings import ObjectiveSettings
 
 if TYPE_CHECKING:
@@ -56,6 +57,10 @@ class Unconditional(TaskDescriptor):
         name = chosen["gen_model"]
         recipe = (models().get(name) or models().get(model_copied_by(name) or "", Model())).recipe
         general = {"dis_model": name, "bottom_width": max(chosen["img_size"] // 8, 1)}
+        if chosen.get("augment_p") or "augment_p" in (chosen.get("schedule") or {}):
+            general["augment"] = "fixed"
+        if "loss" in chosen:
+            general["d_outputs"] = LOSSES[chosen["loss"]].outputs
         return general | (recipe(chosen) if callable(recipe) else recipe)
 
     def network_settings(self, spec: "Spec") -> list[str]:

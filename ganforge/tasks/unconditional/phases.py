@@ -28,9 +28,12 @@ class DiscriminatorPhase(Phase):
         self.gan, self._real_batches, self._shares_fakes = gan, real_batches, shares
 
     def forward(self, context: Context) -> Tensor:
+        passes = self.plan.repeats * self.plan.accumulate
+        if self.gan.adaptive and context.batch % passes == 0:
+            self.gan.adaptive.begin_step(context)
         real = self._real_batches(context)
-        inputs = self.gan.generator.random_inputs(context.randn, len(real.images), real.labels)
-        keep = self._shares_fakes and (context.batch + 1) % (self.plan.repeats * self.plan.accumulate) == 0
+        inputs = self.gan.random_inputs(context, len(real.images), real.labels)
+        keep = self._shares_fakes and (context.batch + 1) % passes == 0
         with contextlib.nullcontext() if keep else torch.no_grad():
             images = self.gan.generator(inputs)
         if keep:
@@ -55,7 +58,7 @@ class GeneratorPhase(Phase):
             inputs, images = context.shared.pop("fakes")
         else:
             labels = None if real is None or real.labels is None else real.labels.repeat(count)[:count]
-            inputs = generator.random_inputs(context.randn, count, labels)
+            inputs = self.gan.random_inputs(context, count, labels)
             images = generator(inputs)
         if real is None:
             real = (

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 
 import torch
@@ -16,9 +17,12 @@ from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.generated import draw_from, quantize
 from ganforge.metrics.scorer import Scorer, wanted_metrics
+from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
-from ganforge.tasks.pictures import grid
+from ganforge.objectives.path_length import PathLength
+from ganforge.tasks.pictures import preview, preview_count
+from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.training.phase import Context
 from ganforge.training.seeds import derive_seed
@@ -58,10 +62,6 @@ class UnconditionalTask(Task):
             inputs.images, self.rank_batch("dis_batch_size"), seed=spec.run.random_seed, world=world
         )
         self.batches_per_epoch = self._batches.per_epoch
-        if "mode_seeking" in spec.objective.penalties() and self.rank_batch("gen_batch_size") < 2:
-            raise UserError(
-                "Mode seeking, as in --loss wgangp-mode, compares a batch's halves. Raise --gen_batch_size."
-            )
 
         self.networks = {"gen": build_generator(spec), "dis": build_discriminator(spec)}
         self.averaged = {"gen": build_generator(spec).to(world.device)}
@@ -70,20 +70,24 @@ class UnconditionalTask(Task):
             if spec.machine.sync_bn:
                 synchronize_batch_norm(network, world)
         self._average = GeneratorInterface(self.averaged["gen"], latent_dim, world.device)
+        sizes = {setting: self.rank_batch(setting) for setting in ("gen_batch_size", "dis_batch_size")}
+        check_batches(self.networks, sizes, spec, world)
         _check_output(self._average, spec)
+        check_styles(self._average, spec)
+        check_scores(self.networks["dis"], spec, world.device)
         self._fixed_z = self._average.inputs(range(_SAMPLES), self._seed("fixed")).latent
 
-        self.stateful = {"augment": Augmentation(spec.objective.diff_aug).to(world.device)}
-        generator = GeneratorInterface(self.networks["gen"], latent_dim, world.device)
-        gan = Gan(generator, self.networks["dis"], self.stateful["augment"])
+        # A bound method would make a reference cycle, and keep a finished trial's networks in memory.
+        gan, real = self._gan(), functools.partial(_real_batch, self._batches, self.networks["dis"])
         self.phases = [
-            DiscriminatorPhase(gan, self._real_batch, spec),
-            GeneratorPhase(gan, self._real_batch, spec, self.rank_batch("gen_batch_size")),
+            DiscriminatorPhase(gan, real, spec),
+            GeneratorPhase(gan, real, spec, sizes["gen_batch_size"]),
         ]
 
     @staticmethod
     def load_inputs(spec: Spec, world: World) -> ImageInputs:
         Augmentation(spec.objective.diff_aug)
+        spec.objective.augment_groups()
         scored = wanted_metrics(spec.scoring)
         images = open_dataset(spec.data)
         scorer = Scorer(spec.scoring, images, world) if scored else None
@@ -96,11 +100,16 @@ class UnconditionalTask(Task):
             return measure(build_generator(spec), spec.networks.latent_dim)
         return measure(build_generator(spec), spec.networks.latent_dim)
 
-    def _real_batch(self, context: Context) -> Batch:
-        images, labels = self._batches[context.batch]
-        if self.spec.data.flip:
-            images = mirror(images, context.rand(len(images)))
-        return Batch(match_growth(self.networks["dis"], images), labels)
+    def _gan(self) -> Gan:
+        """Join the networks to the parts of the objective that have state, which checkpoints then keep."""
+        settings, device = self.spec.objective, self.world.device
+        augment = Augmentation(settings.diff_aug)
+        adaptive = AdaptiveAugmentation(settings) if settings.augment_groups() else None
+        path_length = PathLength() if "path_length" in settings.penalties() else None
+        parts = {"augment": augment, "adaptive": adaptive, "path_length": path_length}
+        self.stateful = {name: part.to(device) for name, part in parts.items() if part is not None}
+        generator = GeneratorInterface(self.networks["gen"], self.spec.networks.latent_dim, device)
+        return Gan(generator, self.networks["dis"], augment, adaptive, path_length)
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.spec.run.random_seed, purpose)
@@ -126,11 +135,11 @@ class UnconditionalTask(Task):
         size, seed = self.spec.scoring.eval_batch_size, self._seed("fixed")
         batches = [
             self._average(self._average.inputs(range(n * size, n * size + len(z)), seed)._replace(latent=z))
-            for n, z in enumerate(self._fixed_z.split(size))
+            for n, z in enumerate(self._fixed_z[: preview_count(self.spec.data.img_size)].split(size))
         ]
         # A generator that is still growing draws smaller images.
         images = nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size)
-        return {"samples": grid(quantize(images))}
+        return {"samples": preview(quantize(images))}
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
@@ -151,3 +160,10 @@ def _check_output(generator: GeneratorInterface, spec: Spec) -> None:
             f"--gen_model {spec.networks.gen_model} makes images of shape {shape}, but the data has "
             f"--channels {data.channels} and --img_size {data.img_size}."
         )
+
+
+def _real_batch(batches: Batches, discriminator: nn.Module, context: Context) -> Batch:
+    images, labels = batches[context.batch]
+    if context.spec.data.flip:
+        images = mirror(images, context.rand(len(images)))
+    return Batch(match_growth(discriminator, images), labels)
