@@ -24,7 +24,11 @@ def _defining(spec: Spec) -> Values:
     if spec.steps.n_critic * spec.steps.accumulated_times == 1:
         engine.remove("ema_warmup_unit")
     own = [*spec.task.network_settings(spec), *spec.task.recipe_settings(spec)]
-    return _in_effect(spec, ["task", "img_size", "channels", *engine, *own])
+    if spec.run.time_budget:
+        engine.remove("max_epoch")
+    values = _in_effect(spec, ["task", "img_size", "channels", *engine, *own])
+    ramps = {name: ramp for name, ramp in (spec.steps.schedule or {}).items() if name in values}
+    return without(values, "schedule") | ({"schedule": ramps} if ramps else {})
 
 
 def design_values(spec: Spec) -> Values:

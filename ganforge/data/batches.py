@@ -1,5 +1,6 @@
 """Training batches as a pure function of (seed, number), so that a resumed run sees the same data."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from ganforge.world import World
 
 # The rest of a GPU's free memory is left to the networks.
 _RESIDENT_SHARE = 0.25
+# A smaller batch is read sooner than it is handed to a thread.
+_BYTES_WORTH_PREFETCHING = 2**19
 
 
 class Batch(NamedTuple):
@@ -38,6 +41,11 @@ class Batches:
             )
         self._pixels = np.asarray(images.pixels)
         self._resident = _upload(self._pixels, world.device) if _fits(self._pixels, world.device) else None
+        worthwhile = (
+            self._resident is None and batch_size * self._pixels[0].nbytes >= _BYTES_WORTH_PREFETCHING
+        )
+        self._reader = ThreadPoolExecutor(1) if worthwhile else None
+        self._ahead: dict[int, Future[np.ndarray]] = {}
         self._epoch = -1
         self._order = np.empty((0, batch_size), np.int64)
         self._order_on_device = torch.empty(0)
@@ -50,7 +58,7 @@ class Batches:
     def __getitem__(self, number: int) -> Batch:
         row = self._enter_epoch_of(number)
         if self._resident is None:
-            batch = _send(self._pixels.take(self._order[row], axis=0), self.world.device)
+            batch = _send(self._read(number, row), self.world.device)
         else:
             batch = self._resident.index_select(0, self._order_on_device[row])
         labels = self.images.labels
@@ -58,6 +66,13 @@ class Batches:
             batch.to(torch.float32).div_(127.5).sub_(1),
             None if labels is None else _send(labels[self._order[row]], self.world.device),
         )
+
+    def _read(self, number: int, row: int) -> np.ndarray:
+        """Return a batch's pixels, and start reading the next one's while this one is trained on."""
+        ahead = self._ahead.get(number)
+        if self._reader and row + 1 < self.per_epoch and number + 1 not in self._ahead:
+            self._ahead = {number + 1: self._reader.submit(self._pixels.take, self._order[row + 1], axis=0)}
+        return ahead.result() if ahead else self._pixels.take(self._order[row], axis=0)
 
     def _enter_epoch_of(self, number: int) -> int:
         """Shuffle for the epoch that holds batch `number`, and return the batch's place in it."""

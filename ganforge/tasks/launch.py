@@ -1,6 +1,7 @@
 """From settings to a finished run. `ganforge train` and a search's finals both come through here."""
 
 import functools
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,35 +14,44 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.tasks.auto import with_auto_config
+from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
 from ganforge.training.checkpoint import load_networks, origin_of, restore, settings_of
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import is_out_of_memory
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
+from ganforge.training.pacing import Pacer
 from ganforge.training.run import Run
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 
 
-def train(flags: Mapping[str, Any]) -> dict[str, Any]:
+def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> dict[str, Any]:
+    """Run `ganforge train`. `--time_budget` counts from `started`, in seconds since 1970."""
+    started = started or time.time()
     spec = training_spec(flags)
     if ignored := without_effect(flags, spec):
         log.info(f"No effect here: {', '.join(f'--{name}' for name in ignored)}.")
+    spec.run.budget_seconds  # noqa: B018 (a mistake in it, like a conflict below, shows before any data is read)
     if spec.machine.backend == "deepspeed":
-        deepspeed_config(spec)  # A conflict shows before any data is read.
-    return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec))
+        deepspeed_config(spec)
+    if dry_run:
+        return describe_plan(spec)
+    return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started))
 
 
 def training_spec(flags: Mapping[str, Any]) -> Spec:
     """Resolve flags against the checkpoint that `--load_path`, `--resume` or `--init_from` leads to."""
+    typed, flags = flags, with_auto_config(flags)
     spec = resolve(flags)
     if spec.run.resume:
         # Without --exp_name, the run may have taken its name from the checkpoint that it began with.
         name = spec.run.exp_name or run_name(_with_checkpoint(flags))
         if run := RunFolder.newest(expanded(spec.run.log_dir), name):
-            flags = {**flags, "load_path": str(run.latest), "init_from": None}
+            flags = with_auto_config({**typed, "load_path": str(run.latest), "init_from": None})
     return _with_checkpoint(flags)
 
 
@@ -54,15 +64,18 @@ def _with_checkpoint(flags: Mapping[str, Any]) -> Spec:
 
 
 def train_rank(
-    spec: Spec, world: World, inputs: Inputs | None = None, on_step: Callable[[int], None] | None = None
+    spec: Spec,
+    world: World,
+    inputs: Inputs | None = None,
+    on_step: Callable[[int], None] | None = None,
+    started: float | None = None,
 ) -> dict[str, Any]:
     """This rank's part of a run. Returns the run's folder, last step and best score."""
     try:
-        run = _open_run(spec, world, inputs)
+        run = _open_run(spec, world, inputs, started or time.time())
         if world.broadcast(run.is_finished()):
-            log.info(
-                f"{run.summary()['run_dir']} is already finished. To train it further, raise --max_iter."
-            )
+            more = "--time_budget" if spec.run.time_budget else "--max_iter"
+            log.info(f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}.")
         else:
             run.complete(on_step)
     except (RuntimeError, MemoryError) as error:
@@ -76,7 +89,7 @@ def train_rank(
     return run.summary()
 
 
-def _open_run(spec: Spec, world: World, inputs: Inputs | None) -> Run:
+def _open_run(spec: Spec, world: World, inputs: Inputs | None, started: float) -> Run:
     task = build_task(spec, world, inputs)
     # Reading data and weights may take one rank much longer than another, so they meet again here.
     checkpoint = world.on_all(lambda: _load_weights(task))
@@ -89,9 +102,10 @@ def _open_run(spec: Spec, world: World, inputs: Inputs | None) -> Run:
             "The nodes found different checkpoints. Put --log_dir and --load_path on shared storage."
         )
 
+    pacer = Pacer(engine, started, resumed or Checkpoint())
     own = world.on_main(lambda: _own_folder(engine, resumed) if resumed else None)
     folder = own or world.on_main(lambda: RunFolder.create(expanded(spec.run.log_dir), run_name(spec)))
-    return Run(engine, folder, resumed or Checkpoint(), continues=own is not None)
+    return Run(engine, pacer, folder, resumed or Checkpoint(), continues=own is not None)
 
 
 def _load_weights(task: Task) -> Checkpoint | None:

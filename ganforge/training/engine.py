@@ -69,21 +69,20 @@ class Engine:
 
     def run(self, score_at: Container[int] = ()) -> Iterator[Progress]:
         """Train to the last step, yielding after each. Scores come at `score_at` and at the end."""
-        total = self.task.total_steps
         stats = None
         self._window = (self.step, time.perf_counter())
         while True:
             # Checked before stepping, so a run that was stopped while scoring does that first.
-            if self.scored_at != self.step and (self.step in score_at or self.step == total):
+            if self.scored_at != self.step and (self.step in score_at or self.step == self.task.total_steps):
                 scores = self.evaluate()
                 self.scored_at = self.step
                 yield Progress(self.step, scores=scores)
-            if self.step >= total:
+            if self.step >= self.task.total_steps:
                 return
             if stats is not None:
                 self._window = (self.step, time.perf_counter())
             self.advance()
-            scoring = self.step in score_at or self.step == total
+            scoring = self.step in score_at or self.step == self.task.total_steps
             stats = self.collect_stats() if scoring or self.step % self.spec.run.print_freq == 0 else None
             yield Progress(self.step, stats, about_to_score=scoring)
 

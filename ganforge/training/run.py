@@ -17,16 +17,23 @@ from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged, UserError
 from ganforge.files import write_text
+from ganforge.leaderboard.cells import duration
 from ganforge.results import SCORE_SIGNS, Result
 from ganforge.training.checkpoint import capture, write_checkpoint
+from ganforge.training.costs import scoring_warning
 from ganforge.training.ema import share_of_first_weights
 from ganforge.training.engine import Engine, Progress
 from ganforge.training.journal import Journal, LogLine, open_journal
+from ganforge.training.pacing import Pacer
 from ganforge.training.report import describe, report, samples
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.signals import StopRequest, handling_signals
 
 _SECONDS_BETWEEN_SAVES = 600
+# Under a time budget, a kill loses at most this share of it.
+_BUDGET_SHARE_BETWEEN_SAVES = 0.1
+# Ranks on GPUs confer this often. Doing so at each step would make every GPU wait for the slowest host.
+_SECONDS_BETWEEN_AGREEMENTS = 0.5
 # An average that keeps more than this of its first weights makes visibly worse images.
 _STALE_SHARE = 0.05
 
@@ -38,8 +45,11 @@ class Run:
     when the run `continues` in that checkpoint's own folder.
     """
 
-    def __init__(self, engine: Engine, folder: RunFolder, earlier: Checkpoint, continues: bool) -> None:
-        self._engine, self._folder = engine, folder
+    def __init__(
+        self, engine: Engine, pacer: Pacer, folder: RunFolder, earlier: Checkpoint, continues: bool
+    ) -> None:
+        self._engine, self._pacer, self._folder = engine, pacer, folder
+        self._next_agreement = 0
         self._task, self._spec, self._world = engine.task, engine.spec, engine.world
         same_metric = continues and earlier.monitor in (None, self._task.monitor)
         self._best: float | None = earlier.best_score if same_metric else None
@@ -56,11 +66,11 @@ class Run:
         return {"run_dir": str(self._folder.path), "step": self._engine.step, **best}
 
     def is_finished(self) -> bool:
-        """Whether the folder already has the result of the last step."""
-        engine, result = self._engine, self._folder.result
-        if engine.step < self._task.total_steps or not result.is_file():
-            return False
-        return Result.read(result).train_images == engine.images_seen
+        """Say whether the folder already has the result of the last step. A damaged one is written again."""
+        if self._engine.step >= self._task.total_steps:
+            with contextlib.suppress(UserError):
+                return Result.read(self._folder.result).train_images == self._engine.images_seen
+        return False
 
     def complete(self, on_step: Callable[[int], None] | None = None) -> None:
         """Train to the end. With `on_step`, the caller shows the progress."""
@@ -73,9 +83,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             self._world.on_main(lambda: self._open_folder(stack))
             if on_step is None:
-                on_step = stack.enter_context(
-                    progress("training", self._task.total_steps, engine.step)
-                ).update
+                on_step = self._show_progress(stack)
             stack.enter_context(handling_signals(stop))
             stack.callback(self._write_profile)
             self._announce()
@@ -93,6 +101,12 @@ class Run:
                     self._journal.note(message)
                 raise Diverged(message) from error
 
+    def _show_progress(self, stack: contextlib.ExitStack) -> Callable[[int], None]:
+        if budget := self._pacer.budget:
+            bar = stack.enter_context(progress("training", budget, self._pacer.spent))
+            return lambda step: bar.update(self._pacer.spent)
+        return stack.enter_context(progress("training", self._task.total_steps, self._engine.step)).update
+
     def _open_folder(self, stack: contextlib.ExitStack) -> None:
         stack.enter_context(self._folder.claim())
         engine = self._engine
@@ -102,8 +116,12 @@ class Run:
     def _announce(self) -> None:
         task, world = self._task, self._world
         log.info(f"Run folder: {self._folder.path}")
-        steps = f"{self._engine.step:,} to {task.total_steps:,}"
-        log.info(f"Training steps {steps} on {world.size} × {world.device.type}.")
+        length = f"steps {self._engine.step:,} to {task.total_steps:,}"
+        if budget := self._pacer.budget:
+            length = (
+                f"from step {self._engine.step:,}, with {duration(max(budget - self._pacer.spent, 0))} left,"
+            )
+        log.info(f"Training {length} on {world.size} × {world.device.type}.")
         if task.protocol:
             log.info(f"Scoring with {task.protocol.describe()}.")
         stale = share_of_first_weights(self._spec.average, task.global_batch, task.total_steps)
@@ -114,14 +132,18 @@ class Run:
             )
 
     def _train(self, stop: StopRequest, on_step: Callable[[int], None]) -> None:
-        task, spec = self._task, self._spec
-        by_epochs = max(round(spec.run.val_freq * task.batches_per_epoch / task.batches_per_step), 1)
-        interval = spec.run.val_iter or by_epochs
-        for event in self._engine.run(score_at=range(interval, task.total_steps, interval)):
+        pacer, save_iter = self._pacer, self._spec.run.save_iter
+        pacer.restart_timing()
+        since = time.perf_counter()
+        for event in self._engine.run(score_at=pacer):
             stop.set_saved(False)
+            if event.scores is not None:
+                pacer.note_validation(time.perf_counter() - since)
+            elif pacer.time_steps():
+                self._warn_of_slow_scoring()
             self._write_down(event)
-            signal_number, overdue = self._agree(stop)
-            regular = event.step % spec.run.save_iter == 0 if spec.run.save_iter else overdue
+            signal_number, overdue = self._agree(stop, event)
+            regular = event.step % save_iter == 0 if save_iter else overdue
             if event.scores is not None:
                 self._save(best=self._improves(event.scores))
             elif event.about_to_score or regular or signal_number:
@@ -131,13 +153,39 @@ class Run:
                 raise stop.error(signal_number)
             stop.set_saved(event.about_to_score)
             on_step(event.step)
+            since = time.perf_counter()
         stop.set_saved(True)
 
-    def _agree(self, stop: StopRequest) -> tuple[int, bool]:
-        """The signal that any rank received, and whether any rank's clock says it is time to save."""
-        overdue = time.monotonic() - self._saved_at[1] > _SECONDS_BETWEEN_SAVES
+    def _warn_of_slow_scoring(self) -> None:
+        pacer = self._pacer
+        validation = (pacer.validation_steps or 0) * pacer.step_seconds
+        if pacer.budget and 2 * validation > pacer.budget / 2:
+            log.warning(
+                f"The two scorings that end a run will take about {duration(2 * validation)} of the "
+                f"{duration(pacer.budget)} budget. Lower --num_eval_imgs, or choose a cheaper extractor."
+            )
+        elif not pacer.budget and (warning := scoring_warning(self._task, pacer.step_seconds, validation)):
+            log.warning(warning)
+
+    def _agree(self, stop: StopRequest, event: Progress) -> tuple[int, bool]:
+        """Settle the plan among the ranks. Return the signal that any received, and whether a save is due."""
+        pacer, world = self._pacer, self._world
+        if event.step < self._next_agreement and not event.about_to_score and event.scores is None:
+            return 0, False
+        between_saves = min(_SECONDS_BETWEEN_SAVES, _BUDGET_SHARE_BETWEEN_SAVES * (pacer.budget or math.inf))
+        overdue = time.monotonic() - self._saved_at[1] > between_saves
         votes = [stop.signal_number == signal.SIGTERM, stop.signal_number == signal.SIGINT, overdue]
-        terminated, interrupted, late = self._world.sum(torch.tensor(votes).int()).tolist()
+        on_gpus = world.size > 1 and world.device.type == "cuda" and pacer.validation_steps is not None
+        pause = int(_SECONDS_BETWEEN_AGREEMENTS / pacer.step_seconds) if on_gpus else 0
+        # The main rank's clock decides, so the others add zeros.
+        plan = [*pacer.plan(), pause] if world.is_main else [0, 0, 0]
+        terminated, interrupted, late, last, validating, pause = world.sum(
+            torch.tensor([*votes, *plan])
+        ).tolist()
+        self._next_agreement = event.step + pause
+        if pacer.budget:
+            self._task.planned_steps = last
+            pacer.validating = bool(validating) or event.about_to_score
         return signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0, bool(late)
 
     def _write_down(self, event: Progress) -> None:
@@ -153,6 +201,8 @@ class Run:
                 log.info(f"step {event.step:,}: {describe(self._task, event.scores)}")
             if event.scores is not None:
                 self._journal.show(event.step, samples(self._task))
+                if collapse := self._task.collapse():
+                    log.warning(f"At step {event.step:,}, {collapse}")
 
     def _notice_stall(self, step: int, stats: Mapping[str, float]) -> None:
         """Warn when the generator gets no gradient, as from a discriminator whose units have all died."""
@@ -181,8 +231,10 @@ class Run:
         with engine.clock.section("checkpoint"):
             best_fid = self.summary()["best_fid"]
             places = {"prefix": "", "ckpt_path": "Model", "log_path": "Log", "sample_path": "Samples"}
+            state = capture(engine)
             state = dataclasses.replace(
-                capture(engine),
+                state,
+                extras=state.extras | vars(self._pacer.saved()),
                 best_score=self._best,
                 best_fid=math.inf if best_fid is None else best_fid,
                 train_seconds=self._train_seconds,
@@ -191,6 +243,7 @@ class Run:
             # The other ranks wait here, where a slow disk cannot trip the gradients' timeout.
             self._world.on_main(lambda: self._write_checkpoints(state, best))
         self._saved_at = (engine.step, time.monotonic())
+        self._pacer.restart_timing()
 
     def _write_checkpoints(self, state: Checkpoint, best: bool) -> None:
         folder, step, keep = self._folder, self._engine.step, self._spec.run.keep_checkpoints

@@ -1,10 +1,12 @@
 """The settings of the engine and of a run."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.option import Group, Values, option, without
+from ganforge.errors import UserError
 
 _READ_BY_POLICY = {
     "linear": ("lr_decay_start", "lr_decay_end", "lr_target"),
@@ -34,6 +36,9 @@ class RunSettings(Group):
     init_from: str | None = option(
         None, "start a new run from this checkpoint's weights alone", per_launch=True
     )
+    time_budget: str | None = option(
+        None, "the whole command's time, such as 90s, 10m or 2h; overrides --max_epoch", formerly=None
+    )
     val_freq: int = option(20, "epochs between validations", least=1)
     val_iter: int | None = option(None, "generator steps between validations; overrides --val_freq", least=1)
     save_iter: int | None = option(None, "generator steps between saves (default: ten minutes)", least=1)
@@ -42,6 +47,17 @@ class RunSettings(Group):
     profile: bool = option(
         False, "write where the time went to profile.csv in the run folder", per_launch=True
     )
+
+    @property
+    def budget_seconds(self) -> float | None:
+        if self.time_budget is None:
+            return None
+        typed = re.fullmatch(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*([smh]?)\s*", self.time_budget.lower())
+        if not typed or not float(typed[1]):
+            raise UserError(
+                f"--time_budget cannot be {self.time_budget!r}: give a time such as 90s, 10m or 2h."
+            )
+        return float(typed[1]) * {"m": 60, "h": 3600}.get(typed[2], 1)
 
 
 @dataclass(frozen=True)

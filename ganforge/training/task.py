@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ganforge.checkpoint_format import Checkpoint
@@ -48,6 +49,8 @@ class Task(abc.ABC):
     origin: str | None = None
     # What the count of epochs gained or lost when the run was resumed with other batches.
     epoch_offset = 0.0
+    # Under a time budget, the step at which the run now expects to end.
+    planned_steps: int | None = None
 
     def __init__(self, spec: Spec, world: World, inputs: Inputs) -> None:
         self.spec, self.world = spec, world
@@ -88,12 +91,19 @@ class Task(abc.ABC):
 
     @property
     def total_steps(self) -> int:
+        if self.planned_steps is not None:
+            return self.planned_steps
         by_epochs = self.spec.steps.max_epoch * self.batches_per_epoch // self.spec.steps.accumulated_times
         return self.spec.steps.max_iter or max(by_epochs - round(self.epoch_offset / self.epochs_per_step), 1)
 
     def identity(self) -> dict[str, Any]:
         """Return the names that checkpoints and results keep, which exactly this run's other seeds share."""
         facts = {"data": self.fingerprint, "steps": self.total_steps, "batch": self.global_batch}
+        if seconds := self.spec.run.budget_seconds:
+            # The steps that fit differ from seed to seed. The time, and what it was spent on, do not.
+            device = self.world.device
+            kind = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
+            facts |= {"steps": self.spec.steps.max_iter, "seconds": seconds, "on": [self.world.size, kind]}
         facts |= {"origin": self.origin} if self.origin else {}
         synchronized = self.spec.machine.sync_bn and self.world.size > 1
         return {
@@ -127,6 +137,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def samples(self) -> dict[str, Tensor]:
         """Named picture grids, uint8 C×H×W, from fixed inputs. The first goes on the leaderboard."""
+
+    def collapse(self) -> str | None:
+        """Say in plain words how the averaged generator has collapsed, if it has."""
+        return None
 
     def begin_step(self, step: int) -> None:  # noqa: B027
         """Prepare the networks for a step, before its phases run."""

@@ -1,0 +1,72 @@
+"""Describes what a training command would do, and at what cost, without making a run."""
+
+import contextlib
+import statistics
+import sys
+import time
+from typing import Any
+
+import torch
+
+from ganforge.config.record import command_line
+from ganforge.config.spec import Spec
+from ganforge.leaderboard.cells import count, duration
+from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.scorer import wanted_metrics
+from ganforge.tasks.registry import build_task
+from ganforge.training import costs
+from ganforge.training.devices import pick_device
+from ganforge.training.engine import Engine
+from ganforge.world import World
+
+_TIMED_STEPS = 4
+
+
+def describe_plan(spec: Spec) -> dict[str, Any]:
+    """Time a few steps of throw-away networks, in one process. `plan` is the whole answer as text."""
+    device = pick_device(spec.machine)
+    # Without metrics, no reference statistics are computed, which could take an hour.
+    engine = Engine(task := build_task(spec.replace(metrics="none", backend="ddp"), World(device)))
+    times = []
+    for _ in range(min(_TIMED_STEPS, task.total_steps)):
+        started = time.perf_counter()
+        engine.advance()
+        engine.collect_stats()
+        times.append(time.perf_counter() - started)
+    step_seconds, validation = statistics.median_low(times), 0.0
+    if spec.task.protocol is Protocol and wanted_metrics(spec.scoring):
+        images = spec.scoring.num_eval_imgs
+        validation = images * costs.extractor_seconds(spec.scoring, device)
+        validation += costs.drawing_seconds(task, step_seconds, images)
+
+    interval, budget = costs.validation_interval(task), spec.run.budget_seconds
+    if budget:
+        fitting = max(int((budget - 2 * validation) / (step_seconds + validation / interval)), 1)
+        task.planned_steps = min(fitting, spec.steps.max_iter or fitting)
+    steps, scorings = task.total_steps, costs.scorings(task)
+    params, macs = task.measure(spec)
+    lines = [
+        command_line(spec),
+        f"Generator: {count(params)} parameters, {count(macs)} multiply-accumulates an image.",
+        f"Training: {steps:,} steps of {step_seconds:.2g} s in one process on {device.type}, "
+        f"about {duration(steps * step_seconds)}.",
+        validation and f"Scoring: {scorings:,} times {duration(validation)}, and once the reference images.",
+        (memory := _peak_memory(device)) and f"Memory: {memory / 2**30:.1f} GiB at the peak so far.",
+        costs.scoring_warning(task, step_seconds, validation),
+    ]
+    return {
+        "plan": "\n".join(line for line in lines if isinstance(line, str)),
+        "steps": steps,
+        "seconds": steps * step_seconds + scorings * validation,
+        "memory_bytes": memory,
+    }
+
+
+def _peak_memory(device: torch.device) -> int | None:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    with contextlib.suppress(ImportError):  # Windows has no such module.
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return None

@@ -1,0 +1,106 @@
+"""Fits a run into `--time_budget`, by moving its last step as the machine's speed shows.
+
+Rates and schedules are functions of the share of the steps that are done. That share is kept equal to the
+share of the training time that is spent, so they reach their end values as the time runs out.
+"""
+
+import dataclasses
+import time
+
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.errors import UserError
+from ganforge.training.costs import drawing_seconds, validation_interval, validation_seconds
+from ganforge.training.engine import Engine
+
+# The first steps are slow, so the time of scoring is estimated after this many.
+_SETTLING_STEPS = 3
+# How quickly the estimate of a step's time follows the machine.
+_SMOOTHING = 0.1
+# Besides its two last scorings, a run ends by calibrating the average, saving, drawing a grid and exiting.
+_LAST_IMAGES, _LAST_SECONDS = 700, 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedPace:
+    """Holds the pacer's entries in a checkpoint."""
+
+    spent_seconds: float = 0.0
+    planned_steps: int | None = None
+
+
+class Pacer:
+    """Times a run's steps, and decides which are scored. Under a budget, it also decides which is the last.
+
+    `started` is when the command began, in seconds since 1970, and `earlier` the checkpoint that it resumes.
+    """
+
+    def __init__(self, engine: Engine, started: float, earlier: Checkpoint) -> None:
+        self._engine, self._task = engine, engine.task
+        self.budget = engine.spec.run.budget_seconds
+        saved = earlier.task_state(SavedPace)
+        self._started = started - saved.spent_seconds
+        self._trained = earlier.train_seconds or 0.0
+        self._first_step = engine.step
+        self._last_look = (engine.step, time.perf_counter())
+        self.step_seconds = 0.0
+        # One validation's time in steps, so that it follows the machine's speed too.
+        self.validation_steps: float | None = None
+        self.validating = True
+        if not self.budget:
+            return
+        if any(phase.plan.steps for phase in self._task.phases):
+            raise UserError(
+                f"--task {engine.spec.run.task} divides its steps among its phases in advance, so it takes "
+                "no --time_budget. Give --max_iter."
+            )
+        asked = {"time_budget": engine.spec.run.time_budget, "max_iter": engine.spec.steps.max_iter}
+        unchanged = all(earlier.settings.get(name) == value for name, value in asked.items())
+        # Until a step has been timed, nothing says that the end is near.
+        unknown = self._within_max_iter(engine.step + 1000)
+        self._task.planned_steps = saved.planned_steps if unchanged and saved.planned_steps else unknown
+
+    @property
+    def spent(self) -> float:
+        return time.time() - self._started
+
+    def saved(self) -> SavedPace:
+        return SavedPace(self.spent, self._task.planned_steps)
+
+    def __contains__(self, step: object) -> bool:
+        """Say whether a step before the last is scored."""
+        return self.validating and step in range(interval := validation_interval(self._task), 2**62, interval)
+
+    def restart_timing(self) -> None:
+        """Leave out of the steps' time whatever was done since they were last timed."""
+        self._last_look = (self._engine.step, time.perf_counter())
+
+    def time_steps(self) -> bool:
+        """Take in the steps since the last call. Returns whether scoring's time has just been estimated."""
+        steps, seconds = self._engine.step - self._last_look[0], time.perf_counter() - self._last_look[1]
+        if not steps:
+            return False
+        self._trained += seconds
+        settling = self._engine.step - self._first_step <= _SETTLING_STEPS
+        self.step_seconds += (seconds / steps - self.step_seconds) * (1 if settling else _SMOOTHING)
+        estimating = self.validation_steps is None and self._engine.step - self._first_step >= _SETTLING_STEPS
+        if estimating:
+            self.validation_steps = validation_seconds(self._task, self.step_seconds) / self.step_seconds
+        self.restart_timing()
+        return estimating
+
+    def note_validation(self, seconds: float) -> None:
+        if self.step_seconds:
+            self.validation_steps = seconds / self.step_seconds
+
+    def plan(self) -> tuple[int, bool]:
+        """Return the step at which the run should end, and whether there is time to score before that."""
+        step = self._engine.step
+        if not self.budget or step >= self._task.total_steps or step == self._first_step:
+            return self._task.total_steps, self.validating
+        validation = (self.validation_steps or 0) * self.step_seconds
+        ending = 2 * validation + drawing_seconds(self._task, self.step_seconds, _LAST_IMAGES) + _LAST_SECONDS
+        left = self.budget - self.spent - ending
+        return self._within_max_iter(step + max(int(step * left / self._trained), 1)), left > 2 * validation
+
+    def _within_max_iter(self, steps: int) -> int:
+        return min(steps, self._engine.spec.steps.max_iter or steps)

@@ -1,0 +1,118 @@
+"""Runs under `--time_budget`, on a clock that only training steps and scoring move."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from ganforge.tasks import launch
+from ganforge.tasks.unconditional.task import UnconditionalTask
+from ganforge.training import costs, pacing, run
+from ganforge.training.engine import Engine
+from tests.support import CHEAP_SCORES
+from tests.training.helpers import MLP, latest, records, words
+
+TIMED = f"{MLP} --time_budget 100s --lr_decay --lr_decay_start 0.5 --print_freq 1"
+SCORED = " ".join(CHEAP_SCORES)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes `clock.step()` seconds, and a validation `clock.validation`."""
+    state = SimpleNamespace(now=time.time(), step=lambda: 1.0, validation=0.0)
+    state.began = state.now
+    state.spent = lambda: state.now - state.began
+    fake = SimpleNamespace(**dict.fromkeys(("time", "perf_counter", "monotonic"), lambda: state.now))
+    for module in (launch, pacing, run):
+        monkeypatch.setattr(module, "time", fake)
+    advance = Engine.advance
+
+    def slow_step(engine):
+        state.now += (seconds := state.step())
+        engine.clock.seconds["train/waiting"] += seconds
+        advance(engine)
+
+    def slow_scores(task, fresh=False):
+        state.now += state.validation
+        return {"fid": 1.0} if task.protocol else {}
+
+    monkeypatch.setattr(Engine, "advance", slow_step)
+    monkeypatch.setattr(UnconditionalTask, "evaluate", slow_scores)
+    monkeypatch.setattr(
+        costs, "extractor_seconds", lambda settings, _: state.validation / settings.num_eval_imgs
+    )
+    monkeypatch.setattr(costs, "_DRAWING_SHARE", 0)
+    return state
+
+
+def rates(folder):
+    return [record["lr/gen"] / 2e-4 for record in records(folder) if "lr/gen" in record]
+
+
+@pytest.mark.parametrize("later_step", [1.0, 3.0, 0.5], ids=["steady", "slowing", "quickening"])
+def test_a_run_ends_on_time_with_its_rates_decayed(clock, train, later_step):
+    clock.step = lambda: 1.0 if clock.spent() < 40 else later_step
+    found = rates(train(TIMED))
+    assert clock.spent() == pytest.approx(100, rel=0.05)
+    assert found[:40] == [1] * 40 and found[-1] < 0.05
+
+
+def test_scoring_is_inside_the_budget(clock, train):
+    clock.validation = 8.0
+    folder = train(f"{TIMED} {SCORED} --val_iter 15")
+    assert clock.spent() == pytest.approx(100, rel=0.05)
+    assert sum("fid" in record for record in records(folder)) >= 3
+
+
+def test_a_killed_run_resumes_with_the_time_that_was_left(clock, cli, tiny_images, resume):
+    clock.step = lambda: 1.0 if clock.spent() < 60 else 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        cli("train", *words(tiny_images, TIMED))
+    (folder,) = launch.expanded("logs").iterdir()
+    saved = latest(folder)["spent_seconds"]
+    assert 50 <= saved <= 60
+    clock.now += 3600
+    clock.began, clock.step = clock.now, lambda: 1.0
+    assert resume(folder) == folder
+    assert clock.spent() == pytest.approx(100 - saved, abs=3) and rates(folder)[-1] < 0.05
+
+    assert "raise --time_budget" in cli("train", "--load_path", folder).err
+    steps = latest(folder)["step"]
+    assert latest(resume(folder, "--time_budget 2m"))["step"] == pytest.approx(steps + 20, abs=3)
+
+
+def test_max_iter_ends_a_run_that_has_time_to_spare(clock, train):
+    assert rates(train(f"{TIMED} --max_iter 4")) == pytest.approx([1, 1, 1, 0.5])
+
+
+def test_seeds_that_fit_different_numbers_of_steps_share_a_row(clock, train, cli):
+    first = train(f"{TIMED} {SCORED} --time_budget 10")
+    clock.step = lambda: 2.0
+    assert latest(train(f"{TIMED} {SCORED} --time_budget 10s --seed 1"))["step"] < latest(first)["step"]
+    train(f"{TIMED} {SCORED} --time_budget 12s --seed 2")
+    (table,) = json.loads(cli("leaderboard", "--json").out)
+    assert sorted(row["seeds"] for row in table["rows"]) == [1, 2]
+
+
+@pytest.mark.parametrize(("validation", "warned"), [(100.0, True), (1.0, False)])
+def test_a_run_says_at_the_start_if_scoring_will_outlast_training(
+    clock, cli, tiny_images, validation, warned
+):
+    clock.validation = validation
+    printed = cli("train", *words(tiny_images, f"{MLP} {SCORED} --max_iter 6 --print_freq 4")).err
+    assert ("Scoring will take about 3.3 min" in printed.partition("step 4:")[0]) == warned
+
+
+@pytest.mark.parametrize("budget", ["0", "ten minutes", "-5m", "5d"])
+def test_a_budget_that_is_no_time_is_refused(cli, tiny_images, budget):
+    assert (
+        "--time_budget cannot be"
+        in cli("train", *words(tiny_images), f"--time_budget={budget}", status=2).err
+    )
+
+
+def test_a_dry_run_gives_the_plan_and_leaves_no_run(cli, tiny_images):
+    printed = cli("train", *words(tiny_images, f"{SCORED} --max_iter 7 --val_iter 3 --dry_run")).out
+    assert all(part in printed for part in ("--max_iter 7", "Training: 7 steps", "Scoring: 4 times", "GiB"))
+    assert not any(launch.expanded(name).exists() for name in ("logs", "fid_stat"))
