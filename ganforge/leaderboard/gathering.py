@@ -24,7 +24,7 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
     """
     by_protocol: dict[str, list[Result]] = defaultdict(list)
     primary = set()
-    for path in _result_files(dirs):
+    for path in result_files(dirs):
         try:
             results = _read(path)
         except UserError as error:
@@ -41,7 +41,7 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
     ]
 
 
-def _result_files(dirs: Sequence[Path]) -> list[Path]:
+def result_files(dirs: Sequence[Path]) -> list[Path]:
     """List each file once. A file may stand in place of a folder."""
     found = set()
     for place in dirs:

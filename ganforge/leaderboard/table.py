@@ -1,5 +1,6 @@
 """Rows and tables: the seeds of one design form a row, and the rows of one protocol a table."""
 
+import functools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -80,7 +81,7 @@ class Table:
     protocol: AnyProtocol
     rows: tuple[Row, ...]
 
-    @property
+    @functools.cached_property
     def metrics(self) -> list[str]:
         """The metrics that any row has. The first one ranks the table."""
         return [metric for metric in SCORE_SIGNS if any(row.values(metric) for row in self.rows)]

@@ -32,9 +32,11 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1) -> Ver
         return Verdict(f"{first.name} and {second.name} were not scored by the same metric.")
     leader, other = sorted((first, second), key=lambda row: SCORE_SIGNS[metric] * (row.mean(metric) or 0))
     ahead, behind = leader.values(metric), other.values(metric)
-    gap = abs(statistics.fmean(ahead) - statistics.fmean(behind))
-    lead = f"{leader.name} leads {other.name} by {gap:.3g}"
-    if min(len(ahead), len(behind)) < 2:
+    means, has_seeds = (statistics.fmean(ahead), statistics.fmean(behind)), min(len(ahead), len(behind)) > 1
+    if math.isclose(*means, rel_tol=1e-12):
+        return Verdict(f"{first.name} ties with {second.name}.", 1 if has_seeds else None)
+    lead = f"{leader.name} leads {other.name} by {abs(means[0] - means[1]):.3g}"
+    if not has_seeds:
         return Verdict(f"{lead}, but one seed cannot show whether that is noise.")
     p_value = min(_welch(ahead, behind) * tries, 1)
     evidence = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
@@ -58,6 +60,6 @@ def _welch(a: list[float], b: list[float]) -> float:
     noise_a, noise_b = statistics.variance(a) / len(a), statistics.variance(b) / len(b)
     noise = noise_a + noise_b
     if noise == 0:
-        return float(gap == 0)
+        return 0
     freedom = 1 / ((noise_a / noise) ** 2 / (len(a) - 1) + (noise_b / noise) ** 2 / (len(b) - 1))
     return float(2 * stdtr(freedom, -gap / math.sqrt(noise)))

@@ -75,3 +75,22 @@ def test_an_unknown_format_or_a_results_own_name_is_refused(record, out):
     with pytest.raises(UserError, match="--out"):
         leaderboard(out=out)
     assert path.read_bytes() == before and not Path("board.xlsx").exists()
+
+
+def test_out_never_replaces_a_result_under_another_name(record):
+    path = record("a", 10).rename("mine.json")
+    Path("logs/run1/result.json").symlink_to(path.resolve())
+    before = path.read_bytes()
+    for source in ("mine.json", "logs"):
+        with pytest.raises(UserError, match="one of the results"):
+            leaderboard([source], out="./mine.json")
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("fids", [[10], [10, 12]])
+def test_equal_rows_tie(record, fids):
+    for name in "ab":
+        for seed, fid in enumerate(fids):
+            record(name, fid, seed)
+    text = to_text(leaderboard())
+    assert "a ties with b." in text and "leads" not in text
