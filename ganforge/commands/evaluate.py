@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from ganforge.commands.eval_folder import MEMORIZATION, RESULT, SAMPLES, check_out, new_folder, write_signed
 from ganforge.commands.subjects import (
+    Images,
     Subject,
     open_held_out,
     open_reference,
@@ -27,8 +29,6 @@ from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.results import Judgement, Result
 from ganforge.tasks.pictures import grid
-from ganforge.training.journal import write_picture
-from ganforge.training.run_folder import RunFolder
 from ganforge.world import World
 
 _REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall")
@@ -38,32 +38,33 @@ _GRID_IMAGES = 64
 def evaluate(
     flags: Mapping[str, Any],
     *,
-    generated: str | None = None,
-    reference: str | None = None,
+    generated: Images | None = None,
+    reference: Images | None = None,
     memorization: bool = False,
-    held_out: str | None = None,
+    held_out: Images | None = None,
     out: str | None = None,
 ) -> dict[str, Any]:
     """The metrics asked for and their "protocol", those of any "judges", and any "memorization" findings."""
-    if bool(generated) == bool(flags.get("load_path")):
+    if (generated is not None) == bool(flags.get("load_path")):
         raise UserError("Name one thing to score: either --load_path CHECKPOINT or --generated IMAGES.")
-    if held_out and not memorization:
+    if held_out is not None and not memorization:
         raise UserError("--held_out calibrates the memorisation check. Add --memorization.")
-    folder = expanded(out) if out else None
-    if folder and RunFolder(folder).latest.exists():
-        raise UserError(f"{out} is a training run, whose own result would be replaced. Choose another --out.")
-    subject = subject_of_images(flags, generated) if generated else subject_of_checkpoint(flags)
+    subject = subject_of_checkpoint(flags) if generated is None else subject_of_images(flags, generated)
     spec = subject.spec
-    if reference and "fid_stat" not in flags:
+    if reference is not None and "fid_stat" not in flags:
         spec = spec.replace(fid_stat=None)
     metrics = wanted_metrics(spec.scoring)
     if not metrics and not memorization:
         raise UserError("--metrics none leaves nothing to do. Name a metric, or add --memorization.")
+    sources = {"generated": generated, "reference": reference, "held_out": held_out}
+    if out is not None:
+        names = [RESULT, SAMPLES] * bool(metrics) + [MEMORIZATION] * memorization
+        check_out(out, names, inputs=[*sources.values(), *flags.values()])
 
     # Everything that can be refused is opened before the long pass over the images.
     real = open_reference(reference, spec, subject) if needs_reference(metrics) else None
     training = open_training_images(reference, real, subject, flags) if memorization else None
-    controls = open_held_out(held_out, subject) if held_out else None
+    controls = open_held_out(held_out, subject) if held_out is not None else None
     scorer = Scorer(spec.scoring, real, World(subject.device)) if metrics else None
 
     report: dict[str, Any] = {}
@@ -78,29 +79,25 @@ def evaluate(
             spec.scoring.eval_batch_size,
         )
         report["memorization"] = dataclasses.asdict(found)
-        pictures["memorization.png"] = grid(rows.flatten(0, 1), columns=rows.shape[1])
+        pictures[MEMORIZATION] = grid(rows.flatten(0, 1), columns=rows.shape[1])
 
     result = None
     if scorer:
         own, judges = _judge(scorer, subject)
         others = {"judges": {name: _reported(judge) for name, judge in judges.items()}} if judges else {}
         report = _reported(own) | others | report
-        pictures["samples.png"] = _sample_grid(subject)
-        options = {"generated": generated, "reference": reference, "held_out": held_out}
+        pictures[SAMPLES] = _sample_grid(subject)
         result = Result(
             **vars(own),
             judges=judges,
-            samples="samples.png",
-            command=as_command(
-                ["ganforge", "eval"], {k: v for k, v in {**flags, **options}.items() if v is not None}
-            )
-            + " --memorization" * memorization,
+            samples=SAMPLES,
+            command=_command(flags, sources, memorization),
             dataset=real.name if real is not None else None,
             evaluation=True,
             memorized=training is not None and found.flagged,
             **subject.fields,
         )
-    _store(result, pictures, folder, spec)
+    _store(result, pictures, out, spec)
     return report
 
 
@@ -147,6 +144,16 @@ def describe(report: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _command(
+    flags: Mapping[str, Any], sources: Mapping[str, Images | None], memorization: bool
+) -> str | None:
+    """Spell out the command that repeats this evaluation. There is none for images given as an array."""
+    if not all(isinstance(source, str | Path | None) for source in sources.values()):
+        return None
+    given = {name: value for name, value in {**flags, **sources}.items() if value is not None}
+    return as_command(["ganforge", "eval"], given) + " --memorization" * memorization
+
+
 def _sample_grid(subject: Subject) -> torch.Tensor:
     shown = range(min(_GRID_IMAGES, subject.spec.scoring.num_eval_imgs))
     step = subject.spec.scoring.eval_batch_size
@@ -154,17 +161,15 @@ def _sample_grid(subject: Subject) -> torch.Tensor:
         return grid(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
 
 
-def _store(
-    result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path | None, spec: Spec
-) -> None:
+def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], out: str | None, spec: Spec) -> None:
     """Write the result and the pictures. A failure is only a warning, so that the scores are still shown."""
     try:
-        folder = folder or RunFolder.create(expanded(spec.run.log_dir), spec.run.exp_name or "eval").path
+        folder = expanded(out) if out else new_folder(expanded(spec.run.log_dir), spec.run.exp_name)
         for name, picture in pictures.items():
-            write_picture(picture, folder / name)
+            write_signed(picture, folder / name)
         if result:
-            result.write(folder / "result.json")
+            result.write(folder / RESULT)
     except UserError as error:
         log.warning("The result was not stored; choose another --out. %s", error)
     else:
-        log.info("Wrote %s to %s.", ", ".join([*pictures, *(["result.json"] if result else [])]), folder)
+        log.info("Wrote %s to %s.", ", ".join([*pictures, *([RESULT] if result else [])]), folder)

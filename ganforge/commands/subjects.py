@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torchvision.transforms.v2.functional import InterpolationMode, resize
@@ -18,7 +18,6 @@ from ganforge.data.named import DATASETS
 from ganforge.data.sources import dataset_source, open_dataset
 from ganforge.errors import UserError
 from ganforge.files import expanded
-from ganforge.metrics.features import needs_features
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.reference import described_shape, upstream_file
@@ -26,6 +25,9 @@ from ganforge.metrics.scorer import wanted_metrics
 from ganforge.metrics.statistics import holds_images_too, holds_statistics
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.training.devices import pick_device
+
+# Whatever the image reader takes: a path, a data set's name, an array.
+Images: TypeAlias = Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,13 +45,14 @@ class Subject:
     trained_on: str | None = None
 
 
-def subject_of_images(flags: Mapping[str, Any], source: str) -> Subject:
+def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
     spec, reading = resolve(flags), explicit(flags)
     images = open_as_given(source, spec.data, reading)
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
+        name = source if isinstance(source, str) else images.name
         raise UserError(
-            f"{source} has {len(images):,} of the {max(count, 2):,} images needed. "
+            f"{name} has {len(images):,} of the {max(count, 2):,} images needed. "
             "Add images, or leave out --num_eval_imgs to score all that there are."
         )
     spec = spec.replace(num_eval_imgs=count)
@@ -90,9 +93,11 @@ def _name_of(checkpoint: Path) -> str:
     return (folder.parent if folder.name == "Model" else folder).name or checkpoint.stem
 
 
-def open_reference(source: str | None, spec: Spec, subject: Subject) -> ImageSet | Path:
+def open_reference(source: Images | None, spec: Spec, subject: Subject) -> ImageSet | Path:
     metrics = wanted_metrics(spec.scoring)
-    if source and (not holds_statistics(source) or (needs_features(metrics) and holds_images_too(source))):
+    # Without fid, nothing reads the mean and covariance in a file that has images too.
+    as_images = not holds_statistics(source) or ("fid" not in metrics and holds_images_too(source))
+    if source is not None and as_images:
         return _compared(open_as_given(source, spec.data, subject.reading), subject)
     if source and spec.scoring.fid_stat:
         raise UserError("--reference and --fid_stat both name statistics. Give only one.")
@@ -131,7 +136,7 @@ def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
 
 
 def open_training_images(
-    source: str | None, real: ImageSet | Path | None, subject: Subject, flags: Mapping[str, Any]
+    source: Images | None, real: ImageSet | Path | None, subject: Subject, flags: Mapping[str, Any]
 ) -> ImageSet:
     """A checkpoint's own training images where they are at hand, else the reference."""
     spec = subject.spec
@@ -144,7 +149,7 @@ def open_training_images(
                 return own
     if isinstance(real, ImageSet):
         images = real
-    elif source and (not holds_statistics(source) or holds_images_too(source)):
+    elif source is not None and (not holds_statistics(source) or holds_images_too(source)):
         images = open_as_given(source, spec.data, subject.reading)
     elif flags.keys() & {"load_path", "dataset", "config"}:
         images = open_as_given(dataset_source(spec.data), spec.data, subject.reading)
@@ -157,8 +162,7 @@ def open_training_images(
     return images
 
 
-def open_held_out(source: str, subject: Subject) -> ImageSet:
+def open_held_out(source: Images, subject: Subject) -> ImageSet:
     """Open the held-out images. A data set's name stands for its test split."""
-    return open_as_given(
-        source, subject.spec.data, subject.reading, "test" if source in DATASETS else "train"
-    )
+    split = "test" if isinstance(source, str) and source in DATASETS else "train"
+    return open_as_given(source, subject.spec.data, subject.reading, split)

@@ -6,6 +6,16 @@ import torch
 from torch import nn
 
 
+def _can_fuse(x: torch.Tensor) -> bool:
+    """Say whether oneDNN's operators will serve. They are private, so a PyTorch build may lack them."""
+    needed = ("_reorder_convolution_weight", "_convolution_pointwise")
+    return (
+        x.is_cpu
+        and torch.backends.mkldnn.is_available()
+        and all(hasattr(torch.ops.mkldnn, op) for op in needed)
+    )
+
+
 class FusedConv(nn.Module):
     """Runs a frozen convolution and its ReLU as one operation.
 
@@ -19,7 +29,7 @@ class FusedConv(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         conv: Any = self.conv
-        if x.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        if not _can_fuse(x):
             return conv(x).relu_() if self.relu else conv(x)
         geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
         if not self._laid_out:
@@ -34,7 +44,8 @@ class FusedConv(nn.Module):
 class SpectralConv(nn.Module):
     """A size-keeping 1×k or k×1 convolution and ReLU, as products of Fourier coefficients.
 
-    Seven taps on 17 pixels take 29 multiplications for each pair of channels, in place of 119.
+    Seven taps on 17 pixels take 29 multiplications for each pair of channels, in place of 119. That
+    pays on a CPU; other devices run the plain convolution.
     """
 
     def __init__(self, conv: nn.Conv2d) -> None:
@@ -44,6 +55,8 @@ class SpectralConv(nn.Module):
         self._plans: dict[int, list[torch.Tensor]] = {}
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not x.is_cpu:
+            return self.conv(x).relu_()
         length = x.shape[self._axis]
         if length not in self._plans:
             self._plans[length] = self._plan(length)

@@ -1,7 +1,7 @@
 """Finds the scores that flatter a model, because its discriminator judged by the same kind of features.
 
 A generator can lower its distance under an ImageNet classifier by matching ImageNet's classes, without
-looking any better (Kynkäänniemi et al., 2023).
+looking any better.
 """
 
 from ganforge.config.catalog import models

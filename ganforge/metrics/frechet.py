@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import torch
+from scipy.linalg import eigh
 from scipy.linalg.lapack import dsygst
 
 from ganforge.world import World
@@ -17,6 +18,11 @@ class Gaussian:
 
     mean: torch.Tensor
     covariance: torch.Tensor
+
+    @property
+    def is_point(self) -> bool:
+        """Whether all the features were the same, but for their rounding to float32."""
+        return bool(self.covariance.trace() <= 1e-10 * self.mean.square().sum())
 
     def eigenvalues_with(self, other: torch.Tensor) -> torch.Tensor:
         """The eigenvalues of `covariance @ other`, for another covariance matrix.
@@ -38,7 +44,11 @@ class Gaussian:
     @functools.cached_property
     def _thin_root(self) -> torch.Tensor:
         """D×rank, for a covariance of fewer images than dimensions."""
-        values, vectors = torch.linalg.eigh(self.covariance)
+        try:
+            values, vectors = torch.linalg.eigh(self.covariance)
+        except torch.linalg.LinAlgError:
+            # Repeated images can defeat its divide and conquer. The QR algorithm is slower, and converges.
+            values, vectors = map(torch.from_numpy, eigh(self.covariance.numpy(), driver="ev"))
         kept = values > values[-1].abs() * len(values) * _EPSILON
         return vectors[:, kept] * values[kept].sqrt()
 
@@ -47,11 +57,12 @@ class Moments:
     """Running sums of features, so that memory does not grow with the number of images."""
 
     def __init__(self, width: int, device: torch.device) -> None:
+        device = torch.device("cpu") if device.type == "mps" else device  # MPS has no float64.
         self._sum = torch.zeros(width, dtype=torch.float64, device=device)
         self._outer = torch.zeros(width, width, dtype=torch.float64, device=device)
 
     def add(self, features: torch.Tensor) -> None:
-        features = features.double()
+        features = features.to(self._sum.device).double()
         self._sum += features.sum(dim=0)
         self._outer.addmm_(features.T, features)
 

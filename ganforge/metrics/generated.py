@@ -7,6 +7,7 @@ import torch
 
 from ganforge.errors import Diverged
 from ganforge.generator import GeneratorInterface
+from ganforge.metrics.isolation import isolated
 
 # Gives the images with these numbers, as uint8 N×C×H×W with one or three channels.
 Draw = Callable[[range], torch.Tensor]
@@ -24,8 +25,14 @@ def quantize(images: torch.Tensor) -> torch.Tensor:
 
 
 def draw_from(generator: GeneratorInterface, seed: int) -> Draw:
-    """Draw images from a generator that is already in eval mode."""
-    return torch.no_grad()(lambda indices: quantize(generator(generator.inputs(indices, seed))))
+    """Draw images from a generator that is already in eval mode. `seed` also fixes any noise of its own."""
+
+    def draw(indices: range) -> torch.Tensor:
+        own_noise = np.random.SeedSequence([seed, indices.start, 2]).generate_state(1)
+        with isolated(generator.device, int(own_noise[0])):
+            return quantize(generator(generator.inputs(indices, seed)))
+
+    return draw
 
 
 def draw_stored(pixels: np.ndarray, count: int | None = None) -> Draw:

@@ -13,13 +13,7 @@ def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
     precisions = [kernel.fp32_precision for kernel in kernels]
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.no_grad(), torch.autocast(device.type, enabled=False):
-        # Some generators add noise of their own.
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+    with _seeded(device, seed), torch.no_grad(), torch.autocast(device.type, enabled=False):
         try:
             for kernel in kernels:
                 kernel.fp32_precision = "ieee"
@@ -27,3 +21,16 @@ def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
         finally:
             for kernel, precision in zip(kernels, precisions, strict=True):
                 kernel.fp32_precision = precision
+
+
+@contextlib.contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    on_gpu = device.type in ("cuda", "mps")
+    with torch.random.fork_rng([device] if on_gpu else [], device_type=device.type if on_gpu else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
+        yield

@@ -49,4 +49,4 @@ def _metrics_for(name: str, metrics: str | None) -> str | None:
         return metrics
     if kept := [metric for metric in metrics.lower().replace(",", " ").split() if metric != "is"]:
         return ",".join(kept)
-    raise UserError(f"The judge {name} has no classifier to give --metrics is. Add fid, or remove the judge.")
+    raise UserError(f"The judge {name} has no classifier to give --metrics is. Add fid, or change --judges.")

@@ -17,6 +17,7 @@ from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.metrics.generated import Draw, draw_stored
 from ganforge.metrics.isolation import isolated
+from ganforge.metrics.networks import average_to
 
 MAX_CHECKED = 2000
 MIN_IMAGES = 20
@@ -110,7 +111,7 @@ def _sample(draw: Draw, count: int, channels: int, size: list[int], batch_size: 
 
 def _thumbnails(images: torch.Tensor, device: torch.device) -> torch.Tensor:
     size = (min(_SIDE, images.shape[2]), min(_SIDE, images.shape[3]))
-    return torch.cat([F.adaptive_avg_pool2d(part.to(device) - 127.5, size) for part in images.split(50)])
+    return torch.cat([average_to(part.to(device) - 127.5, size) for part in images.split(50)])
 
 
 def _search(

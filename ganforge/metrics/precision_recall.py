@@ -21,7 +21,7 @@ def precision_recall(generated: torch.Tensor, reference: torch.Tensor) -> dict[s
         for rows, columns, distances in _blocks(generated, reference, bar):
             precise[rows] |= (distances <= reference_radii[columns]).any(dim=1)
             recalled[columns] |= (distances <= generated_radii[rows, None]).any(dim=0)
-    return {"precision": float(precise.double().mean()), "recall": float(recalled.double().mean())}
+    return {"precision": int(precise.sum()) / len(precise), "recall": int(recalled.sum()) / len(recalled)}
 
 
 def _radii(features: torch.Tensor, bar: Bar) -> torch.Tensor:

@@ -1,10 +1,12 @@
 """Choosing the statistics that generated images are compared with, and refusing the wrong ones."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ganforge.console import log
 from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.cache import statistics_of
@@ -12,7 +14,7 @@ from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.features import needs_features, summarize
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.settings import ScoreSettings
-from ganforge.metrics.statistics import Statistics, read_statistics
+from ganforge.metrics.statistics import Statistics, holds_images_too, read_shape, read_statistics
 from ganforge.world import World
 
 # The files that AutoGAN and TransGAN expect in fid_stat/, with the data set and C×H×W they describe.
@@ -49,11 +51,20 @@ def reference_statistics(
     if needs_features(metrics) and statistics.features is None:
         if images is not None and images.fingerprint == statistics.fingerprint:
             return statistics_of(images, extractor, metrics, folder, world)
+        if (own := images_in(path, world)) is not None:
+            # The file's mean and covariance still stand: ADM's describe more images than it holds.
+            features = statistics_of(own, extractor, metrics, folder, world).features
+            return dataclasses.replace(statistics, features=features)
         raise UserError(
             f"kid and pr need each reference image's features, and {path} has only their mean and "
             "covariance. Give the images themselves, or a file from: ganforge stats --metrics kid,pr"
         )
     return statistics
+
+
+def images_in(path: Path, world: World) -> ImageSet | None:
+    """Open the images that a file keeps beside its statistics, as ADM's do."""
+    return world.on_all(lambda: open_images(path) if holds_images_too(path) else None)
 
 
 def upstream_file(
@@ -76,8 +87,7 @@ def upstream_file(
 
 def described_shape(path: Path) -> list[int] | None:
     """The C×H×W of the images behind a statistics file, where that is known."""
-    provenance = read_statistics(path).provenance
-    return provenance.shape if provenance else UPSTREAM_FILES.get(path.name, (None, None))[1]
+    return read_shape(path) or UPSTREAM_FILES.get(path.name, (None, None))[1]
 
 
 def _checked(path: Path, images: ImageSet | None, extractor: Extractor, with_features: bool) -> Statistics:

@@ -17,7 +17,7 @@ from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
 from ganforge.metrics.protocol import Protocol
-from ganforge.metrics.reference import reference_statistics
+from ganforge.metrics.reference import images_in, reference_statistics
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics
 from ganforge.world import World
@@ -63,13 +63,10 @@ class Scorer:
         self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World = World()
     ) -> None:
         judges = judge_settings(settings)
-        everyone = dict.fromkeys([settings, *judges])
-        if isinstance(reference, Path) and len(everyone) > 1 and needs_reference(wanted_metrics(settings)):
-            raise UserError(
-                f"--judges need the real images, and {reference} holds one extractor's statistics. "
-                "Give the images as --reference and that file as --fid_stat, or give --judges none."
-            )
-        made = {own: _Comparison(own, reference, world) for own in everyone}
+        others = [own for own in judges if own != settings]
+        images = _images_for_judges(reference, world) if others else None
+        made = {settings: _Comparison(settings, reference, world)}
+        made |= {own: _Comparison(own, images, world) for own in others}
         self._comparisons, self._judges = list(made.values()), [made[own] for own in judges]
         self.extractor = made[settings].extractor
         self.protocol = dataclasses.replace(
@@ -93,6 +90,17 @@ class Scorer:
         }
 
 
+def _images_for_judges(reference: ImageSet | Path | None, world: World) -> ImageSet | None:
+    if not isinstance(reference, Path):
+        return reference
+    if (images := images_in(reference, world)) is None:
+        raise UserError(
+            f"--judges need the real images, and {reference} holds one extractor's statistics. "
+            "Give the images as --reference and that file as --fid_stat, or give --judges none."
+        )
+    return images
+
+
 class _Comparison:
     """Compares generated images with the reference under one extractor."""
 
@@ -112,10 +120,19 @@ class _Comparison:
                 num_reference=known.count if known else None,
                 verified=known is not None,
             )
+            self._check(self._reference)
 
-        fewest = min(settings.num_eval_imgs, self.protocol.num_reference or settings.num_eval_imgs)
-        if "pr" in self.metrics and fewest <= NEIGHBOURS:
-            raise UserError(f"Precision and recall need over {NEIGHBOURS} images on each side, not {fewest}.")
+    def _check(self, reference: Statistics) -> None:
+        count = self.protocol.num_generated
+        listed = count if reference.features is None else min(count, len(reference.features))
+        if "pr" in self.metrics and listed <= NEIGHBOURS:
+            raise UserError(f"Precision and recall need over {NEIGHBOURS} images on each side, not {listed}.")
+        if reference.gaussian.is_point:
+            log.warning(
+                f"The reference images all look the same to {self.protocol.network}, so its scores only "
+                "measure the distance from that one picture. Check that they are the right images."
+            )
+        fewest = min(count, self.protocol.num_reference or count)
         if "fid" in self.metrics and fewest < self.extractor.network.width:
             _warn_of_few_images(fewest, self.extractor.network.width)
 

@@ -1,10 +1,13 @@
 """Reference statistics as `.npz` files: ours, and those of TTUR, pytorch-fid, clean-fid and ADM."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
+import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +28,7 @@ _UNREADABLE = (
     ValueError,
     TypeError,
     EOFError,
+    tokenize.TokenError,
     MemoryError,
     RuntimeError,
     zipfile.BadZipFile,
@@ -72,17 +76,19 @@ class Statistics:
             np.savez(file, format_version=FORMAT_VERSION, **arrays)
 
 
-def holds_statistics(source: str | Path) -> bool:
+def holds_statistics(source: object) -> bool:
     """Tells statistics from an `.npz` of images. A file with both, such as ADM's, counts as statistics."""
     return not {"mu.npy", "sigma.npy"}.isdisjoint(_members(source))
 
 
-def holds_images_too(source: str | Path) -> bool:
+def holds_images_too(source: object) -> bool:
     """Say whether a file keeps images beside its statistics, as ADM's reference files do."""
     return "arr_0.npy" in _members(source)
 
 
-def _members(source: str | Path) -> list[str]:
+def _members(source: object) -> list[str]:
+    if not isinstance(source, str | Path):  # Images may also be given as an array.
+        return []
     try:
         with zipfile.ZipFile(expanded(source)) as archive:
             return archive.namelist()
@@ -91,9 +97,31 @@ def _members(source: str | Path) -> list[str]:
 
 
 def read_statistics(path: Path, with_features: bool = False) -> Statistics:
+    with _opened(path) as archive:
+        return _parse(archive, path, with_features)
+
+
+def read_shape(path: Path) -> list[int] | None:
+    """The C×H×W of the images that a file describes or holds, if it says. This reads no large array."""
+    with _opened(path) as archive:
+        if provenance := _provenance(archive, path):
+            return provenance.shape
+        if "arr_0.npy" not in archive.namelist():
+            return None
+        with archive.open("arr_0.npy") as file:
+            if np.lib.format.read_magic(file) != (1, 0):
+                return None
+            _, *shape = np.lib.format.read_array_header_1_0(file)[0]
+    if len(shape) != 3:
+        return None
+    return [shape[2], *shape[:2]] if shape[2] in (1, 3) else shape
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _parse(archive, path, with_features)
+            yield archive
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
@@ -102,16 +130,19 @@ def read_statistics(path: Path, with_features: bool = False) -> Statistics:
         ) from error
 
 
-def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statistics:
-    names = archive.namelist()
-    provenance = features = None
-    if "format_version.npy" in names:
-        check_format_version(_array(archive, "format_version").item(), FORMAT_VERSION, path)
-        if "provenance.npy" in names:
-            provenance = validated(
-                json.loads(_array(archive, "provenance").item()), Provenance, f"The provenance of {path}"
-            )
+def _provenance(archive: zipfile.ZipFile, path: Path) -> Provenance | None:
+    if "format_version.npy" not in archive.namelist():
+        return None
+    check_format_version(_array(archive, "format_version").item(), FORMAT_VERSION, path)
+    if "provenance.npy" not in archive.namelist():
+        return None
+    return validated(
+        json.loads(_array(archive, "provenance").item()), Provenance, f"The provenance of {path}"
+    )
 
+
+def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statistics:
+    provenance, features = _provenance(archive, path), None
     mean, covariance = _numbers(archive, "mu").squeeze(), _numbers(archive, "sigma")
     if mean.ndim != 1 or not len(mean) or covariance.shape != (len(mean), len(mean)):
         raise ValueError(f"mu is {tuple(mean.shape)} and sigma {tuple(covariance.shape)}, not D and D×D")
@@ -119,7 +150,7 @@ def _parse(archive: zipfile.ZipFile, path: Path, with_features: bool) -> Statist
     if lopsided or covariance.diagonal().min() < -1e-6:
         raise ValueError("sigma is not a covariance matrix")
 
-    if provenance and with_features and "features.npy" in names:
+    if provenance and with_features and "features.npy" in archive.namelist():
         features = _numbers(archive, "features", np.float32, MAX_FEATURE_BYTES)
         if features.shape != (provenance.count, len(mean)):
             raise ValueError("its features do not match its mean and image count")

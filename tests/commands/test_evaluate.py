@@ -1,6 +1,8 @@
 """`eval` and `stats`, from files to what they print and store."""
 
 import json
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,12 @@ from ganforge.data.sources import open_images
 from ganforge.errors import Diverged, UserError
 from ganforge.generator import latents
 from ganforge.metrics.generated import quantize
+from ganforge.training.run_folder import RunFolder
 from models_search.registry import build_generator
 
 CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32}
+PIXELS = {"feature_extractor": "pixels"}
+FILES = {"generated": "fake.npy", "reference": "real.npy"}
 
 
 @pytest.fixture(autouse=True)
@@ -267,3 +272,73 @@ def test_colour_against_gray_draws_a_warning(caplog):
     assert "gray" not in caplog.text
     evaluate(CHEAP, generated="colour.npy", reference="real.npy")
     assert "gray and the other's in colour" in caplog.text
+
+
+def test_fid_from_an_adm_file_does_not_depend_on_what_else_is_asked_for():
+    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    np.save("few.npy", np.load("real.npy")[:20])
+    with np.load("real.npz") as whole:
+        np.savez("adm.npz", np.load("few.npy").transpose(0, 2, 3, 1), mu=whole["mu"], sigma=whole["sigma"])
+
+    def report(reference, **flags):
+        return evaluate(PIXELS | flags, generated="fake.npy", reference=reference)
+
+    alone, few = report("adm.npz"), report("few.npy", metrics="fid,kid", judges="resnet18@16")
+    assert alone["fid"] == report("real.npy")["fid"] != few["fid"]
+    assert report("adm.npz", metrics="fid,kid", judges="resnet18@16") == few | alone
+    assert report(None, metrics="fid,kid", fid_stat="adm.npz") == alone | {"kid": few["kid"]}
+    save_checkpoint(std=0.5)
+    with pytest.raises(UserError, match="32×32 and the real ones 28×28"):
+        evaluate(PIXELS | {"load_path": "run.pth"}, reference="adm.npz")
+
+
+def test_a_statistics_file_is_read_once(monkeypatch):
+    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    opened, plain = [], zipfile.ZipFile.open
+    monkeypatch.setattr(zipfile.ZipFile, "open", lambda file, name: opened.append(name) or plain(file, name))
+    evaluate(PIXELS, generated="fake.npy", reference="real.npz")
+    assert opened.count("sigma.npy") == 1
+
+
+def test_an_evaluations_folder_cannot_be_taken_for_a_run():
+    run = RunFolder.create(Path("logs"), "mine")
+    run.latest.parent.mkdir()
+    run.latest.touch()
+    for _ in range(3):
+        evaluate(PIXELS | {"exp_name": "mine"}, **FILES)
+    assert len(list(Path("logs").glob("*/result.json"))) == 3
+    like_runs = [path for path in Path("logs").iterdir() if re.search(r"^mine|_\d{4}(_\d\d){5}$", path.name)]
+    assert like_runs == [run.path]
+    assert RunFolder.newest(Path("logs"), "mine") == run
+
+
+@pytest.mark.parametrize("name", ["result.json", "samples.png", "memorization.png"])
+def test_out_replaces_an_earlier_evaluation_but_no_file_of_the_users(name):
+    for _ in range(2):
+        evaluate(PIXELS, **FILES, memorization=True, out="o")
+    theirs = Path("o", name)
+    if name == "result.json":
+        theirs.write_text('{"accuracy": 0.9}')
+    else:
+        Image.new("L", (4, 4)).save(theirs)
+    before = theirs.read_bytes()
+    with pytest.raises(UserError, match=f"{name} was not written by ganforge"):
+        evaluate(PIXELS, **FILES, memorization=True, out="o")
+    assert theirs.read_bytes() == before
+
+
+def test_out_replaces_an_evaluation_of_the_first_release():
+    evaluate(PIXELS, **FILES, out="o")
+    result = Path("o/result.json")
+    result.write_text(json.dumps(json.loads(result.read_text()) | {"format_version": 1}))
+    Image.new("L", (4, 4)).save("o/samples.png")
+    evaluate(PIXELS, **FILES, out="o")
+    assert json.loads(result.read_text())["format_version"] == 2
+
+
+def test_out_is_never_empty_and_never_replaces_an_input():
+    evaluate(PIXELS, **FILES, out="o")
+    with pytest.raises(UserError, match="one of this command's inputs"):
+        evaluate(PIXELS, generated="fake.npy", reference="o/../o/samples.png", out="o")
+    with pytest.raises(UserError, match="--out is empty"):
+        evaluate(PIXELS, **FILES, out="")

@@ -123,3 +123,19 @@ def test_a_size_that_the_network_cannot_take_is_refused(cheap, name, size):
 def test_float_images_are_refused(cheap):
     with pytest.raises(UserError, match="uint8"):
         load_extractor(cheap(), CPU)(torch.rand(2, 3, 32, 32))
+
+
+@torch.no_grad()
+def test_a_convolution_runs_without_the_private_onednn_operators(monkeypatch):
+    conv, x = nn.Conv2d(5, 4, 3), torch.randn(2, 5, 6, 6)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    torch.testing.assert_close(FusedConv(conv)(x), conv(x).relu())
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@torch.no_grad()
+def test_fourier_convolutions_run_only_on_a_cpu(device):
+    conv, calls = nn.Conv2d(5, 4, (1, 7), padding=(0, 3), device=device), []
+    conv.register_forward_hook(lambda *_: calls.append("plain"))
+    SpectralConv(conv)(torch.ones(2, 5, 6, 6, device=device))
+    assert calls == ([] if device == "cpu" else ["plain"])

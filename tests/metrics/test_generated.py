@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ganforge.errors import Diverged
-from ganforge.generator import latents
-from ganforge.metrics.generated import quantize
+from ganforge.generator import GeneratorInterface, latents
+from ganforge.metrics.generated import draw_from, quantize
 
 
 @given(st.integers(0, 300), st.integers(0, 300), st.integers(1, 70))
@@ -31,3 +31,15 @@ def test_quantising_inverts_the_scaling_of_real_images_and_clips():
 def test_output_that_is_not_finite_is_divergence(value):
     with pytest.raises(Diverged):
         quantize(torch.tensor([0.0, value]))
+
+
+def test_a_generators_own_noise_follows_the_draws_seed_and_differs_between_batches():
+    generator = GeneratorInterface(lambda z: torch.rand(len(z), 1, 8, 8), 4)
+
+    def images(seed, start):
+        torch.manual_seed(0)
+        return draw_from(generator, seed)(range(start, start + 2))
+
+    assert images(1, 0).equal(draw_from(generator, 1)(range(2)))
+    assert not images(1, 0).equal(images(2, 0))
+    assert not images(1, 0).equal(images(1, 2))

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from ganforge.data.images import ImageSet
 from ganforge.errors import Diverged, UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics import scorer as scorer_module
@@ -152,3 +153,20 @@ def test_a_gpu_gives_the_cpus_scores(cheap, clothes):
         for name in ("cpu", "cuda")
     )
     assert gpu == pytest.approx(cpu, rel=1e-4, abs=1e-4)
+
+
+# With some LAPACK builds, these are images whose covariance makes `torch.linalg.eigh` fail.
+@pytest.mark.parametrize(("image", "size"), [(67, 32), (50, 64)])
+def test_a_reference_of_one_repeated_image_is_a_point_and_draws_a_warning(
+    cheap, clothes, caplog, image, size
+):
+    one, generated = clothes(image, image + 1).pixels, clothes(0, 10).pixels
+    settings = cheap(extractor_size=size, num_eval_imgs=10)
+    scorer = Scorer(settings, ImageSet.from_pixels("copies", one.repeat(50, axis=0)))
+    point, features = (scorer.extractor(torch.tensor(pixels)) for pixels in (one, generated))
+    expected = (features.mean(dim=0) - point).square().sum() + features.var(dim=0).sum()
+    assert scorer.score(draw_stored(generated))["fid"] == pytest.approx(float(expected), rel=1e-4)
+    assert "all look the same" in caplog.text
+    caplog.clear()
+    Scorer(settings, clothes(0, 2))
+    assert "all look the same" not in caplog.text
