@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ganforge.leaderboard.cells import count
 
 WIDTH, HEIGHT = 440, 280
-LEFT, RIGHT, TOP, BOTTOM = 52, WIDTH - 14, 10, HEIGHT - 42
+LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 14, 10, HEIGHT - 42
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,10 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
         primary.update(keys[:1])
         for key, result in dict(zip(keys, results, strict=True)).items():
             by_protocol[key].append(result)
-    tables = {key: _table(results) for key, results in by_protocol.items()}
+    notices: set[str] = set()
+    tables = {key: _table(results, notices) for key, results in by_protocol.items()}
+    for notice in sorted(notices):
+        log.info(notice)
     return [
         tables[key]
         for key in sorted(tables, key=lambda key: (key not in primary, -len(tables[key].rows), key))
@@ -78,11 +81,11 @@ def _read(path: Path) -> list[Result]:
     ]
 
 
-def _as_one(repeats: list[Result]) -> Result:
+def _as_one(repeats: list[Result], notices: set[str]) -> Result:
     """One seed's results, oldest first, as one. Repeating a run or an evaluation must not improve a row.
 
     The newest run's result stands, else the newest evaluation's. Others of its step add the metrics
-    that it lacks.
+    that it lacks, and those of another step join the `notices`.
     """
     main = ([result for result in repeats if not result.evaluation] or repeats)[-1]
     scores: dict[str, float] = {}
@@ -90,7 +93,7 @@ def _as_one(repeats: list[Result]) -> Result:
         if result.evaluation and result.step == main.step:
             scores |= result.scores
         elif result.evaluation:
-            log.info(
+            notices.add(
                 f"{result.name} is ranked at step {main.step}, so its eval at {result.step} is left out."
             )
     memorized = any(result.memorized for result in repeats)
@@ -114,12 +117,12 @@ def _current_names(results: list[Result]) -> dict[str, str]:
     }
 
 
-def _table(results: list[Result]) -> Table:
+def _table(results: list[Result], notices: set[str]) -> Table:
     designs: dict[str, dict[int | None, list[Result]]] = defaultdict(lambda: defaultdict(list))
     renamed = _current_names(results)
     for result in sorted(results, key=lambda result: result.finished_at):
         designs[renamed.get(result.design, result.design)][result.seed].append(result)
-    groups = [_seeds([_as_one(repeats) for repeats in seeds.values()]) for seeds in designs.values()]
+    groups = [_seeds([_as_one(repeats, notices) for repeats in seeds.values()]) for seeds in designs.values()]
     groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
 
     rows, uses = [], Counter[str]()

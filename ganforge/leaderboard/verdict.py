@@ -36,6 +36,8 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1) -> Ver
     if math.isclose(*means, rel_tol=1e-12):
         return Verdict(f"{first.name} ties with {second.name}.", 1 if has_seeds else None)
     lead = f"{leader.name} leads {other.name} by {abs(means[0] - means[1]):.3g}"
+    if leader.flattered_by and not other.flattered_by:
+        lead += " on a score that flatters it"
     if not has_seeds:
         return Verdict(f"{lead}, but one seed cannot show whether that is noise.")
     p_value = min(_welch(ahead, behind) * tries, 1)

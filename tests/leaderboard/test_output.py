@@ -94,3 +94,10 @@ def test_equal_rows_tie(record, fids):
             record(name, fid, seed)
     text = to_text(leaderboard())
     assert "a ties with b." in text and "leads" not in text
+
+
+def test_a_lead_on_a_flattering_score_says_so(record):
+    for name, fid, backbone in (("a", 10, "resnet18"), ("b", 12, "resnet18"), ("c", 15, None)):
+        record(name, fid, flattered_by=backbone)
+    text = to_text(leaderboard())
+    assert "a leads b by 2, but" in text and "b leads c by 3 on a score that flatters it, but" in text
