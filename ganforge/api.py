@@ -3,24 +3,40 @@
 Each imports its command when called, so `import ganforge` does not import PyTorch.
 """
 
+import contextlib
 import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ganforge.config.values import coerce
+from ganforge.config.values import checked_path, coerce
 
 if TYPE_CHECKING:
-    from torch import nn
+    from numpy.typing import ArrayLike
+    from torch import Tensor, nn
 
 PathLike = str | os.PathLike[str]
+Images: TypeAlias = "PathLike | ArrayLike | Tensor"
 
 
 def _flags(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
-    return coerce(settings) | ({} if config is None else {"config": os.fspath(config)})
+    if _is_in_memory(images := settings.get("data_path")):
+        from ganforge.data.passed import kept_file
+
+        settings = {"dataset": "folder", **settings, "data_path": kept_file("data_path", images)}
+    return coerce(settings) | ({} if config is None else {"config": checked_path("config", config)})
 
 
-def _text(path: PathLike | None) -> str | None:
-    return None if path is None else os.fspath(path)
+def _is_in_memory(images: Any) -> bool:
+    return images is not None and not isinstance(images, str | os.PathLike)
+
+
+def _source(name: str, images: Any, files: contextlib.ExitStack) -> str | None:
+    """Return a path to the images. Those in memory get a file until `files` closes."""
+    if _is_in_memory(images):
+        from ganforge.data.passed import passing_file
+
+        images = files.enter_context(passing_file(name, images))
+    return None if images is None else checked_path(name, images)
 
 
 def run_search(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
@@ -36,18 +52,20 @@ def train(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
 def evaluate(
     config: PathLike | None = None,
     *,
-    generated: PathLike | None = None,
-    reference: PathLike | None = None,
+    generated: "Images | None" = None,
+    reference: "Images | None" = None,
     memorization: bool = False,
-    held_out: PathLike | None = None,
+    held_out: "Images | None" = None,
     out: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score `load_path` or `generated` against `reference`. Returns the scores and their `protocol`."""
     command = importlib.import_module("ganforge.commands.evaluate")
-    paths = {"generated": generated, "reference": reference, "held_out": held_out, "out": out}
-    options = {name: _text(path) for name, path in paths.items()}
-    return command.evaluate(_flags(config, settings), memorization=memorization, **options)
+    flags, folder = _flags(config, settings), None if out is None else checked_path("out", out)
+    given = {"generated": generated, "reference": reference, "held_out": held_out}
+    with contextlib.ExitStack() as files:
+        sources = {name: _source(name, images, files) for name, images in given.items()}
+        return command.evaluate(flags, memorization=memorization, out=folder, **sources)
 
 
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":

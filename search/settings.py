@@ -21,10 +21,10 @@ class SearchSettings(Group):
     sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")
     pruner: Literal["halving", "median", "hyperband", "none"] = option("halving", "what stops weak trials")
     startup_trials: int = option(5, "trials before the sampler uses the scores", least=0)
-    rungs: int = option(2, "times a trial is scored, the last at --max_iter", least=1)
+    rungs: int = option(2, "times a trial is scored, the last at --max_iter", least=1, most=64)
     reduction: int = option(3, "each rung trains this many times longer, for one trial in this many", least=2)
-    g_widths: tuple[int, ...] = option((64, 128, 256), "generator widths to choose from")
-    d_widths: tuple[int, ...] = option((64, 128), "discriminator widths to choose from")
+    g_widths: tuple[int, ...] = option((64, 128, 256), "generator widths to choose from", most=2**15)
+    d_widths: tuple[int, ...] = option((64, 128), "discriminator widths to choose from", most=2**15)
     search_recipe: bool = option(False, "also search rates, loss, n_critic and augmentation")
     hold: Literal["generator", "discriminator", "both"] | None = option(
         None, "networks to keep as the flags give them"

@@ -1,9 +1,14 @@
 import re
 
+import numpy as np
 import pytest
+import torch
 
 import ganforge
+from ganforge.data.cache import passing_folder
 from tests.support import ROOT
+
+CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32, "metrics": "fid"}
 
 
 def test_the_manuals_examples_run(tiny_images):
@@ -19,3 +24,38 @@ def test_the_manuals_examples_run(tiny_images):
 def test_a_misspelt_keyword_is_an_error_with_a_suggestion():
     with pytest.raises(ganforge.UserError, match="Did you mean max_iter"):
         ganforge.train(max_itre=1)
+
+
+def test_arrays_and_tensors_score_as_their_files_do_and_leave_nothing_behind(tiny_images):
+    pixels = np.load(tiny_images)
+    np.save("fake.npy", pixels[:20])
+    np.save("real.npy", pixels[20:40])
+    expected = ganforge.evaluate(generated="fake.npy", reference="real.npy", **CHEAP)
+    floats = torch.tensor(pixels[:20] / 255, requires_grad=True)
+    for given in (
+        {"generated": pixels[:20, 0], "reference": torch.from_numpy(pixels[20:40])},
+        {"generated": floats, "reference": list(pixels[20:40]), "value_range": (0, 1)},
+    ):
+        assert ganforge.evaluate(**given, **CHEAP) == expected
+    assert not list(passing_folder().glob("*/generated.npy"))
+
+
+@pytest.mark.parametrize(
+    ("images", "message"),
+    [(np.zeros((4, 5)), r"generated has shape \(4, 5\)"), ({}, "not this dict"), ("", "it is empty")],
+)
+def test_what_is_no_set_of_images_is_refused_by_its_keyword(images, message):
+    with pytest.raises(ganforge.UserError, match=message):
+        ganforge.evaluate(generated=images, reference="demo", **CHEAP)
+
+
+def test_a_run_on_an_array_resumes_and_its_raw_samples_score_as_its_pictures(cli, tiny_images):
+    tiny = {"gen_model": "dcgan", "gf_dim": 4, "df_dim": 4, "img_size": 16, "gen_bs": 4, "dis_bs": 4}
+    run = ganforge.train(data_path=torch.tensor(np.load(tiny_images)), max_iter=1, metrics="none", **tiny)
+    assert ganforge.train(load_path=run["run_dir"], max_iter=2)["run_dir"] == run["run_dir"]
+    for out in ("raw.npy", "pictures"):
+        cli("sample", "--load_path", run["run_dir"], "--num_images", 8, "--out", out)
+    raw, pictures = (
+        ganforge.evaluate(generated=out, reference=tiny_images, **CHEAP) for out in ("raw.npy", "pictures")
+    )
+    assert raw == pictures

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib
+import os
 import re
 import typing
 from collections.abc import Sequence
@@ -15,15 +16,23 @@ from ganforge.config.option import Values, names, without
 from ganforge.config.profiles import profile_names
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import DEFAULTS, FIELDS, SEARCH_SETTINGS
-from ganforge.config.values import ALIASES, choices, coerce, declared_type
+from ganforge.config.values import ALIASES, checked_path, choices, coerce, declared_type
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
 
 _SPELLINGS = {"gen_batch_size": ["-gen_bs"], "dis_batch_size": ["-dis_bs"], "random_seed": ["--seed"]}
+# What the help calls the value of an option that is a path.
+_PATH_METAVAR = re.compile(r"IMAGES|FOLDER|FILE|PATH|\.npy")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        _, _, unplaced = message.partition("unrecognized arguments: ")
+        if unplaced and os.path.lexists(first := unplaced.split(" ")[0]):
+            raise UserError(
+                f"{first} belongs to no flag. If the shell expanded a pattern, put it in quotes, "
+                "as in 'photos/*.png'."
+            )
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
@@ -36,6 +45,8 @@ def _add_setting(section: Any, name: str, default: Any = None, shown: bool = Tru
     shape: dict[str, Any] = {"metavar": "|".join(choices(name)) or {int: "N", float: "X"}.get(kind, "TEXT")}
     if kind is bool:
         shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
+    elif kind == tuple[float, float]:
+        shape = {"nargs": 2, "metavar": ("LOW", "HIGH")}
     elif typing.get_origin(kind) is tuple:
         shape = {"nargs": "+", "metavar": "N"}
     flags = [f"--{name}", *_SPELLINGS.get(name, [])]
@@ -130,7 +141,12 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
     # A list of one word may be a path, or "None".
     flags = coerce({name: v[0] if isinstance(v, list) and len(v) == 1 else v for name, v in raw.items()})
     if (config := options.pop("config", "None")) != "None":
-        flags["config"] = config
+        flags["config"] = checked_path("--config", config)
+    for name, details in COMMANDS[command].options.items():
+        if isinstance(options.get(name), str) and _PATH_METAVAR.search(str(details.get("metavar"))):
+            checked_path(f"--{name}", options[name])
+    for folder in options.get("dirs", ()):
+        checked_path("DIR", folder)
 
     # Training names these itself, with those that its networks and recipe ignore.
     without_effect = names(InertSettings) + ([] if command == "search" else names(SEARCH_SETTINGS))

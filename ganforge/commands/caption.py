@@ -8,7 +8,7 @@ import torch
 
 from ganforge.compat.weights import load_weights
 from ganforge.data.listing import printable
-from ganforge.data.sources import open_images
+from ganforge.data.sources import open_dataset
 from ganforge.generator import latents
 from ganforge.metrics.extractors import load_extractor
 from ganforge.tasks.caption.corpus import image_names
@@ -33,13 +33,7 @@ def caption(flags: Mapping[str, Any], *, input: str) -> str:
     encoder = load_extractor(spec.scoring, device)
     check_encoder(encoder, saved.encoder)
 
-    images = open_images(
-        Path(input),
-        size=spec.data.img_size,
-        channels=spec.data.channels,
-        skip_bad=spec.data.skip_bad_images,
-        workers=spec.data.num_workers,
-    )
+    images = open_dataset(spec.data, Path(input))
     features = features_of(images, range(len(images)), encoder)
     # One draw serves every image, so a caption does not depend on what else is in the folder.
     noise = latents(range(1), spec.networks.latent_dim, spec.run.random_seed).expand(len(images), -1)

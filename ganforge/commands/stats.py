@@ -7,7 +7,7 @@ from typing import Any
 from ganforge.config.resolve import explicit, resolve
 from ganforge.data.images import ImageSet
 from ganforge.data.settings import DataSettings
-from ganforge.data.sources import open_images
+from ganforge.data.sources import open_images, style_of
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.cache import statistics_of
@@ -45,6 +45,7 @@ def open_as_given(
         source,
         size=flags.get("img_size"),
         channels=flags.get("channels"),
+        style=style_of(settings, accepts_samples=True),
         root=settings.data_path,
         split=split,
         skip_bad=settings.skip_bad_images,

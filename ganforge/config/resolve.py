@@ -13,7 +13,7 @@ from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.spec import Spec
 from ganforge.config.values import GENOTYPE_SETTINGS
-from ganforge.data.settings import GRAYSCALE_DATASETS
+from ganforge.data.settings import GRAYSCALE_DATASETS, is_the_data
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
@@ -95,7 +95,11 @@ def merge(*layers: Mapping[str, Any]) -> Values:
         for key, parts in _BELONGS_TO.items():
             if key in layer and key in merged and layer[key] != merged[key]:
                 stale += parts
-        if merged.get("dataset") == "demo" and "data_path" in layer:
+        if (
+            "data_path" in layer
+            and "dataset" not in layer
+            and is_the_data(layer["data_path"], merged.get("dataset"))
+        ):
             merged["dataset"] = "folder"
         merged = without(merged, *stale) | dict(layer)
     return merged

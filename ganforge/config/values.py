@@ -1,5 +1,6 @@
 """Converts what users type, on a command line or in a file, to a setting's declared type."""
 
+import json
 import math
 import operator
 import os
@@ -26,6 +27,13 @@ _LIMITS = {
     "above": (operator.gt, "above"),
     "below": (operator.lt, "below"),
 }
+# Besides those declared with `path`, which a checkpoint stores and finds again.
+_OTHER_PATHS = ("load_path", "init_from", "log_dir", "stats_dir", "space", "final_extractor_weights")
+_LONGEST_NAME, _LONGEST_PATH = 255, 4000
+# Beyond these, a number overflows float32, or the size of a tensor.
+_LARGEST = {float: 3e38, int: 10**12}
+# Seeds and counts of steps size nothing, and a huge count is a common way to write "never".
+_UNBOUNDED = ("_seed", "_iter", "_epoch", "_freq")
 
 
 def declared_type(name: str) -> tuple[Any, bool]:
@@ -55,7 +63,9 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
         kind, optional = declared_type(name)
         if value is None and not optional and source:
             raise UserError(f"{name} in {source} has no value. Give it one, or remove it.")
-        if value is None or (isinstance(value, str) and value == "None"):
+        # Earlier releases stored an empty text for a file that was not given.
+        unset = ("None", "") if source and optional and FIELDS[name].metadata["path"] else ("None",)
+        if value is None or (isinstance(value, str) and value in unset):
             if optional:
                 values[name] = None
             continue
@@ -63,9 +73,23 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
             values[name] = _within_limits(name, _convert(name, kind, value))
         except ValueError as error:
             label = f"{name} in {source}" if source else f"--{name}"
-            shown = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
-            raise UserError(f"{label} cannot be {shown!r}: {error}") from error
+            raise _refusal(label, value, error) from error
     return values
+
+
+def checked_path(flag: str, path: str | os.PathLike[str]) -> str:
+    """Return the text of a path that is no setting, such as `--out`, or refuse it as a setting's would be."""
+    try:
+        return _path(os.fspath(path))
+    except ValueError as error:
+        raise _refusal(flag, path, error) from error
+
+
+def _refusal(label: str, value: Any, reason: ValueError) -> UserError:
+    shown = _spaced(value) if isinstance(value, list | tuple) else value
+    if isinstance(shown, str) and len(shown) > 120:
+        shown = f"{shown[:120]}..."
+    return UserError(f"{label} cannot be {shown!r}: {reason}")
 
 
 def _convert(name: str, kind: Any, value: Any) -> Any:
@@ -74,13 +98,14 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
         if word not in allowed:
             raise ValueError(f"choose from {', '.join(allowed)}.{suggestion(word, allowed)}")
         return word
+    if kind == tuple[float, float]:
+        return _interval(value)
     if typing.get_origin(kind) is tuple:
         return _integers_or_path(value, name in GENOTYPE_SETTINGS)
     if typing.get_origin(kind) is dict:
-        mapping = parse_mapping(value) if isinstance(value, str) else value
-        if not isinstance(mapping, dict):
-            raise ValueError("expected a mapping, such as '{key: value}'.")
-        return mapping
+        return _mapping(value)
+    if FIELDS[name].metadata["path"] or name in _OTHER_PATHS:
+        return _path(_text(value))
     return {bool: _boolean, int: _integer, float: _number, str: _text}[kind](value)
 
 
@@ -116,13 +141,49 @@ def _text(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
-def _integers_or_path(value: Any, path_allowed: bool) -> tuple[int, ...] | str:
-    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+def _path(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty, as an unset shell variable would be. Give a path, or leave it out.")
+    if "\0" in text:
+        raise ValueError("a path cannot hold a null character.")
+    encoded = os.fsencode(text)
+    if len(encoded) > _LONGEST_PATH or max(map(len, re.split(rb"[/\\]", encoded))) > _LONGEST_NAME:
+        raise ValueError(f"a name has at most {_LONGEST_NAME} bytes, and a whole path {_LONGEST_PATH:,}.")
+    return text
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    mapping = parse_mapping(value) if isinstance(value, str) else value
+    if not isinstance(mapping, dict) or not all(isinstance(key, str) for key in mapping):
+        raise ValueError("expected a mapping whose keys are names, such as '{key: value}'.")
     try:
-        numbers = tuple(_integer(word) for word in re.findall(r"[^\s,\[\]()']+", text))
+        json.dumps(mapping, sort_keys=True)
+    except TypeError as error:
+        raise ValueError(f"it must be made of numbers, text, lists and mappings ({error}).") from error
+    return mapping
+
+
+def _spaced(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _words(value: Any) -> list[str]:
+    return re.findall(r"[^\s,\[\]()']+", _spaced(value))
+
+
+def _interval(value: Any) -> tuple[float, ...]:
+    ends = tuple(map(_number, _words(value)))
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("expected two numbers, the lower first, such as -1 1.")
+    return ends
+
+
+def _integers_or_path(value: Any, path_allowed: bool) -> tuple[int, ...] | str:
+    try:
+        numbers = tuple(map(_integer, _words(value)))
     except ValueError:
         if path_allowed and isinstance(value, str | os.PathLike | list):
-            return text
+            return _path(_spaced(value))
         numbers = ()
     if not numbers:
         raise ValueError("expected whole numbers, separated by spaces.")
@@ -130,8 +191,11 @@ def _integers_or_path(value: Any, path_allowed: bool) -> tuple[int, ...] | str:
 
 
 def _within_limits(name: str, value: Any) -> Any:
-    for limit, bound in FIELDS[name].metadata["limits"].items():
-        holds, words = _LIMITS[limit]
-        if not holds(value, bound):
-            raise ValueError(f"it must be {words} {bound}.")
+    for item in value if isinstance(value, tuple) else [value]:
+        for limit, bound in FIELDS[name].metadata["limits"].items():
+            holds, words = _LIMITS[limit]
+            if not holds(item, bound):
+                raise ValueError(f"it must be {words} {bound}.")
+        if (largest := _LARGEST.get(type(item))) and abs(item) > largest and not name.endswith(_UNBOUNDED):
+            raise ValueError(f"its size must be at most {largest:g}.")
     return value

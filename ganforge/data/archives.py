@@ -1,36 +1,37 @@
 """Zip files, read in place. Nothing is unpacked, so a member's name is never used as a path."""
 
 import contextlib
-import functools
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
-from ganforge.data.decode import Picture, check_file_size, open_bytes
-from ganforge.data.listing import choose_images, is_litter
+from ganforge.data.decode import check_file_size
+from ganforge.data.kinds import is_litter
+from ganforge.data.limits import check_expansion
+from ganforge.data.listing import Pictures, member_pictures
 from ganforge.errors import UserError
-
-MAX_EXPANSION = 200
-ALWAYS_ALLOWED_BYTES = 256 * 2**20
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
-@contextlib.contextmanager
-def zip_pictures(path: Path) -> Iterator[list[Picture]]:
-    with open_zip(path) as archive:
-        # Of two members with one name the later stands, as it would after unpacking.
-        members = {
-            name: member
-            for member in archive.infolist()
-            if not (name := _name(member)).endswith("/") and not any(map(is_litter, name.split("/")))
-        }
-        check_members(path, list(members.values()))
-        names = choose_images(path, members, lambda name: _read(archive, members[name], 12))
-        yield [Picture(name, functools.partial(_open, archive, members[name])) for name in names]
+def zip_pictures(path: Path, closing: contextlib.ExitStack) -> Pictures:
+    archive = closing.enter_context(open_zip(path))
+    # Of two members with one name the later stands, as it would after unpacking.
+    members = {
+        name: member
+        for member in archive.infolist()
+        if not (name := _name(member)).endswith("/") and not any(map(is_litter, name.split("/")))
+    }
+    check_members(path, list(members.values()))
+
+    def read(name: str, most: int | None) -> bytes:
+        check_file_size(members[name].file_size)
+        with archive.open(members[name]) as file:
+            # One byte past the stated size reaches the checksum, and bounds what a false size inflates to.
+            return file.read(most or members[name].file_size + 1)
+
+    return member_pictures(path, members, read)
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:
@@ -49,12 +50,7 @@ def check_members(path: Path, members: Sequence[zipfile.ZipInfo]) -> None:
             f"{path} uses a compression that Python cannot read, such as Deflate64. "
             "Unpack it, and name the folder instead."
         )
-    unpacked = sum(member.file_size for member in members)
-    if unpacked > max(MAX_EXPANSION * path.stat().st_size, ALWAYS_ALLOWED_BYTES):
-        raise UserError(
-            f"{path} would expand to {unpacked / 2**20:,.0f} MiB, over the limit of {MAX_EXPANSION} times "
-            "its own size. If you trust it, unpack it and name what comes out."
-        )
+    check_expansion(path, sum(member.file_size for member in members))
 
 
 def _name(member: zipfile.ZipInfo) -> str:
@@ -64,14 +60,3 @@ def _name(member: zipfile.ZipInfo) -> str:
         with contextlib.suppress(UnicodeError):
             name = name.encode("cp437").decode()
     return name.replace("\\", "/").removeprefix("./")
-
-
-def _open(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Image.Image:
-    check_file_size(member.file_size)
-    # One byte past the stated size reaches the checksum, and bounds what a false size can inflate to.
-    return open_bytes(_read(archive, member, member.file_size + 1))
-
-
-def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo, most: int) -> bytes:
-    with archive.open(member) as file:
-        return file.read(most)

@@ -1,135 +1,129 @@
-"""Images in `.npy` and `.npz` files. They are mapped, not loaded, and never unpickled."""
+"""Images in `.npy` and `.npz` files. They are streamed, not loaded, and never unpickled."""
 
 import contextlib
 import functools
 import math
 import shutil
 import tempfile
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from ganforge.data.archives import check_members, open_zip
-from ganforge.data.decode import MAX_PIXELS, Picture
-from ganforge.data.listing import some_of
-from ganforge.errors import UserError
+from ganforge.data.decode import Picture, check_file_size
+from ganforge.data.limits import reading
+from ganforge.data.listing import Pictures, joined, left_out, no_images
+from ganforge.data.stacks import Shape, choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.files import cache_dir
+
+_reading = functools.partial(reading, kind="a NumPy file", advice="Save it again with numpy.save.")
 
 
 class _Header(NamedTuple):
-    shape: tuple[int, ...]
+    shape: Shape
     fortran_order: bool
     dtype: np.dtype
 
 
-def array_pictures(array: np.ndarray) -> list[Picture]:
-    """The images of a uint8 N×H×W, N×H×W×C or N×C×H×W array."""
-    array = np.asarray(array)
-    if array.ndim == 4:
-        array = np.moveaxis(array, _channel_axis(array.shape) or 3, 3)
-        array = array[..., 0] if array.shape[3] == 1 else array
-
-    def image(index: int) -> Image.Image:
-        return Image.fromarray(array[index])
-
-    return [Picture("", functools.partial(image, index)) for index in range(len(array))]
+def npy_pictures(path: Path) -> Pictures:
+    return _pictures(path, _npy_header(path), lambda: path.open("rb"))
 
 
-def map_npy(path: Path) -> np.ndarray:
-    with _reading(path), path.open("rb") as file:
-        return _map(file, _checked(_header(file), path))
+def npy_folder_pictures(folder: Path, names: Sequence[str]) -> Pictures:
+    """Return the images of several files, which hold either a stack each or one image each."""
+    shapes = {name: _npy_header(folder / name).shape for name in names}
+    # A short stack has the shape of one image with channels, so the longer ones beside it decide.
+    rows = {shape[1:] for shape in shapes.values() if is_stack(shape) and not _is_one(shape)}
+    stacks = [name for name in names if shapes[name][1:] in rows]
+    singles = [name for name in names if _is_one(shapes[name]) and shapes[name][1:] not in rows]
+    # The smaller group is labels or the like.
+    used = max(stacks, singles, key=lambda group: sum(math.prod(shapes[name]) for name in group))
+    if not used:
+        raise no_images(folder, names, "An array of one image is H×W, H×W×C or C×H×W.")
+    found = (
+        joined([npy_pictures(folder / name) for name in used]) if used is stacks else _singles(folder, used)
+    )
+    return found._replace(left_out=left_out(sorted(set(names) - set(used))))
 
 
-def map_npz(path: Path, split: str) -> np.ndarray:
-    """The one array of images in the file, unpacked into a nameless file that goes when it does."""
+def npz_pictures(path: Path, key: str | None = None) -> Pictures:
+    """Return the images under `key`, or those of the file's one array of images."""
     with _reading(path), open_zip(path) as archive:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
         check_members(path, list(members.values()))
         headers = {}
-        for key, member in members.items():
+        for name, member in members.items():
             with archive.open(member) as file:
-                headers[key] = _header(file)
-        key = _choose(headers, split, path)
-        header = _checked(headers[key], path)
-        with archive.open(members[key]) as file, tempfile.TemporaryFile(dir=cache_dir()) as unpacked:
+                headers[name] = _header(file)
+    chosen, others = (key, ()) if key else choose_array(path, {k: h.shape for k, h in headers.items()})
+
+    @contextlib.contextmanager
+    def open_member() -> Iterator[IO[bytes]]:
+        with open_zip(path) as archive, archive.open(members[chosen]) as file:
+            yield file
+
+    return _pictures(path, headers[chosen], open_member)._replace(left_out=others)
+
+
+def read_slabs(file: IO[bytes], shape: Shape, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """Read a raw array from a stream, some rows at a time."""
+    step, row_bytes = rows_per_slab(shape, dtype), math.prod(shape[1:]) * dtype.itemsize
+    for start in range(0, shape[0], step):
+        wanted = min(step, shape[0] - start) * row_bytes
+        if len(content := file.read(wanted)) < wanted:
+            raise EOFError(f"it ends before the last of its {shape[0]:,} images")
+        yield np.frombuffer(content, dtype).reshape(-1, *shape[1:])
+    # A compressed stream checks its sum at its end.
+    file.read(1)
+
+
+def _pictures(
+    path: Path, header: _Header, opener: Callable[[], AbstractContextManager[IO[bytes]]]
+) -> Pictures:
+    def slabs() -> Iterator[np.ndarray]:
+        with _reading(path), opener() as file:
             _header(file)
-            shutil.copyfileobj(file, unpacked)
-            unpacked.seek(0)
-            return _map(unpacked, header)
+            if not header.fortran_order:
+                yield from read_slabs(file, header.shape, header.dtype)
+                return
+            # Each image is spread over the whole file, which therefore has to be mapped.
+            with tempfile.TemporaryFile(dir=cache_dir()) as unpacked:
+                shutil.copyfileobj(file, unpacked)
+                unpacked.flush()
+                yield np.memmap(unpacked, header.dtype, "r", 0, header.shape, "F")
+
+    return stack_pictures(path, header.shape, header.dtype, slabs)
 
 
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (
-        ValueError,
-        TypeError,
-        SyntaxError,
-        EOFError,
-        tokenize.TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise UserError(
-            f"{path} is damaged or is not a NumPy file ({error}). Save it again with numpy.save."
-        ) from error
+def _is_one(shape: Shape) -> bool:
+    """Whether a file among several has the shape of one image."""
+    if len(shape) == 3:
+        return shape[0] in (1, 3, 4) or shape[2] in (1, 3, 4)
+    return len(shape) == 2 and min(shape) > 1 and (shape[0] == shape[1] or not is_stack(shape))
+
+
+def _singles(folder: Path, names: Sequence[str]) -> Pictures:
+    def image(path: Path) -> np.ndarray:
+        check_file_size(path.stat().st_size)
+        array = np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+        (picture,) = stack_pictures(path, (1, *array.shape), array.dtype, lambda: [array[None]]).each()
+        return np.asarray(picture.open())
+
+    return Pictures(len(names), lambda: (Picture(n, functools.partial(image, folder / n)) for n in names))
+
+
+def _npy_header(path: Path) -> _Header:
+    with _reading(path), path.open("rb") as file:
+        return _header(file)
 
 
 def _header(file: IO[bytes]) -> _Header:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    return _Header(*read(file))
-
-
-def _map(file: IO[bytes], header: _Header) -> np.ndarray:
-    return np.memmap(file, np.uint8, "r", file.tell(), header.shape, "F" if header.fortran_order else "C")
-
-
-def _choose(headers: Mapping[str, _Header], split: str, path: Path) -> str:
-    stacks = [key for key, header in headers.items() if len(header.shape) >= 3]
-    usual = [key for key in (split, f"x_{split}", "arr_0", "images") if key in stacks]
-    if usual or len(stacks) == 1 or len(headers) == 1:
-        return (usual or stacks or list(headers))[0]
-    if {"mu", "sigma"} <= headers.keys():
-        raise UserError(f"{path} holds statistics (mu and sigma), and this needs the images themselves.")
-    raise UserError(
-        f"Cannot tell which array of {path} holds the images (it has {some_of(list(headers), 8) or 'none'}). "
-        "Save them alone, or under the key arr_0."
-    )
-
-
-def _checked(header: _Header, path: Path) -> _Header:
-    shape = header.shape
-    if header.dtype.hasobject:
-        raise UserError(
-            f"{path} holds pickled Python objects, which could run code when loaded. "
-            "Save the images as one uint8 array."
-        )
-    if header.dtype != np.uint8:
-        raise UserError(
-            f"{path} holds {header.dtype} values, and images must be uint8, from 0 to 255. From [0, 1], save "
-            "(x * 255).round().astype('uint8'); from [-1, 1], ((x + 1) * 127.5).round().astype('uint8')."
-        )
-    if 0 in shape:
-        raise UserError(f"{path} holds no images: its shape is {shape}.")
-    axis = _channel_axis(shape) if len(shape) == 4 else None
-    is_gray_stack = len(shape) == 3 and shape[2] not in (1, 3) and (shape[2] != 4 or shape[1] == 4)
-    if not (axis or is_gray_stack):
-        raise UserError(f"{path} has shape {shape}. Save N×H×W×C, N×C×H×W or N×H×W, with 1, 3 or 4 channels.")
-    if math.prod(shape[1:]) > MAX_PIXELS * (shape[axis] if axis else 1):
-        raise UserError(f"{path} is over the limit of {MAX_PIXELS // 10**6} million pixels for one image.")
+    header = _Header(*read(file))
+    if min(header.shape, default=0) < 0:
+        raise ValueError(f"its shape is {header.shape}")
     return header
-
-
-def _channel_axis(shape: tuple[int, ...]) -> int | None:
-    """Find the axis of channels. Four channels are tried last, because 4 may also be a side."""
-    return next((axis for counts in ((1, 3), (4,)) for axis in (3, 1) if shape[axis] in counts), None)

@@ -1,7 +1,7 @@
 """Decoded images on disk, which every process maps instead of decoding again.
 
-A cache file is the raw pixels, then a JSON index, then the index's length. One rename replaces all
-three, so a reader needs no lock, and a process that maps the old file keeps seeing the old pixels.
+A cache file is the raw pixels, a JSON index, the index's length, and a checksum of those three. One rename
+replaces them all, so a reader needs no lock, and a process that maps the old file keeps seeing its pixels.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import json
 import math
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -23,36 +24,59 @@ from ganforge.errors import UserError
 from ganforge.files import atomic_write, cache_dir
 
 # Raise this when the same file would decode to other pixels.
-FORMAT_VERSION = 1
-_LENGTH_BYTES = 8
+FORMAT_VERSION = 2
+_LENGTH_BYTES, _SUM_BYTES = 8, 4
 _ADVICE = "Set GANFORGE_CACHE to a writable folder with room."
 
 
 @dataclasses.dataclass(frozen=True)
 class Index:
-    """Describes a cache file. `skipped` has a phrase for each image that could not be read."""
+    """Describes a cache file.
+
+    `skipped` has a phrase for each image that could not be read, `notes` say what was done to the others,
+    and `doubts` what looks wrong with them.
+    """
 
     shape: list[int]
     fingerprint: str
     files: list[str]
     skipped: list[str]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    doubts: list[str] = dataclasses.field(default_factory=list)
 
 
-def cached(key: str, stamp: str, fill: Callable[[BinaryIO], Index]) -> tuple[np.ndarray, Index]:
-    """The pixels stored under `key`. If they are absent or of another `stamp`, `fill` writes them."""
-    path = _path(key).with_suffix(".pixels")
+def cached(
+    key: str, stamp: str, fill: Callable[[BinaryIO], Index], folder: Path | None = None
+) -> tuple[np.ndarray, Index]:
+    """The pixels stored under `key`. If they are absent, damaged or of another `stamp`, `fill` writes them.
+
+    A `folder` that belongs to this process alone takes the file in place of the cache.
+    """
+    path = folder / f"{_path(key).name}.pixels" if folder else _path(key).with_suffix(".pixels")
     with contextlib.suppress(_Stale):
         return _read(path, stamp)
-    with locked(key):
-        with contextlib.suppress(_Stale):
+    with contextlib.nullcontext() if folder else locked(key):
+        try:
             return _read(path, stamp)
+        except _Damaged:
+            log.warning(f"The cache file {path} is damaged, so it is being made again.")
+        except _Stale:
+            pass
         for abandoned in path.parent.glob(f".{path.name}.*.partial"):
             abandoned.unlink()
         with atomic_write(path) as file:
             index = dataclasses.asdict(fill(file))
             text = json.dumps({"format_version": FORMAT_VERSION, "stamp": stamp, "index": index}).encode()
             file.write(text + len(text).to_bytes(_LENGTH_BYTES))
-        return _read(path, stamp)
+            file.flush()
+            with Path(file.name).open("rb") as written:
+                file.write(_checksum(written, file.tell()))
+        return _read(path, stamp, verify=False)
+
+
+def passing_folder() -> Path:
+    """Return where sources lie that last for one call. Their pixels are kept beside them."""
+    return cache_dir() / "passing"
 
 
 @contextlib.contextmanager
@@ -87,17 +111,29 @@ class _Stale(Exception):
     """The cache file is absent, damaged or out of date."""
 
 
+class _Damaged(_Stale):
+    """The cache file is up to date, but its content has changed since it was written."""
+
+
+def _checksum(file: BinaryIO, length: int) -> bytes:
+    """Sum the first `length` bytes. They are read, not mapped, so that they do not stay in memory."""
+    total = file.seek(0)
+    for start in range(0, length, 2**20):
+        total = zlib.crc32(file.read(min(2**20, length - start)), total)
+    return total.to_bytes(_SUM_BYTES)
+
+
 def _path(key: str) -> Path:
     return cache_dir() / "images" / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
 
-def _read(path: Path, stamp: str) -> tuple[np.ndarray, Index]:
+def _read(path: Path, stamp: str, verify: bool = True) -> tuple[np.ndarray, Index]:
     with (
         contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError),
         path.open("rb") as file,
     ):
-        end = file.seek(-_LENGTH_BYTES, os.SEEK_END)
-        start = file.seek(end - int.from_bytes(file.read()))
+        end = file.seek(-_LENGTH_BYTES - _SUM_BYTES, os.SEEK_END)
+        start = file.seek(end - int.from_bytes(file.read(_LENGTH_BYTES)))
         stored = json.loads(file.read(min(end - start, 2**30)))
         index = Index(**stored["index"])
         if (stored["format_version"], stored["stamp"], math.prod(index.shape)) == (
@@ -105,5 +141,7 @@ def _read(path: Path, stamp: str) -> tuple[np.ndarray, Index]:
             stamp,
             start,
         ):
+            if verify and _checksum(file, end + _LENGTH_BYTES) != file.read():
+                raise _Damaged
             return np.memmap(file, np.uint8, "r", shape=tuple(index.shape)), index
     raise _Stale

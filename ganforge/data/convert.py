@@ -1,65 +1,100 @@
 """Decoding many pictures on several threads, in order and in bounded memory."""
 
 import contextlib
+import dataclasses
+import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ganforge.console import log, progress
 from ganforge.data.cache import Index, require_room
-from ganforge.data.decode import BadImage, Picture, as_bad_image, is_gray, quietly, to_pixels
+from ganforge.data.decode import (
+    EIGHT_BIT_MODES,
+    BadImage,
+    Picture,
+    Seen,
+    Style,
+    as_bad_image,
+    is_gray,
+    quietly,
+    to_pixels,
+)
+from ganforge.data.findings import Findings
 from ganforge.data.images import fingerprint
-from ganforge.data.listing import printable
+from ganforge.data.levels import likely_range
+from ganforge.data.listing import Pictures, printable
 from ganforge.errors import UserError
 
+READ_AS_SAMPLES = "floats read from -1 to 1, as `sample` writes them (--value_range)"
 _PICTURES_PER_TASK = 16
+_CHECKED_FOR_GRIDS = 16
+_VALUES_LOOKED_AT = 2**20
+
+
+class _Decoded(NamedTuple):
+    """Holds a picture's pixels, or why it has none. `label` is what a message calls it."""
+
+    name: str
+    label: str
+    pixels: np.ndarray | str
+    seen: Seen
 
 
 def convert(
-    pictures: Sequence[Picture],
+    pictures: Pictures,
     out: BinaryIO,
     *,
     source: str,
     size: int | None,
     channels: int | None,
+    style: Style,
     skip_bad: bool,
     workers: int,
 ) -> Index:
     """Write each picture's uint8 C×H×W pixels to `out`. None keeps the pictures' own size or channels."""
     names, skipped, shape = list[str](), list[str](), list[int]()
+    findings = Findings(style)
 
-    def write_each(decoded: Iterator[np.ndarray | str]) -> Iterator[np.ndarray]:
-        for picture, pixels in zip(pictures, decoded, strict=True):
+    def write_each(decoded: Iterator[_Decoded]) -> Iterator[np.ndarray]:
+        first = ""
+        for name, label, pixels, seen in decoded:
             if isinstance(pixels, str):
-                skipped.append(f"{printable(picture.name)} {pixels}")
+                skipped.append(f"{label} {pixels}")
                 if not skip_bad:
                     raise bad_image_error(source, skipped[0])
                 log.warning(f"Skipping an image in {source}: {skipped[-1]}.")
                 continue
             if not names:
+                first = label
                 shape.extend(pixels.shape)
-                require_room(len(pictures) * pixels.nbytes)
+                require_room(pictures.total * pixels.nbytes)
             elif list(pixels.shape) != shape:
                 raise UserError(
-                    f"The images in {source} differ in size: {printable(names[0])} is {shape[2]}×{shape[1]} "
-                    f"and {printable(picture.name)} is {pixels.shape[2]}×{pixels.shape[1]}. "
+                    f"The images in {source} differ in size: {first} is {shape[2]}×{shape[1]} "
+                    f"and {label} is {pixels.shape[2]}×{pixels.shape[1]}. "
                     "Give --img_size to bring them to one size."
                 )
-            names.append(picture.name)
+            names.append(name)
+            findings.add(seen)
             out.write(pixels.data)
             yield pixels
 
     with quietly():
-        channels = channels or (3 if any(map(_is_colour, pictures)) else 1)
-        with contextlib.closing(_decode_all(pictures, size, channels, workers)) as decoded:
+        settled = _with_range(style, pictures, source)
+        channels = channels or (1 if _all_gray(pictures) else 3)
+        with contextlib.closing(_decode_all(pictures, size, channels, settled, workers)) as decoded:
             digest = fingerprint(write_each(decoded))
     if not names:
-        raise UserError(f"None of the images in {source} can be read. For one, {skipped[0]}.")
-    return Index([len(names), *shape], digest, names if names[0] else [], skipped)
+        example = f"For one, {skipped[0]}" if skipped else "It has no rows"
+        raise UserError(f"None of the images in {source} can be read. {example}.")
+    assumed = [READ_AS_SAMPLES] if settled.value_range != style.value_range else []
+    notes = [*assumed, *findings.changes(), *pictures.left_out]
+    return Index([len(names), *shape], digest, names if all(names) else [], skipped, notes, findings.doubts())
 
 
 def bad_image_error(source: str, problem: str) -> UserError:
@@ -69,30 +104,80 @@ def bad_image_error(source: str, problem: str) -> UserError:
     )
 
 
+def _with_range(style: Style, pictures: Pictures, source: str) -> Style:
+    """Decide, for the whole set, which stored values mean black and white."""
+    if style.value_range:
+        low, high = style.value_range
+        # One flag serves both sides of a score, so it must leave ordinary 8-bit images alone.
+        rescales = low >= 0 and high < 255 and all(_is_faint(picture, high) for picture in pictures.each())
+        return dataclasses.replace(style, rescales_8_bits=rescales)
+    if (values := _first_unscaled_values(pictures)) is None:
+        return style
+    low, high = float(values.min()), float(values.max())
+    # A generator that does not end in tanh overshoots a little. Standardised images do so by far.
+    if style.accepts_samples and pictures.like_samples and low < 0 and (abs(values) > 1.25).mean() < 0.05:
+        return dataclasses.replace(style, value_range=(-1, 1))
+    raise UserError(
+        f"{source} holds {values.dtype} values, the first from {low:g} to {high:g}. Say which mean black "
+        f"and white, as in {likely_range(low, high)}, or save the images as uint8."
+    )
+
+
+def _first_unscaled_values(pictures: Pictures) -> np.ndarray | None:
+    """Return some finite values, if the set begins with arrays whose type has no fixed range."""
+    found, count = [], 0
+    for picture in pictures.each():
+        with contextlib.suppress(BadImage), as_bad_image():
+            array = picture.open()
+            if not isinstance(array, np.ndarray) or array.dtype in (np.uint8, np.bool_):
+                break
+            found.append(array[np.isfinite(array)])
+            count += len(found[-1])
+        if count > _VALUES_LOOKED_AT:
+            break
+    return np.concatenate(found) if count else None
+
+
+def _is_faint(picture: Picture, high: float) -> bool:
+    """Whether the picture is stored in 8 bits and stays at or below `high`. An unreadable one has no say."""
+    with contextlib.suppress(BadImage), as_bad_image():
+        image = picture.open()
+        if not isinstance(image, np.ndarray) and image.mode not in EIGHT_BIT_MODES:
+            return False
+        return (values := np.asarray(image)).dtype == np.uint8 and bool(values.max() <= high)
+    return True
+
+
+def _all_gray(pictures: Pictures) -> bool:
+    return not any(map(_is_colour, pictures.each())) if pictures.gray is None else pictures.gray
+
+
 def _is_colour(picture: Picture) -> bool:
     with contextlib.suppress(BadImage), as_bad_image():
-        return not is_gray(picture.open())
+        image = picture.open()
+        return image.ndim == 3 if isinstance(image, np.ndarray) else not is_gray(image)
     return False
 
 
 def _decode_all(
-    pictures: Sequence[Picture], size: int | None, channels: int, workers: int
-) -> Generator[np.ndarray | str, None, None]:
-    """Each picture's pixels, or why it has none."""
-
-    def decode(picture: Picture) -> np.ndarray | str:
+    pictures: Pictures, size: int | None, channels: int, style: Style, workers: int
+) -> Generator[_Decoded, None, None]:
+    def decode(number: int, picture: Picture) -> _Decoded:
+        seen = Seen({"checked for grid"} if number < _CHECKED_FOR_GRIDS else set())
+        label = printable(picture.name) or f"image {number}"
         try:
-            return to_pixels(picture, size, channels)
+            return _Decoded(picture.name, label, to_pixels(picture, size, channels, style, seen), seen)
         except BadImage as error:
-            return str(error)
+            return _Decoded(picture.name, label, str(error), seen)
 
     threads = max(min(workers, os.cpu_count() or 1), 1)
     # Pictures at their own size may be huge, so a task then holds only one.
     per_task = _PICTURES_PER_TASK if size else 1
-    running: deque[Future[list[np.ndarray | str]]] = deque()
-    with ThreadPoolExecutor(threads) as pool, progress("reading images", len(pictures)) as bar:
-        for start in range(0, len(pictures), per_task):
-            running.append(pool.submit(list, map(decode, pictures[start : start + per_task])))
+    numbered = enumerate(pictures.each())
+    running: deque[Future[list[_Decoded]]] = deque()
+    with ThreadPoolExecutor(threads) as pool, progress("reading images", pictures.total) as bar:
+        while batch := list(itertools.islice(numbered, per_task)):
+            running.append(pool.submit(list, itertools.starmap(decode, batch)))
             if len(running) > 2 * threads:
                 yield from running.popleft().result()
                 bar.advance(per_task)

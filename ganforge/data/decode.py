@@ -1,6 +1,7 @@
 """One image file to pixels: the picture that a viewer shows, at the size that is asked for."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import warnings
@@ -8,11 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageColor, ImageOps
+
+from ganforge.data.grids import looks_like_grid
+from ganforge.data.levels import ValueRange, to_levels
+from ganforge.errors import UserError
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 * 2**20
-BACKGROUND = "white"
+EIGHT_BIT_MODES = ("L", "LA", "RGB", "RGBA")
 
 # Pillow knows many more, among them EPS, which it would hand to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000", "TGA")
@@ -25,10 +30,48 @@ class BadImage(Exception):
 
 
 class Picture(NamedTuple):
-    """An image that has not been read yet. One from an array has no name."""
+    """An image that has not been read yet. One from an array opens as H×W or H×W×C, and may have no name."""
 
     name: str
-    open: Callable[[], Image.Image]
+    open: Callable[[], Image.Image | np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """Says how pictures become pixels. The first three fields are the settings of those names."""
+
+    fit: str = "crop"
+    background: str = "white"
+    value_range: ValueRange | None = None
+    # Floats that look like `ganforge sample`'s raw output need no `value_range`.
+    accepts_samples: bool = False
+    # `value_range` applies to 8-bit pictures too.
+    rescales_8_bits: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            is_opaque = ImageColor.getrgb(self.background)[3:] in ((), (255,))
+        except ValueError:
+            is_opaque = False
+        if not is_opaque:
+            raise UserError(
+                f"--background cannot be {self.background!r}: "
+                "give an opaque colour, such as black, '#808080' or 'rgb(0,128,0)'."
+            )
+
+
+@dataclasses.dataclass
+class Seen:
+    """Collects what decoding notices about one picture.
+
+    `off_square` is the share of it that lies outside its central square. `extremes` are its lowest and
+    highest stored value, and `value_range` is what those were read against.
+    """
+
+    marks: set[str] = dataclasses.field(default_factory=set)
+    off_square: float = 0
+    value_range: ValueRange = (0, 255)
+    extremes: ValueRange = (0, 0)
 
 
 @functools.cache
@@ -74,21 +117,50 @@ def is_gray(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA") or image.mode.startswith("I")
 
 
-def to_pixels(picture: Picture, size: int | None, channels: int) -> np.ndarray:
-    """uint8 C×H×W: the central square at `size`, or the whole image at its own size. Raises `BadImage`."""
+def to_pixels(
+    picture: Picture, size: int | None, channels: int, style: Style | None = None, seen: Seen | None = None
+) -> np.ndarray:
+    """uint8 C×H×W: a square of side `size`, or the whole image at its own size. Raises `BadImage`."""
+    style, seen = style or Style(), seen or Seen()
     with as_bad_image():
-        image = picture.open()
-        if size and image.width * image.height > _LARGE_PHOTO_PIXELS:
+        opened = picture.open()
+        opened = _from_array(opened, style, seen) if isinstance(opened, np.ndarray) else opened
+        if size and opened.width * opened.height > _LARGE_PHOTO_PIXELS:
             # JPEG decodes several times faster at a fraction of its size, with detail to spare.
-            image.draft(None, (4 * size, 4 * size))
-        image = _as_shown(image).convert("L" if channels == 1 else "RGB")
+            opened.draft(None, (4 * size, 4 * size))
+        image = _as_shown(opened, style, seen).convert("L" if channels == 1 else "RGB")
+    # The further frames of a camera's JPEG are previews and depth maps.
+    with contextlib.suppress(Exception):
+        if opened.format != "MPO" and getattr(opened, "is_animated", False):
+            seen.marks.add("frames")
+    if "checked for grid" in seen.marks and looks_like_grid(image):
+        seen.marks.add("grid")
     if size and image.size != (size, size):
-        side = min(image.size)
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        image = image.crop((left, top, left + side, top + side)).resize(
-            (size, size), Image.Resampling.BICUBIC
+        image = _squared(image, size, style, seen)
+    pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+    if "scaled" not in seen.marks:
+        seen.extremes = int(pixels.min()), int(pixels.max())
+    return pixels
+
+
+def _squared(image: Image.Image, size: int, style: Style, seen: Seen) -> Image.Image:
+    side, longer = sorted(image.size)
+    if side < longer:
+        seen.marks.add("not square")
+        seen.off_square = 1 - side / longer
+    if style.fit == "pad":
+        # Resized first, because the square around a long strip could be huge.
+        width, height = (max(round(length * size / longer), 1) for length in image.size)
+        square = Image.new(image.mode, (size, size), style.background)
+        square.paste(
+            image.resize((width, height), Image.Resampling.BICUBIC),
+            ((size - width) // 2, (size - height) // 2),
         )
-    return np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+        return square
+    if style.fit == "crop":
+        left, top = (image.width - side) // 2, (image.height - side) // 2
+        image = image.crop((left, top, left + side, top + side))
+    return image.resize((size, size), Image.Resampling.BICUBIC)
 
 
 @contextlib.contextmanager
@@ -122,7 +194,23 @@ def _what_it_is(content: bytes) -> str:
     return "is damaged, or is not an image"
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
+def _from_array(values: np.ndarray, style: Style, seen: Seen) -> Image.Image:
+    if values.dtype == np.uint8:
+        return Image.fromarray(values)
+    if not (value_range := (0, 1) if values.dtype == np.bool_ else style.value_range):
+        raise BadImage(f"holds {values.dtype} values, which need --value_range")
+    return Image.fromarray(_scaled(values, value_range, seen))
+
+
+def _scaled(values: np.ndarray, value_range: ValueRange, seen: Seen) -> np.ndarray:
+    seen.marks.add("scaled")
+    seen.value_range, seen.extremes = value_range, (float(values.min()), float(values.max()))
+    if not np.isfinite(seen.extremes).all():
+        raise BadImage("holds values that are not finite")
+    return to_levels(values, value_range)
+
+
+def _as_shown(image: Image.Image, style: Style, seen: Seen) -> Image.Image:
     """The first frame, upright, in 8-bit sRGB or gray, over the background."""
     image.load()
     # A viewer shows a picture whose EXIF data is damaged.
@@ -130,21 +218,32 @@ def _as_shown(image: Image.Image) -> Image.Image:
         ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):
-        image = _eight_bit(image)
+        image = _eight_bit(image, style.value_range, seen)
+    elif style.rescales_8_bits and style.value_range:
+        image = Image.fromarray(_scaled(np.asarray(image), style.value_range, seen))
     if not image.has_transparency_data:
         return _in_srgb(image, profile)
     gray, layers = is_gray(image), image.convert("RGBA")
-    colours = _in_srgb(layers.convert("L" if gray else "RGB"), profile)
-    return Image.composite(colours, Image.new(colours.mode, image.size, BACKGROUND), layers.getchannel("A"))
+    colours, alpha = _in_srgb(layers.convert("L" if gray else "RGB"), profile), layers.getchannel("A")
+    # A coloured background shows through a gray picture too.
+    if len(set(ImageColor.getrgb(style.background)[:3])) > 1:
+        colours = colours.convert("RGB")
+    background = Image.new(colours.mode, image.size, style.background)
+    flat = Image.composite(colours, background, alpha)
+    if np.asarray(alpha).min() < 255:
+        seen.marks |= (
+            {"transparent", "vanished"} if flat.tobytes() == background.tobytes() else {"transparent"}
+        )
+    return flat
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale 12- and 16-bit gray, which Pillow's own conversion would clip."""
+def _eight_bit(image: Image.Image, value_range: ValueRange | None, seen: Seen) -> Image.Image:
+    """Scale 12-bit, 16-bit and float gray, which Pillow's own conversion would clip."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
-    if image.mode == "F" or bits > 16 or values.min() < 0 or values.max() > 65535:
-        raise BadImage("holds 32-bit values with no fixed range, and must be saved with 8 or 16 bits")
-    levels = np.rint(values * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+    if not value_range and (image.mode == "F" or bits > 16 or values.min() < 0 or values.max() > 65535):
+        raise BadImage("holds 32-bit values with no fixed range, which need --value_range")
+    levels = _scaled(values, value_range or (0, 2**bits - 1), seen)
     # Pillow turns a TIFF whose zero is white the right way round only at 8 bits.
     gray = Image.fromarray(~levels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else levels)
     if "transparency" in image.info:

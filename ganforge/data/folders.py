@@ -1,16 +1,15 @@
 """Folders as people have them: nested, linked, looped, and littered by operating systems."""
 
 import functools
+import glob
 import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from PIL import Image
-
-from ganforge.data.decode import BadImage, Picture, check_file_size, open_bytes
-from ganforge.data.listing import choose_images, is_litter
+from ganforge.data.decode import BadImage, check_file_size
+from ganforge.data.kinds import is_litter, is_pattern
 from ganforge.errors import UserError
 
 
@@ -38,13 +37,26 @@ def walk_files(folder: Path, skip: Callable[[str], bool] = is_litter) -> Iterato
                 yield prefix + entry.name
 
 
-def folder_pictures(folder: Path) -> list[Picture]:
-    names = choose_images(folder, walk_files(folder), lambda name: _read(folder, name, 12))
-    return [Picture(name, functools.partial(open_file, folder, name)) for name in names]
+def matching_files(pattern: Path) -> tuple[Path, list[str]]:
+    """Return the folder where a pattern's wildcards begin, and the relative names of what it matches.
 
-
-def open_file(folder: Path, name: str) -> Image.Image:
-    return open_bytes(_read(folder, name))
+    A folder that matches stands for every file under it.
+    """
+    folder = next(parent for parent in pattern.parents if not is_pattern(parent))
+    wanted = str(pattern.relative_to(folder))
+    # By real folder, because `**` follows a link that leads in a circle until the system refuses.
+    found: dict[tuple[str, str], str] = {}
+    real = functools.cache(lambda inside: os.path.realpath(folder / inside))
+    for match in sorted(glob.glob(wanted, root_dir=folder, recursive=True), key=len):  # noqa: PTH207
+        name = Path(match).as_posix()
+        if not any(map(is_litter, name.split("/"))):
+            under = (folder / name).is_dir()
+            for file in (f"{name}/{file}" for file in walk_files(folder / name)) if under else [name]:
+                inside, _, own_name = file.rpartition("/")
+                found.setdefault((real(inside), own_name), file)
+    if not found:
+        raise UserError(f"No file matches {pattern}. A * stays within one folder, and **/ goes to any depth.")
+    return folder, sorted(found.values())
 
 
 def stamp(folder: Path, names: Iterable[str]) -> str:
@@ -63,7 +75,8 @@ def stamp(folder: Path, names: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
-def _read(folder: Path, name: str, most: int = -1) -> bytes:
+def read_file(folder: Path, name: str, most: int | None) -> bytes:
+    """Return an image file's content, or only that many of its first bytes."""
     path = folder / name
     found = path.stat()
     # Reading a named pipe would wait for ever.

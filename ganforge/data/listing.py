@@ -1,46 +1,112 @@
 """Which files of a folder or archive are images, and in what order."""
 
 import contextlib
+import functools
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ganforge.console import log
-from ganforge.data.decode import BadImage, as_bad_image, looks_like_image
+from PIL import Image
+
+from ganforge.data.decode import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
+from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind, is_litter
+from ganforge.data.outputs import PEEK_BYTES, own_outputs
 from ganforge.errors import UserError
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".heic", ".heif", ".jp2", ".tga"),
-)
+# Gives a file's content by its name, or only that many of its first bytes.
+Read = Callable[[str, int | None], bytes]
+
 # Backups, unfinished downloads and cameras' video thumbnails begin like images.
 _LEFTOVER_SUFFIXES = (".bak", "~", "_original", ".tmp", ".part", ".crdownload", ".thm")
-_LITTER = {
-    *("__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
-    *("@eadir", "#recycle", "lost+found"),
-}
 
 
-def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, or is one that an operating system or a NAS leaves behind."""
-    return (name.startswith(".") and name not in (".", "..")) or name.lower() in _LITTER
+class Pictures(NamedTuple):
+    """Describes images that have not been read yet. Each call of `each` goes through them afresh."""
+
+    total: int
+    each: Callable[[], Iterable[Picture]]
+    # Known beforehand only for arrays.
+    gray: bool | None = None
+    # They are stored as `ganforge sample` stores its raw output: float32 N×C×H×W.
+    like_samples: bool = False
+    # Phrases about what else the source holds.
+    left_out: tuple[str, ...] = ()
 
 
-def choose_images(source: Path, names: Iterable[str], head: Callable[[str], bytes]) -> list[str]:
-    """The names that end or begin like an image's, sorted. `head(name)` is a file's first bytes."""
-    images, others = list[str](), list[str]()
+def joined(parts: Sequence[Pictures]) -> Pictures:
+    grays = [part.gray for part in parts]
+    return Pictures(
+        sum(part.total for part in parts),
+        lambda: (picture for part in parts for picture in part.each()),
+        None if None in grays else all(grays),
+        all(part.like_samples for part in parts),
+        tuple(dict.fromkeys(phrase for part in parts for phrase in part.left_out)),
+    )
+
+
+def in_order(names: Iterable[str]) -> list[str]:
     # macOS stores accents apart from their letters, which would change the order.
-    for name in sorted(names, key=lambda name: (unicodedata.normalize("NFC", name), name)):
-        (images if _is_image(name, head) else others).append(name)
+    return sorted(names, key=lambda name: (unicodedata.normalize("NFC", name), name))
+
+
+def choose_images(names: Iterable[str], read: Read) -> tuple[list[str], list[str]]:
+    """Return the names that end or begin like an image's, and the others, both sorted."""
+    images, others = list[str](), list[str]()
+    for name in in_order(names):
+        (images if _is_image(name, read) else others).append(name)
+    return images, others
+
+
+def file_pictures(images: Sequence[str], read: Read, left_out: tuple[str, ...] = ()) -> Pictures:
+    def image(name: str) -> Image.Image:
+        return open_bytes(read(name, None))
+
+    return Pictures(
+        len(images),
+        lambda: (Picture(name, functools.partial(image, name)) for name in images),
+        left_out=left_out,
+    )
+
+
+def member_pictures(source: Path | str, members: Collection[str], read: Read) -> Pictures:
+    """Return the images among an archive's members, as if it had been unpacked."""
+
+    def peek(name: str) -> bytes | None:
+        with contextlib.suppress(BadImage), as_bad_image():
+            return read(name, PEEK_BYTES) if name in members else None
+        return b""
+
+    visible = (name for name in members if not any(map(is_litter, name.split("/"))))
+    names, own = without_outputs(visible, own_outputs(peek))
+    images, others = choose_images(names, read)
     if not images:
-        holds = f"only {some_of(others)}" if others else "no visible files"
-        raise UserError(
-            f"Found no images in {source}: it holds {holds}. "
-            "Name a folder or zip of JPEG, PNG or similar files, or the .npy or .npz file itself."
-        )
-    if others:
-        log.info(f"Left out of {source}, as not images: {some_of(others)}.")
-    return images
+        packed = any(map(data_kind, others))
+        raise no_images(source, others, "Unpack it, and name what comes out." if packed else None)
+    return file_pictures(images, read, (*left_out(others), *own))
+
+
+def without_outputs(
+    names: Iterable[str], output_of: Callable[[str], str | None]
+) -> tuple[list[str], tuple[str, ...]]:
+    """Return the names that ganforge did not write, and a phrase about the rest."""
+    kept, outputs = list[str](), set[str]()
+    for name in names:
+        if output := output_of(name):
+            outputs.add(output)
+        else:
+            kept.append(name)
+    return kept, left_out(sorted(outputs), "ganforge's own output")
+
+
+def left_out(names: Sequence[str], reason: str = "not images") -> tuple[str, ...]:
+    return (f"left out, as {reason}: {some_of(names)}",) if names else ()
+
+
+def no_images(source: Path | str, others: Sequence[str], advice: str | None = None) -> UserError:
+    holds = f"only {some_of(others)}" if others else "no visible files"
+    advice = advice or "Name a folder or archive of JPEG, PNG or similar files, or a file of arrays."
+    return UserError(f"Found no images in {source}: it holds {holds}. {advice}")
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
@@ -53,9 +119,9 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
-def _is_image(name: str, head: Callable[[str], bytes]) -> bool:
+def _is_image(name: str, read: Read) -> bool:
     if name.lower().endswith(IMAGE_SUFFIXES):
         return True
     with contextlib.suppress(BadImage), as_bad_image():
-        return not name.lower().endswith(_LEFTOVER_SUFFIXES) and looks_like_image(head(name))
+        return not name.lower().endswith(_LEFTOVER_SUFFIXES) and looks_like_image(read(name, 12))
     return False

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ganforge.data.arrays import map_npz
+from ganforge.console import log
+from ganforge.data.arrays import npz_pictures
 from ganforge.data.cache import locked
 from ganforge.data.folders import stamp, walk_files
+from ganforge.data.kinds import holds_images
+from ganforge.data.listing import Pictures
+from ganforge.data.stacks import array_pictures
 from ganforge.errors import UserError
 
 
@@ -37,14 +41,15 @@ def locate(name: str, root: Path) -> tuple[Path, str]:
         return _DEMO, stamp(_DEMO.parent, [_DEMO.name])
     folder = root / _DOWNLOADS[name].folder
     if not folder.exists():
+        if holds_images(root):
+            log.warning(f"{root} holds images, but the data set is {name}. For those, give --dataset folder.")
         load(name, root, "test")
     return folder, stamp(folder, walk_files(folder))
 
 
-def load(name: str, root: Path, split: str) -> np.ndarray:
-    """uint8 images, in the layout that the data set keeps them in."""
+def load(name: str, root: Path, split: str) -> Pictures:
     if name == "demo":
-        return map_npz(_DEMO, split)
+        return npz_pictures(_DEMO, split)
     from torchvision import datasets
 
     which: dict[str, Any] = {"train": split == "train"}
@@ -53,7 +58,7 @@ def load(name: str, root: Path, split: str) -> np.ndarray:
     dataset = getattr(datasets, _DOWNLOADS[name].class_name)
     try:
         with locked(f"download {name} {root.resolve()}"), contextlib.redirect_stdout(sys.stderr):
-            return np.asarray(dataset(root, download=True, **which).data)
+            return array_pictures(root, np.asarray(dataset(root, download=True, **which).data))
     except (OSError, RuntimeError, EOFError, http.client.HTTPException, tarfile.TarError) as error:
         raise UserError(
             f"Could not get {name} into {root} ({' '.join(str(error).split())}). Check the connection, or "

@@ -1,8 +1,11 @@
 """The settings that choose and prepare the training images."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ganforge.config.option import Group, option
+from ganforge.data.kinds import holds_images
+from ganforge.files import expanded
 
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
 
@@ -13,10 +16,28 @@ class DataSettings(Group):
 
     dataset: str = option("cifar10", "demo, cifar10, cifar100, stl10, mnist, fashion_mnist, or folder")
     data_path: str = option(
-        "./data", "for folder: a folder, zip, .npy or .npz; else where downloads go", path=True
+        "./data", "your images: a folder, archive, data file or 'pattern'; else where downloads go", path=True
     )
-    img_size: int = option(32, "side of the square images; others are resized and cropped", least=4)
+    img_size: int = option(
+        32, "side of the square images; others are resized and cropped", least=4, most=2**13
+    )
     channels: int = option(3, "1 or 3; grayscale data sets default to 1")
+    fit: Literal["crop", "pad", "stretch"] = option("crop", "how other shapes become square", formerly="crop")
+    background: str = option(
+        "white", "colour behind transparency and in padding, such as black or '#808080'", formerly="white"
+    )
+    value_range: tuple[float, float] | None = option(
+        None, "the stored values that mean black and white, such as -1 1 or 0 4095", formerly=None
+    )
     flip: bool = option(False, "mirror training images at random")
     skip_bad_images: bool = option(False, "name unreadable images and go on without them")
     num_workers: int = option(8, "most threads that decode images", least=0)
+
+
+def is_the_data(data_path: str, dataset: str | None) -> bool:
+    """Whether a `data_path` that comes without a data set is the data, and not where `dataset` is kept.
+
+    `dataset` is what a profile or a checkpoint named. People keep such a download among their other data
+    sets, so images in the folders below do not count against it.
+    """
+    return dataset in ("demo", "folder") or holds_images(expanded(data_path), nested=dataset is None)

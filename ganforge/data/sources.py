@@ -1,9 +1,10 @@
-"""The one reader: a folder, zip, array file or data set's name becomes an `ImageSet`."""
+"""The one reader: a folder, pattern, archive, data file or data set's name becomes an `ImageSet`."""
 
+import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -11,32 +12,33 @@ import numpy as np
 
 from ganforge.console import log
 from ganforge.data import named
-from ganforge.data.archives import zip_pictures
-from ganforge.data.arrays import array_pictures, map_npy, map_npz
-from ganforge.data.cache import Index, cached
-from ganforge.data.convert import bad_image_error, convert
-from ganforge.data.decode import BadImage, Picture, formats, quietly, to_pixels
-from ganforge.data.folders import folder_pictures, open_file, stamp, walk_files
+from ganforge.data.cache import Index, cached, passing_folder
+from ganforge.data.convert import READ_AS_SAMPLES, bad_image_error, convert
+from ganforge.data.decode import BadImage, Picture, Style, formats, open_bytes, quietly, to_pixels
+from ganforge.data.folders import matching_files, read_file, stamp, walk_files
+from ganforge.data.formats import pictures_of_file, pictures_of_files
 from ganforge.data.images import ImageSet
-from ganforge.data.listing import IMAGE_SUFFIXES, some_of
+from ganforge.data.kinds import is_pattern
+from ganforge.data.listing import Pictures, choose_images, left_out, no_images, some_of, without_outputs
 from ganforge.data.named import DATASETS
+from ganforge.data.outputs import own_outputs
 from ganforge.data.settings import DataSettings
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
-
-Pictures = AbstractContextManager[list[Picture]]
 
 
 class _Source(NamedTuple):
     """Describes where images come from.
 
-    `stamp` changes with the content. `open` is called only when the cache cannot serve.
+    `stamp` changes with the content. `open` is called only when the cache cannot serve, and leaves on
+    the stack what must be closed. `left_out` is about files that are no part of the stamp.
     """
 
     name: str
     place: Path
     stamp: str
-    open: Callable[[], Pictures]
+    open: Callable[[contextlib.ExitStack], Pictures]
+    left_out: tuple[str, ...] = ()
 
 
 def dataset_source(settings: DataSettings) -> str | Path:
@@ -49,16 +51,21 @@ def dataset_source(settings: DataSettings) -> str | Path:
     return Path(settings.data_path) if settings.dataset == "folder" else settings.dataset
 
 
-def open_dataset(settings: DataSettings) -> ImageSet:
-    """The training images that `settings` name, at their `img_size` and `channels`."""
+def open_dataset(settings: DataSettings, source: str | Path | None = None) -> ImageSet:
+    """The training images that `settings` name, or `source` prepared in the same way."""
     return open_images(
-        dataset_source(settings),
+        source or dataset_source(settings),
         size=settings.img_size,
         channels=settings.channels,
+        style=style_of(settings),
         root=settings.data_path,
         skip_bad=settings.skip_bad_images,
         workers=settings.num_workers,
     )
+
+
+def style_of(settings: DataSettings, accepts_samples: bool = False) -> Style:
+    return Style(settings.fit, settings.background, settings.value_range, accepts_samples)
 
 
 def open_images(
@@ -66,6 +73,7 @@ def open_images(
     *,
     size: int | None = None,
     channels: int | None = None,
+    style: Style | None = None,
     root: str | Path = "./data",
     split: str = "train",
     skip_bad: bool = False,
@@ -76,6 +84,7 @@ def open_images(
     A string in `DATASETS` names a data set, which is downloaded into `root` and has a "test" split
     too. Without `size` or `channels`, the images keep their own.
     """
+    style = style or Style()
     if channels not in (None, 1, 3):
         raise UserError(f"--channels is 1 or 3, not {channels}.")
     is_named = isinstance(source, str) and source in DATASETS
@@ -87,24 +96,34 @@ def open_images(
     def fill(out: BinaryIO) -> Index:
         nonlocal decoded_now
         decoded_now = True
-        with found.open() as pictures:
+        with contextlib.ExitStack() as closing:
             return convert(
-                pictures,
+                found.open(closing),
                 out,
                 source=str(source),
                 size=size,
                 channels=channels,
+                style=style,
                 skip_bad=skip_bad,
                 workers=workers,
             )
 
-    # Installing a decoder may make skipped files readable, so the formats are part of the stamp.
     key = f"{found.place.resolve()} {split} {size} {channels}"
-    pixels, index = cached(key, f"{found.stamp} {formats()}", fill)
+    if (chosen := dataclasses.replace(style, accepts_samples=False)) != Style():
+        key += f" {chosen}"
+    beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
+    # Installing a decoder may make skipped files readable, so the formats are part of the stamp.
+    pixels, index = cached(key, f"{found.stamp} {formats()}", fill, beside)
+    if READ_AS_SAMPLES in index.notes and not style.accepts_samples:
+        raise UserError(f"{source} holds float32 values. Say which mean black and white: --value_range -1 1.")
     if index.skipped and not skip_bad:
         raise bad_image_error(str(source), index.skipped[0])
     if index.skipped and not decoded_now:
         log.warning(f"Skipping images in {source}: {some_of(index.skipped)}.")
+    if notes := [*index.notes, *found.left_out]:
+        log.info(f"In {source}: {'; '.join(notes)}.")
+    for doubt in index.doubts:
+        log.warning(f"In {source}, {doubt}.")
     return ImageSet(found.name, pixels, index.fingerprint, tuple(index.files))
 
 
@@ -113,60 +132,61 @@ def list_images(folder: str | Path) -> list[Path]:
     folder = expanded(folder)
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name a folder of images.")
-    return [folder / picture.name for picture in folder_pictures(folder)]
+    names, own = without_outputs(walk_files(folder), own_outputs(folder))
+    images, others = choose_images(names, functools.partial(read_file, folder))
+    if not images:
+        raise no_images(folder, others, "Name a folder of JPEG, PNG or similar files.")
+    if notes := [*left_out(others), *own]:
+        log.info(f"In {folder}: {'; '.join(notes)}.")
+    return [folder / name for name in images]
 
 
-def read_image(path: str | Path, channels: int) -> np.ndarray:
+def read_image(path: str | Path, channels: int, style: Style | None = None) -> np.ndarray:
     """One file as uint8 C×H×W, at its own size."""
     path = Path(path)
+    picture = Picture(path.name, lambda: open_bytes(read_file(path.parent, path.name, None)))
     try:
         with quietly():
-            return to_pixels(_lone_picture(path), None, channels).copy()
+            return to_pixels(picture, None, channels, style).copy()
     except BadImage as error:
         raise UserError(f"{path} {error}.") from error
-
-
-def _lone_picture(path: Path) -> Picture:
-    return Picture(path.name, functools.partial(open_file, path.parent, path.name))
 
 
 def _data_set(name: str, root: Path, split: str) -> _Source:
     if Path(name).is_dir():
         log.info(f"Reading the data set {name}. For the folder of that name, write ./{name}.")
     place, files = named.locate(name, root)
-    return _Source(name, place, files, lambda: nullcontext(array_pictures(named.load(name, root, split))))
+    return _Source(name, place, files, lambda _: named.load(name, root, split))
 
 
 def _on_disk(path: Path) -> _Source:
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
     try:
-        if path.is_dir():
-            return _Source(
-                name, path, stamp(path, walk_files(path)), lambda: nullcontext(folder_pictures(path))
-            )
         if path.is_file():
-            return _Source(name, path, stamp(path.parent, [path.name]), _file_reader(path))
+            return _Source(
+                name, path, stamp(path.parent, [path.name]), functools.partial(pictures_of_file, path)
+            )
+        if path.is_dir():
+            return _files(name, path, path, list(walk_files(path)))
+        if is_pattern(path):
+            return _files(name, path, *matching_files(path))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     raise UserError(
         f"{path} does not exist.{suggestion(str(path).lower(), DATASETS)} "
-        f"Name a folder, a zip, .npy or .npz file, or one of {', '.join(DATASETS)}."
+        f"Name a folder, an archive or data file, a pattern in quotes, or one of {', '.join(DATASETS)}."
     )
 
 
-def _file_reader(path: Path) -> Callable[[], Pictures]:
-    with path.open("rb") as file:
-        head = file.read(6)
-    suffix = path.suffix.lower()
-    if head == b"\x93NUMPY" or (suffix == ".npy" and not head.startswith(b"PK")):
-        return lambda: nullcontext(array_pictures(map_npy(path)))
-    if suffix in (".npz", ".npy"):
-        return lambda: nullcontext(array_pictures(map_npz(path, "train")))
-    if suffix == ".zip" or head.startswith(b"PK"):
-        return lambda: zip_pictures(path)
-    if suffix in IMAGE_SUFFIXES:
-        return lambda: nullcontext([_lone_picture(path)])
-    raise UserError(
-        f"{path} is not a zip, .npy or .npz file. "
-        "Unpack any other archive, and name the folder that holds the images."
-    )
+def _files(name: str, source: Path, folder: Path, names: list[str]) -> _Source:
+    kept, own = without_outputs(names, own_outputs(folder))
+
+    def pictures(closing: contextlib.ExitStack) -> Pictures:
+        try:
+            return pictures_of_files(source, folder, kept, closing)
+        except UserError as error:
+            if not own:
+                raise
+            raise UserError(f"{error} Also {own[0]}. For a model's images, use ganforge sample.") from error
+
+    return _Source(name, source, stamp(folder, kept), pictures, own)

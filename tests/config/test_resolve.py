@@ -182,3 +182,41 @@ def test_only_a_plain_3x7_array_is_an_npy_genotype(array):
     np.save("g.npy", array)
     with pytest.raises(UserError, match=r"g\.npy"):
         resolve({"arch": "g.npy"})
+
+
+@pytest.mark.parametrize(
+    ("line", "dataset"),
+    [
+        *(
+            (f"--data_path {path}", "folder")
+            for path in ("photos", "pets", "hub", "pets/*/*.JPG", "typo.zip")
+        ),
+        ("--data_path downloads/cifar-10-batches-py", "folder"),
+        *((f"--data_path {path}", "cifar10") for path in ("downloads", "empty", "absent", "logs", "notes")),
+        ("--data_path photos --dataset cifar10", "cifar10"),
+        ("--config photos.yaml", "folder"),
+        ("--config photos.yaml --dataset mnist", "mnist"),
+        ("--config stl10 --data_path photos", "folder"),
+        ("--config stl10 --data_path pets", "stl10"),
+    ],
+)
+def test_images_at_the_data_path_are_the_data(line, dataset):
+    files = "photos/a.png pets/cat/a.JPG hub/data/a.parquet downloads/cifar-10-batches-py/data_batch_1"
+    files += (
+        " downloads/plot.png logs/run/metrics.jsonl logs/run/Samples/a.png notes/a.txt notes/.cache/a.png"
+    )
+    for file in map(Path, files.split()):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    Path("empty").mkdir()
+    Path("photos.yaml").write_text("data_path: photos")
+    spec = resolve(parse("train", line.split()).flags)
+    assert spec.data.dataset == dataset
+    assert resolve(parse("train", shlex.split(command_line(spec))[2:]).flags).data == spec.data
+
+
+def test_a_range_survives_a_checkpoint_and_a_command_line():
+    spec = resolve(parse("train", ["--value_range", "-1", "0.5"]).flags)
+    resumed = resolve({}, restored(stored(spec), Path(), Path("checkpoint")))
+    retyped = resolve(parse("train", shlex.split(command_line(spec))[2:]).flags)
+    assert spec.data.value_range == resumed.data.value_range == retyped.data.value_range == (-1, 0.5)

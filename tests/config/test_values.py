@@ -1,9 +1,11 @@
 import math
+import shlex
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ganforge.cli.parser import parse
 from ganforge.config.spec import FIELDS
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
@@ -57,3 +59,38 @@ def test_any_input_is_either_refused_or_gives_a_stable_finite_value(name, typed)
         return
     assert coerce(values) == values
     assert not any(isinstance(value, float) and not math.isfinite(value) for value in values.values())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"train --{name} ''" for name in ("load_path", "init_from", "data_path", "log_dir", "fid_stat")),
+        *(f"train --{name} a/{'x' * 300}" for name in ("load_path", "data_path", "arch", "config")),
+        *("train --arch ''", "train --config ''", "sample --out ''", "eval --generated ' '"),
+        f"eval --reference {'é' * 150}",
+        *(
+            "train --gf_dim 1e30",
+            "train --gf_dim 100000",
+            "train --img_size 1000000",
+            "search --rungs 100000",
+        ),
+        *("train --init_gain 1e300", "train --g_lr 1e300", "train --gen_batch_size 1e30"),
+        *("search --g_widths 8 100000", "train --value_range 1 0", "train --model_options '{1: 2}'"),
+        "train --model_options '{a: !!set {b}}'",
+    ],
+    ids=lambda line: line[:40],
+)
+def test_a_value_that_nothing_could_use_is_refused_by_its_flag(line):
+    command, *words = shlex.split(line)
+    with pytest.raises(UserError, match=f"^{words[0]} cannot be"):
+        parse(command, words)
+
+
+def test_a_file_that_was_stored_as_empty_text_is_unset():
+    assert coerce({"fid_stat": ""}, "checkpoint.pth") == {"fid_stat": None}
+
+
+def test_a_pattern_that_the_shell_expanded_is_explained(tmp_path):
+    (tmp_path / "b.png").touch()
+    with pytest.raises(UserError, match="put it in quotes"):
+        parse("eval", ["--generated", "a.png", "b.png"])

@@ -118,3 +118,13 @@ def test_a_cache_without_room_or_permission_says_how_to_move_it(monkeypatch):
     monkeypatch.setenv("GANFORGE_CACHE", "set/a.bmp")
     with pytest.raises(UserError, match=r"Cannot use.*GANFORGE_CACHE"):
         open_images("set")
+
+
+@pytest.mark.parametrize("part", ["pixels", "fingerprint"])
+def test_a_cache_file_that_changed_in_place_is_rebuilt(cache, part, caplog):
+    fingerprint = open_images("set").fingerprint
+    (path,) = cache.glob("*.pixels")
+    old, new = (b"\1" * 8, bytes(8)) if part == "pixels" else (fingerprint.encode(), b"0" * 16)
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    images = open_images("set")
+    assert (images.pixels.min(), images.fingerprint) == (1, fingerprint) and "is damaged" in caplog.text

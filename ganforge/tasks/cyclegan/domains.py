@@ -6,14 +6,15 @@ from pathlib import Path, PurePosixPath
 
 from ganforge.console import log
 from ganforge.data.images import ImageSet
+from ganforge.data.kinds import data_kind
 from ganforge.data.settings import DataSettings
-from ganforge.data.sources import open_images
+from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
 # Each direction's source and target domain.
 DIRECTIONS = {"AtoB": ("A", "B"), "BtoA": ("B", "A")}
-_LAYOUT = "Give --data_path a folder or zip that holds trainA and trainB, and optionally testA and testB."
+_LAYOUT = "Give --data_path a folder or archive that holds trainA and trainB, and optionally testA and testB."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,10 +36,7 @@ def open_domain(settings: DataSettings, letter: str, channels: int) -> Domain:
         raise UserError(f"{root} does not exist. {_LAYOUT}")
 
     def read(path: Path) -> ImageSet:
-        skip_bad, workers = settings.skip_bad_images, settings.num_workers
-        return open_images(
-            path, size=settings.img_size, channels=channels, skip_bad=skip_bad, workers=workers
-        )
+        return open_dataset(dataclasses.replace(settings, channels=channels), path)
 
     parts = (f"train{letter}", f"test{letter}")
     if root.is_dir():
@@ -59,13 +57,13 @@ def _is_called(name: str, part: str) -> bool:
 
 
 def _find(root: Path, part: str) -> Path | None:
-    """The folder, zip or array file in `root` that is called `part`. A folder wins over its own zip."""
+    """The folder or data file in `root` that is called `part`. A folder wins over its own archive."""
     try:
-        named = sorted(path for path in root.iterdir() if _is_called(path.stem, part))
+        named = sorted(path for path in root.iterdir() if _is_called(path.stem.removesuffix(".tar"), part))
     except OSError as error:
         raise UserError(f"Cannot list {root}: {error.strerror}.") from error
     folders = [path for path in named if path.is_dir() and not path.suffix]
-    found = folders or [path for path in named if path.suffix.lower() in (".zip", ".npy", ".npz")]
+    found = folders or [path for path in named if data_kind(path.name)]
     if len(found) > 1:
         raise UserError(f"Both {found[0]} and {found[1]} could be {part}. Move one of them away.")
     return found[0] if found else None

@@ -1,0 +1,46 @@
+"""Images in an HDF5 file, read with h5py."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ganforge.data.limits import check_expansion, reading
+from ganforge.data.listing import Pictures
+from ganforge.data.stacks import Shape, choose_array, rows_per_slab, stack_pictures
+from ganforge.errors import UserError, import_extra
+
+_MOST_SLABS_AT_ONCE = 128
+
+
+def hdf5_pictures(path: Path) -> Pictures:
+    h5py = import_extra("h5py", "hdf5", f"Reading {path}")
+    shapes: dict[str, Shape] = {}
+
+    def note(key: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape:
+            shapes[key] = item.shape
+
+    with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+        file.visititems(note)
+        key, others = choose_array(path, shapes)
+        data = file[key]
+        if data.external or data.is_virtual:
+            raise UserError(f"{path} keeps the values of {key} in other files. Name those, or copy them in.")
+        if data.dtype.hasobject:
+            raise UserError(
+                f"{key} in {path} has rows of varying length. Save the images as one uint8 array."
+            )
+        check_expansion(path, data.nbytes)
+        shape, dtype, chunk_rows = data.shape, data.dtype, (data.chunks or (1,))[0]
+
+    def slabs() -> Iterator[np.ndarray]:
+        rows = rows_per_slab(shape, dtype)
+        # A chunk is decompressed whole, so slabs end where chunks do, unless that takes too much memory.
+        step = min(-(-rows // chunk_rows) * chunk_rows, rows * _MOST_SLABS_AT_ONCE)
+        with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+            for start in range(0, shape[0], step):
+                yield file[key][start : start + step]
+
+    return stack_pictures(path, shape, dtype, slabs)._replace(left_out=others)
