@@ -1,4 +1,6 @@
 # A full-size search on CIFAR-10, for a GPU, with AutoGAN's recipe. Finals are scored as papers score.
+# It differs from AutoGAN's scripts in two ways: the rates decay, where none of them passes --lr_decay,
+# and the average warms up.
 dataset: cifar10
 img_size: 32
 g_widths: [128, 256]

@@ -1,4 +1,6 @@
-# DCGAN's networks and recipe (Radford et al. 2016).
+# DCGAN (Radford et al. 2016), with its rates, betas and batch. Its authors' face model differs: it has
+# width 128, 5×5 kernels, uniform latents and an L2 penalty of 1e-5, and it keeps no average. Here the
+# width is 64, kernels are 4×4, latents are normal, nothing decays, and the average is scored.
 gen_model: dcgan
 gf_dim: 64
 df_dim: 64

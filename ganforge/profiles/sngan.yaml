@@ -1,4 +1,5 @@
-# SNGAN's ResNet pair and recipe (Miyato et al. 2018).
+# SNGAN's ResNet pair and recipe (Miyato et al. 2018). Its authors start the residual convolutions at
+# Xavier gain √2; here every gain is 1. The average, not the live generator, is scored.
 gen_model: sngan
 gf_dim: 256
 df_dim: 128

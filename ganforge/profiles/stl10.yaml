@@ -1,4 +1,6 @@
 # A full-size search on STL-10 at 48 px, for a GPU, with AutoGAN's recipe.
+# It differs from AutoGAN's scripts in two ways: the rates decay, where none of them passes --lr_decay,
+# and the average warms up.
 dataset: stl10
 img_size: 48
 g_widths: [128, 256]

@@ -1,5 +1,7 @@
 # WGAN-GP's ResNet recipe (Gulrajani et al. 2017). The penalty is per image, so the critic must have
 # no batch norm: this is SNGAN's ResNet pair, without spectral norm.
+# Its authors' critic takes the mean of its features, where this one takes their sum. They use He
+# initialisation, not Xavier's, and keep no average.
 gen_model: sngan
 gf_dim: 128
 df_dim: 128

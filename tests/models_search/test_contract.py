@@ -36,7 +36,15 @@ PAIRS = {
     "vit bn": (VIT_G, VIT_G, SMALL_VIT | {"g_norm": "bn", "d_norm": "bn", "dropout": 0.1}),
     "vit in": (VIT_G, VIT_D, SMALL_VIT | {"g_norm": "in", "d_norm": "in", "g_spectral_norm": True}),
     "vit none": (VIT_G, VIT_D, SMALL_VIT | {"g_norm": "pn", "d_norm": "none", "latent_norm": True}),
+    "r3gan": ("r3gan", "r3gan", {"gf_dim": 12, "df_dim": 12, "taper_from": 8}),
+    "stylegan2": ("stylegan2", "stylegan2", {"gf_dim": 12, "df_dim": 12, "taper_from": 8}),
+    "fastgan": ("fastgan", "fastgan", {}),
 }
+WITHOUT_TANH = (VIT_G, "r3gan", "stylegan2")
+# These add a stage for each doubling, from any side of 4 to 7.
+DEEPENING = ["r3gan", "stylegan2", "fastgan"]
+# It needs a download, and has a suite of its own.
+TESTED_APART = {"projected"}
 every_pair = pytest.mark.parametrize("pair", PAIRS)
 
 
@@ -59,32 +67,66 @@ def build(settings):
     return build_generator(settings), build_discriminator(settings)
 
 
+def scores_of(discriminator, images):
+    """All of a discriminator's outputs, side by side."""
+    outputs = discriminator(images)
+    return outputs if torch.is_tensor(outputs) else torch.cat(outputs, 1)
+
+
+def own_loss(discriminator, images):
+    losses = []
+    if getattr(discriminator, "self_supervised", False):
+        discriminator(images.detach(), losses=losses)
+    return sum(losses)
+
+
 def test_the_suite_covers_every_built_in_model():
-    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(models())
+    assert {name for pair in PAIRS.values() for name in pair[:2]} == set(models()) - TESTED_APART
 
 
-@every_pair
-@pytest.mark.parametrize(("size", "channels"), [(16, 1), (32, 3), (48, 1), (64, 3), (128, 1)])
+@pytest.mark.parametrize(
+    ("pair", "size", "channels"),
+    [
+        *((pair, *shape) for pair in PAIRS for shape in [(16, 1), (32, 3), (48, 1), (64, 3), (128, 1)]),
+        *((pair, *shape) for pair in DEEPENING for shape in [(28, 1), (96, 3)]),
+    ],
+)
 def test_networks_take_every_size_and_use_all_their_parameters(pair, size, channels):
     generator, discriminator = build(settings_for(pair, size, channels))
     images = generator(torch.randn(2, 7))
-    scores = discriminator(images)
-    assert (images.shape, scores.shape) == ((2, channels, size, size), (2, 1))
+    scores = scores_of(discriminator, images)
+    patches = 2 * {28: 11, 48: 9, 96: 9}.get(size, 5) ** 2
+    assert images.shape == (2, channels, size, size)
+    assert scores.shape == (2, patches if pair == "fastgan" else 1)
     assert images.is_contiguous()
-    assert PAIRS[pair][0] == VIT_G or images.abs().max() <= 1
-    scores.square().sum().backward()
+    assert PAIRS[pair][0] in WITHOUT_TANH or images.abs().max() <= 1
+    (scores.square().sum() + own_loss(discriminator, images)).backward()
     for network in (generator, discriminator):
         assert network.uses_all_parameters
         assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
+@pytest.mark.parametrize("pair", DEEPENING)
+def test_deepening_networks_reach_512_px_with_a_stage_for_each_doubling(pair):
+    generator, discriminator = build(settings_for(pair, 512).replace(gf_dim=1, df_dim=1))
+    with torch.no_grad():
+        images = generator(torch.randn(2, 7))
+        assert images.shape == (2, 3, 512, 512) and scores_of(discriminator, images).isfinite().all()
+    assert len(generator.stages) == len(build(settings_for(pair, 16))[0].stages) + 5
+
+
 @every_pair
 def test_a_gradient_penalty_trains_the_discriminator(pair):
     _, discriminator = build(settings_for(pair))
+    # A branch that starts at zero passes no gradient back until it has moved.
+    for weight in (p for p in discriminator.parameters() if p.dim() == 4 and not p.any()):
+        torch.nn.init.normal_(weight)
     images = torch.randn(2, 3, 16, 16, requires_grad=True)
     with sdpa_kernel(SDPBackend.MATH):
-        (gradient,) = torch.autograd.grad(discriminator(images).sum(), images, create_graph=True)
-    (gradient.square().sum() + 0 * discriminator(images).sum()).backward()
+        (gradient,) = torch.autograd.grad(scores_of(discriminator, images).sum(), images, create_graph=True)
+    (
+        gradient.square().sum() + 0 * scores_of(discriminator, images).sum() + own_loss(discriminator, images)
+    ).backward()
     assert all(p.grad.abs().sum() > 0 for p in discriminator.parameters() if p.dim() == 4)
 
 
@@ -92,8 +134,8 @@ def test_a_gradient_penalty_trains_the_discriminator(pair):
 def test_per_sample_is_set_exactly_where_scores_ignore_the_rest_of_the_batch(pair):
     _, discriminator = build(settings_for(pair))
     images = torch.randn(4, 3, 16, 16)
-    apart = copy.deepcopy(discriminator)(images[:2])
-    independent = torch.allclose(discriminator(images)[:2], apart, rtol=1e-4, atol=1e-5)
+    apart = scores_of(copy.deepcopy(discriminator), images[:2])
+    independent = torch.allclose(scores_of(discriminator, images)[:2], apart, rtol=1e-4, atol=1e-5)
     assert getattr(discriminator, "per_sample", False) == independent
 
 
@@ -101,7 +143,8 @@ def test_per_sample_is_set_exactly_where_scores_ignore_the_rest_of_the_batch(pai
 def test_networks_train_under_autocast(pair):
     generator, discriminator = build(settings_for(pair))
     with torch.autocast("cpu", torch.bfloat16):
-        loss = discriminator(generator(torch.randn(2, 7))).float().square().sum()
+        images = generator(torch.randn(2, 7))
+        loss = scores_of(discriminator, images).float().square().sum() + own_loss(discriminator, images)
     loss.backward()
     assert all(p.grad.isfinite().all() for p in (*generator.parameters(), *discriminator.parameters()))
 
@@ -133,16 +176,17 @@ class DeviceLog(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("pair", ["deconv cells", "b", "dcgan", "eagan", "vit"])
+@pytest.mark.parametrize("pair", ["deconv cells", "b", "dcgan", "eagan", "vit", *DEEPENING])
 def test_every_tensor_is_made_on_the_networks_device(pair):
     generator, discriminator = (network.to("meta") for network in build(settings_for(pair)))
     z = torch.empty(2, 7, device="meta")
     with DeviceLog() as log:
-        discriminator(generator(z))
+        discriminator(images := generator(z))
+        own_loss(discriminator, images)
     assert log.devices == {"meta"}
 
 
-@pytest.mark.parametrize("pair", ["a", "dcgan", "eagan", "vit"])
+@pytest.mark.parametrize("pair", ["a", "dcgan", "eagan", "vit", *DEEPENING])
 def test_a_generator_measures_the_same_on_the_meta_device(pair):
     with torch.device("meta"):
         empty = build_generator(settings_for(pair))
@@ -191,6 +235,8 @@ def test_baselines_have_their_usual_parameter_counts(settings, counts):
         ("eagan", {"img_size": 28}, "--img_size that is a multiple of 8"),
         ("vit", {"g_depth": "1,1"}, "Set --bottom_width 8"),
         ("dcgan", {"img_size": 15}, "even --img_size"),
+        ("r3gan", {"img_size": 15}, "r3gan needs an --img_size that is a multiple of 2"),
+        ("fastgan", {"img_size": 12}, "multiple of 4 and at least 16"),
         ("deconv cells", {"arch": None}, "needs --arch with 14 integers"),
         ("deconv cells", {"grow_steps": (3, 1)}, "--grow_steps takes two epochs"),
         ("a", {"grow_steps": (1, 2)}, "--dis_model conv_dis cannot grow"),

@@ -9,7 +9,10 @@ import torch
 from PIL import Image
 
 from ganforge.config.resolve import resolve
+from ganforge.tasks.registry import build_task
 from ganforge.tasks.unconditional.stored import open_generator
+from ganforge.training.engine import Engine
+from ganforge.world import World
 from models_search.registry import build_discriminator
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import MLP, engine_for, latest, records, trained, words
@@ -44,6 +47,38 @@ def test_every_profile_trains(cli, tiny_images, profile):
     (record,) = records(run_of(cli("train", "--config", profile, *data, *small.split())))
     assert np.isfinite([record["loss/gen"], record["loss/dis"]]).all()
     assert ("penalty" in record) == (profile in ("transgan", "wgan-gp"))
+
+
+@pytest.mark.parametrize(
+    ("profile", "logged"),
+    [
+        *((name, {"penalty", "augment/p"}) for name in ("r3gan", "r3gan-ffhq64", "stylegan2-ada-cifar10")),
+        ("stylegan2-ada", {"penalty", "augment/p", "path_length"}),
+        ("fastgan", {"self_supervision"}),
+    ],
+)
+def test_a_profile_trains_with_the_parts_of_its_recipe(tiny_images, profile, logged):
+    small = {"img_size": 16, "gf_dim": 4, "df_dim": 4, "gen_batch_size": 4, "dis_batch_size": 4}
+    data = {"dataset": "folder", "data_path": str(tiny_images), "metrics": "none"}
+    engine = Engine(build_task(resolve({"config": profile, **small, **data}), World()))
+    engine.advance()
+    assert (
+        engine.collect_stats().keys() & {"penalty", "augment/p", "path_length", "self_supervision"} == logged
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--gen_model stylegan2 --dis_model fastgan --regularizers r1,path_length --precision bf16",
+        "--gen_model fastgan --dis_model r3gan --loss mmd",
+        "--gen_model r3gan --dis_model stylegan2 --loss mmd --deviation_group 1 --d_shortcuts false",
+        "--gen_model dcgan --dis_model fastgan --loss mmd --d_reconstruction 0",
+    ],
+)
+def test_a_generator_trains_against_another_familys_discriminator(tiny_images, flags):
+    stats = trained(tiny_images, f"{flags} --gf_dim 4 --df_dim 4", steps=1).collect_stats()
+    assert min(stats["grad_norm/gen"], stats["grad_norm/dis"]) > 1e-4
 
 
 def test_the_wgan_gp_profiles_critic_scores_each_image_alone():

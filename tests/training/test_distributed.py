@@ -33,6 +33,13 @@ LIKE_ONE_RANK = [
     "--sync_bn --d_spectral_norm --loss wgangp --share_fakes --max_iter 1",
     "--sync_bn --gen_model dcgan --dis_model dcgan --loss wgangp --d_lr 0.001",
     "--sync_bn --dis_model shared_gan --grow_steps 1 2 -dis_bs 50",
+    "--gen_model r3gan --dis_model r3gan --max_iter 2",
+    "--gen_model stylegan2 --dis_model stylegan2 --augment none --max_iter 1",
+]
+# Each rank draws these recipes' augmentations, margins and crops for itself.
+AGREEING = [
+    "--gen_model stylegan2 --dis_model stylegan2 --augment_p 0.5 --ada_kimg 0.2 --max_iter 5",
+    "--gen_model fastgan --dis_model fastgan --gf_dim 2 --df_dim 2 --max_iter 2",
 ]
 SCORED = f"{MLP} {SGD} --max_iter 2 --val_iter 1 {' '.join(CHEAP_SCORES)}"
 TIMEOUT = 10
@@ -58,10 +65,16 @@ def inputs_of_a_step(images, world):
     return start, {name: value.detach() for name, value in seen.items()} | {"dropout": torch.rand(8)}
 
 
+def whole_state(engine):
+    stateful = engine.task.stateful.items()
+    return weights(engine) | {name: dict(part.state_dict()) for name, part in stateful}
+
+
 def every_case(images, world):
     found = {flags: weights(trained(images, f"{SGD} {flags}", world)) for flags in LIKE_ONE_RANK}
     found["unsynchronised"] = weights(trained(images, f"{SGD} --gen_model dcgan --dis_model dcgan", world))
     found["transformer"] = weights(trained(images, f"{TRANSFORMER} --loss wgangp-eps", world))
+    found |= {flags: whole_state(trained(images, flags, world)) for flags in AGREEING}
     found["start"], found["inputs"] = inputs_of_a_step(images, world)
     try:
         engine_for(images, "-dis_bs 7", world)
@@ -95,6 +108,15 @@ def test_without_sync_bn_ranks_agree_with_each_other_but_not_with_one(ranks, tin
         assert_identical(ranks[0][case], ranks[1][case])
     alone = weights(trained(tiny_images, f"{SGD} --gen_model dcgan --dis_model dcgan"))
     assert (ranks[0]["unsynchronised"]["gen"]["l1.weight"] - alone["gen"]["l1.weight"]).abs().max() > 1e-3
+
+
+def test_ranks_agree_on_the_augmentation_and_the_mean_path_length(ranks):
+    for flags in AGREEING:
+        assert_identical(ranks[0][flags], ranks[1][flags])
+    state = ranks[0][AGREEING[0]]
+    # One adjustment, after four steps of eight images over both ranks.
+    assert abs(state["adaptive"]["p"].item() - 0.5) == pytest.approx(4 * 8 / 200)
+    assert state["path_length"]["mean"] > 0
 
 
 def test_ranks_start_alike_and_draw_different_data_and_noise(ranks):

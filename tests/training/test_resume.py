@@ -26,6 +26,9 @@ from tests.training.helpers import (
         f"{TRANSFORMER} --loss wgangp-eps --diff_aug translation,cutout,color --dropout 0.1",
         "--dis_model shared_gan --grow_steps 1 2 -dis_bs 48",
         f"{MLP} --precision fp16 --loss r3gan --accumulated_times 2",
+        '--gen_model r3gan --dis_model r3gan --schedule {"augment_p":{"to":1}}',
+        "--gen_model stylegan2 --dis_model stylegan2 --augment_p 0.5 --ada_kimg 0.2 --d_reg_interval 2",
+        "--gen_model fastgan --dis_model fastgan --gf_dim 2 --df_dim 2",
         *(
             f"{MLP} --beta1 0.5 --optimizer {name}"
             for name in ("adamw", "rmsprop", "sgd", "fromage", "madam")
@@ -33,10 +36,13 @@ from tests.training.helpers import (
     ],
 )
 def test_load_path_alone_ends_bit_for_bit_where_the_whole_run_does(train, resume, flags):
-    whole = train(f"{flags} --max_iter 5 --save_iter 3 --keep_checkpoints 9 --lr_decay --print_freq 1")
+    whole = train(
+        f"{flags} --g_lr 2e-4 --max_iter 5 --save_iter 3 --keep_checkpoints 9 --lr_decay --print_freq 1"
+    )
     resumed = resume(whole / "Model" / "checkpoint_00000003.pth")
     assert resumed != whole
     assert_identical(learned(latest(resumed)), learned(latest(whole)))
+    assert_identical(latest(resumed)["stateful"], latest(whole)["stateful"])
     assert latest(resumed)["dis_optimizer"]["scaler"] == latest(whole)["dis_optimizer"]["scaler"]
     assert [r["lr/gen"] for r in records(resumed)] == pytest.approx([2e-4 * 2 / 5, 2e-4 * 1 / 5])
 
