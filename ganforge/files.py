@@ -2,16 +2,12 @@
 
 import contextlib
 import hashlib
-import importlib.util
 import io
 import json
 import os
-import sys
 import uuid
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
@@ -116,24 +112,3 @@ def check_format_version(found: Any, newest: int, source: Path | str) -> None:
         raise UserError(
             f"{source} has format_version {found}, and this release reads up to {newest}. Upgrade ganforge."
         )
-
-
-def import_file(path: Path) -> ModuleType:
-    """Import a Python file that the user named, once per process."""
-    path = path.resolve()
-    name = f"_ganforge_user_{zlib.crc32(os.fsencode(path)):08x}"
-    if name in sys.modules:
-        return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UserError(f"{path} is not a Python file.")
-
-    # The file may import its neighbours. They go last on the path, so they shadow nothing.
-    sys.path.append(str(path.parent))
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[name]
-        raise UserError(f"Importing {path} failed with {type(error).__name__}: {error}") from error
-    return module

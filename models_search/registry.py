@@ -4,6 +4,7 @@ import importlib
 import inspect
 import math
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,17 +14,21 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
-from ganforge.config.spec import Spec
+from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, Spec
 from ganforge.errors import UserError, suggestion
 from ganforge.families.lookup import users_file
-from ganforge.files import import_file
 from ganforge.generator import GeneratorInterface
+from ganforge.host import memory_bytes
+from ganforge.import_paths import import_file
 from models_search.growth import Growing
 from models_search.initialization import initialize
 from models_search.layers import RewrittenConv
+from models_search.users_models import construct, fit_latents
 
 # What a user's `forward(z, epoch)` is given outside training: later than any growth schedule.
 _LAST_EPOCH = 1_000_000
+# A size is suspect from this many times its default. Below that, measuring would only cost time.
+_SUSPECT = 8
 
 
 def _find(name: str, flag: str) -> ModuleType:
@@ -44,14 +49,50 @@ def _find(name: str, flag: str) -> ModuleType:
     )
 
 
+def _suspect_sizes(spec: Spec, role: str) -> list[str]:
+    """Name the settings that are far above their defaults, and that this network might read."""
+    others = ("d_", "df_") if role == "generator" else ("g_", "gf_", "latent_")
+    values = spec.flat()
+    return [
+        f"--{name} {values[name]}"
+        for name in ("img_size", *NETWORK_SETTINGS)
+        if type(values[name]) is int
+        and values[name] >= _SUSPECT * (DEFAULTS[name] or 64)
+        and not name.startswith(others)
+    ]
+
+
+def check_size(build: Callable[[], nn.Module], spec: Spec, role: str) -> None:
+    """Refuse a network that memory cannot hold, by building it on the meta device, which allocates none."""
+    if torch.get_default_device().type == "meta" or not (suspects := _suspect_sizes(spec, role)):
+        return
+    try:
+        with torch.device("meta"), torch.random.fork_rng([]):
+            needed: float = sum(p.numel() * p.element_size() for p in build().parameters())
+    except Exception as error:  # Not every network builds there. A real mistake shows in the real build.
+        needed = math.inf if "overflow" in str(error).lower() else 0
+    # Even sampling holds the weights twice.
+    if needed and 2 * needed >= (memory := memory_bytes()):
+        raise UserError(
+            f"The {role} is too large: its weights take {needed / 2**30:,.1f} GiB, several copies are "
+            f"needed, and this machine has {memory / 2**30:,.1f} GiB. Lower {' or '.join(suspects)}."
+        )
+
+
 def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
     module = _find(name, flag)
     if not callable(make := getattr(module, class_name, None)):
         raise UserError(f"{flag} {name} defines no {class_name}(args). Choose another {flag}.")
     # The engine augments. TransGAN-style files would do it a second time unless they read "None".
     args = Namespace(**spec.flat() | {"diff_aug": "None"} | (spec.networks.model_options or {}))
+    label, own = f"{flag} {name}", users_file(name)
+
+    def build() -> Any:
+        return construct(make, args, spec.networks.model_options or {}, label) if own else make(args)
+
+    check_size(build, spec, class_name.lower())
     try:
-        network = make(args)
+        network = build()
     except AttributeError as error:
         if error.obj is not args:
             raise
@@ -61,11 +102,13 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
         ) from error
     if not isinstance(network, nn.Module):
         raise UserError(f"{class_name}(args) of {name} gave a {type(network).__name__}, not an nn.Module.")
-    if not users_file(name) and any(spec.networks.grow_steps or ()) and not isinstance(network, Growing):
+    if not own and any(spec.networks.grow_steps or ()) and not isinstance(network, Growing):
         raise UserError(f"{flag} {name} cannot grow. Leave out --grow_steps, or use {flag} shared_gan.")
     initialize(network, spec.networks.init_type, spec.networks.init_gain)
     if _takes_epoch(network):
         network.register_forward_pre_hook(_pass_epoch)
+    if own and class_name == "Generator":
+        fit_latents(network, spec.networks.latent_dim, label)
     return network
 
 

@@ -3,7 +3,8 @@
 from ganforge.config.catalog import tasks
 from ganforge.config.space import Space
 from ganforge.errors import UserError, suggestion
-from ganforge.files import expanded, import_file
+from ganforge.files import expanded
+from ganforge.import_paths import import_file
 
 
 def is_built_in(name: str | None) -> bool:

@@ -95,6 +95,10 @@ def _misfit(wanted: State, found: State) -> tuple[str, str] | None:
 def load_weights(network: nn.Module, state: State, role: Role) -> None:
     """Load a state dict of ours, AutoGAN's or TransGAN's. On a `UserError` nothing has changed."""
     wanted = network.state_dict()
+    # A network that keeps all its layers under a name such as `generator` has lost that as a wrapper's.
+    prefix = next(iter(wanted), "").partition(".")[0]
+    if wanted.keys() == {f"{prefix}.{key}" for key in state}:
+        state = {f"{prefix}.{key}": tensor for key, tensor in state.items()}
     supernet = has_both_block_kinds(state)
     found = {}
     for key, tensor in state.items():
@@ -105,6 +109,14 @@ def load_weights(network: nn.Module, state: State, role: Role) -> None:
             found[name] = tensor
     if misfit := _misfit(wanted, found):
         difference, flags = misfit
+        if flags == "--{gen}_model" and wanted.keys() != found.keys():
+            flag = flags.format(**_WORDS[role])
+            raise UserError(
+                f"The checkpoint's {role} is not the network that {flag} builds: its tensors have names like "
+                f"{next(iter(found), 'none')}, and {difference}. Weights fit only the code that wrote them, "
+                f"not another version of the same design. Give that code's .py file as {flag}, or the "
+                "built-in model's name if ganforge, AutoGAN or TransGAN wrote them."
+            )
         raise UserError(
             f"The checkpoint's {role} does not fit the settings: {difference}. "
             f"Set {flags.format(**_WORDS[role])} as in the run that wrote it."

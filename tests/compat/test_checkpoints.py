@@ -228,7 +228,7 @@ def test_a_pickled_module_is_refused_by_name():
         {},
         [1, 2],
         torch.ones(2),
-        {"model": WEIGHTS},
+        {"encoder": WEIGHTS},
         {"dis_state_dict": WEIGHTS},
         {"gen_state_dict": "weights"},
         {"gen_state_dict": WEIGHTS, "best_fid": "good"},

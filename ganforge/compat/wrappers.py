@@ -1,0 +1,59 @@
+"""Finds the networks in the dictionaries and key prefixes that training scripts wrap them in."""
+
+import re
+from typing import Any
+
+import torch
+
+from ganforge.checkpoint_format import Weights
+from ganforge.compat.keys import unwrapped
+
+_GENERATOR = r"(net_?|model_?)?(g|gen|generator)"
+# Upstream's key for each network, and what other scripts call it.
+_NAMES = {
+    "gen_state_dict": _GENERATOR,
+    "avg_gen_state_dict": rf"{_GENERATOR}_?(ema|avg)|(ema|avg)_?{_GENERATOR}|ema",
+    "dis_state_dict": r"(net_?|model_?)?(d|dis|disc|discriminator|critic)",
+}
+# Entries that hold a whole model, the averaged ones first.
+_WRAPPERS = (
+    *("model_ema", "state_dict_ema", "params_ema"),
+    *("state_dict", "model_state_dict", "model_state", "model", "net", "params", "weights", "module"),
+)
+
+
+def is_state_dict(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and len(value) > 0
+        and all(isinstance(key, str) and torch.is_tensor(tensor) for key, tensor in value.items())
+    )
+
+
+def _role(name: object) -> str | None:
+    bare = re.sub(r"_?state(_dict)?$", "", str(name).lower())
+    return next((role for role, pattern in _NAMES.items() if re.fullmatch(pattern, bare)), None)
+
+
+def _split_by_prefix(state: Weights, whole_gan: bool) -> dict[str, Weights]:
+    found: dict[str, Weights] = {}
+    for key, tensor in state.items():
+        prefix, _, rest = unwrapped(key).removeprefix("model.").partition(".")
+        if rest and (role := _role(prefix)):
+            found.setdefault(role, {})[rest] = tensor
+    # One such name among others may be just a layer of a lone generator.
+    divides = whole_gan or len(found) > 1 or sum(map(len, found.values())) == len(state)
+    return found if found and divides else {"gen_state_dict": state}
+
+
+def find_networks(content: Any, whole_gan: bool = False, depth: int = 3) -> dict[str, Weights]:
+    """Return the state dicts in a file's content, under upstream's keys."""
+    if is_state_dict(content):
+        return _split_by_prefix(content, whole_gan)
+    if not isinstance(content, dict) or not depth:
+        return {}
+    if named := {role: v for name, v in content.items() if (role := _role(name)) and is_state_dict(v)}:
+        return named
+    lightning = "pytorch-lightning_version" in content
+    inner = (find_networks(content.get(name), lightning, depth - 1) for name in _WRAPPERS)
+    return next(filter(None, inner), {})

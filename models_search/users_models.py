@@ -1,0 +1,86 @@
+"""Calls a user's network in the way that its own code expects."""
+
+import inspect
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ganforge.errors import UserError
+from ganforge.generator import GeneratorInterface
+
+# Parameters that must agree with the data and the latents, whatever their defaults, and their settings.
+_SHAPES = {
+    **dict.fromkeys(("latent_dim", "z_dim", "nz"), "latent_dim"),
+    **dict.fromkeys(("channels", "nc"), "channels"),
+    **dict.fromkeys(("img_size", "image_size"), "img_size"),
+}
+
+
+def construct(make: Callable[..., Any], args: Namespace, options: Mapping[str, Any], label: str) -> Any:
+    """Call `make(args)`, or else give it its parameters by name, from `options` and the settings."""
+    parameters = list(inspect.signature(make).parameters.values())
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    given = {name: getattr(args, name) for name in required if hasattr(args, name)}
+    given |= {p.name: getattr(args, _SHAPES[p.name]) for p in named if p.name in _SHAPES}
+    given |= {p.name: options[p.name] for p in named if p.name in options}
+    first = parameters[0] if parameters else None
+    takes_args = (
+        first is not None
+        and first.kind not in (first.KEYWORD_ONLY, first.VAR_KEYWORD)
+        and first.name not in given
+        and (first.default is first.empty or first.default is None)
+        and set(required) <= {first.name}
+    )
+    if not takes_args and (missing := [name for name in required if name not in given]):
+        wanted = ", ".join(f"{name}: VALUE" for name in missing)
+        raise UserError(f"{label} needs more arguments. Give them with --model_options '{{{wanted}}}'.")
+    try:
+        return make(args) if takes_args else make(**given)
+    except TypeError as error:
+        if not (takes_args and first and "Namespace" in str(error)):
+            raise
+        raise UserError(
+            f"{label} was given all the settings as its `{first.name}`, and failed: {error}. "
+            f"If that is one value, give it with --model_options '{{{first.name}: VALUE}}'."
+        ) from error
+
+
+def _as_feature_map(_network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (inputs[0][..., None, None], *inputs[1:])
+
+
+def _runs(network: nn.Module, latent_dim: int, as_map: bool) -> bool:
+    interface = GeneratorInterface(network, latent_dim, next(network.parameters()).device)
+    inputs = interface.inputs(range(2), seed=0)
+    modes = {module: module.training for module in network.modules()}
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            network.eval()
+            interface(inputs._replace(latent=inputs.latent[..., None, None]) if as_map else inputs)
+    except Exception:
+        return False
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    return True
+
+
+def fit_latents(network: nn.Module, latent_dim: int, label: str) -> None:
+    """Make a generator that wants N×z×1×1 take N×z. Refuse one that wants another z."""
+    first = next((m for m in network.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd)), None)
+    if first is None:
+        return
+    linear = isinstance(first, nn.Linear)
+    width = first.in_features if isinstance(first, nn.Linear) else first.in_channels
+    if (linear and width == latent_dim) or _runs(network, latent_dim, as_map=False):
+        return
+    if _runs(network, latent_dim, as_map=True):
+        network.register_forward_pre_hook(_as_feature_map)
+    elif width != latent_dim and any(_runs(network, width, as_map) for as_map in (False, True)):
+        raise UserError(
+            f"{label} takes latents of length {width}, not {latent_dim}. Give --latent_dim {width}."
+        )
