@@ -1,6 +1,5 @@
 """The commands: what each is for, and the flags that it takes."""
 
-import argparse
 import dataclasses
 from typing import Any
 
@@ -38,7 +37,13 @@ def _value(metavar: str, text: str, **more: Any) -> dict[str, Any]:
 
 
 _JSON = {"json": {"action": "store_true", "help": "print one JSON value on stdout, and nothing else there"}}
-_READING = ("img_size", "channels", "skip_bad_images", "device")
+_READING = ("img_size", "channels", "value_range", "fit", "background", "skip_bad_images", "device")
+_OVERWRITE = {
+    "overwrite": {
+        "action": "store_true",
+        "help": "replace files in the folder that this command did not write",
+    }
+}
 _INPUT = {"input": _value("FOLDER", "the images", required=True)}
 
 COMMANDS = {
@@ -54,23 +59,20 @@ COMMANDS = {
     "train": Command(
         "Train one architecture. `python train_derived.py` is the same command.",
         (
-            *(*_DATA, "arch", "gen_model", "dis_model", "gf_dim", "df_dim", "max_iter", "max_epoch"),
-            *("gen_batch_size", "dis_batch_size", "g_lr", "d_lr", "loss", "val_iter", *_SCORES),
+            *(*_DATA, "arch", "gen_model", "dis_model", "gf_dim", "df_dim"),
+            *("max_iter", "max_epoch", "time_budget"),
+            *("gen_batch_size", "dis_batch_size", "g_lr", "d_lr", "loss", "val_iter", *_SCORES, "judges"),
             *("load_path", "init_from", "nproc", *_RUN),
         ),
         _TRAINING,
         {
-            "dry_run": {
-                "action": "store_true",
-                "default": argparse.SUPPRESS,
-                "help": "print the plan, time and memory, and train nothing",
-            },
+            "dry_run": {"action": "store_true", "help": "print the plan, time and memory, and train nothing"},
             **_JSON,
         },
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",
-        ("load_path", "img_size", *_SCORES, "device"),
+        ("load_path", "img_size", *_SCORES, "judges", "device"),
         (*_RUN, *_DATA, *_READING, ScoreSettings, *_NETWORKS),
         {
             "generated": _value("IMAGES", "images to score, in place of --load_path"),
@@ -100,6 +102,7 @@ COMMANDS = {
             ),
             "num_images": _value("N", "how many (default: 64)", type=int),
             "latents": _value("Z.npy", "the generator's input, N×latent_dim, in place of random noise"),
+            **_OVERWRITE,
         },
     ),
     "leaderboard": Command(
@@ -123,6 +126,7 @@ COMMANDS = {
                 "help": "which way (default: AtoB, or the file's own)",
             },
             "reconstruct": {"action": "store_true", "help": "also write each image translated back"},
+            **_OVERWRITE,
         },
     ),
     "caption": Command(

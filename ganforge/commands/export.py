@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ganforge.commands.outputs import inputs_of, output_kind, protect_inputs
 from ganforge.errors import UserError, import_extra
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInput, GeneratorInterface
@@ -31,10 +32,11 @@ class _WithFixedNoise(nn.Module):
 
 
 def export(flags: Mapping[str, Any], *, out: str) -> str:
-    path = expanded(out)
-    if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
-        raise UserError(f"--out {out} must end in .onnx or .pt2.")
-    generator = open_generator({**flags, "device": "cpu"}).generator
+    converters, path = {".onnx": _to_onnx, ".pt2": _to_pt2}, expanded(out)
+    convert = converters[output_kind(out, converters)]
+    stored = open_generator({**flags, "device": "cpu"})
+    protect_inputs(out, [path], inputs_of(flags, stored.checkpoint))
+    generator = stored.generator
     network, width = (
         _WithFixedNoise(generator) if generator.noise_shapes else generator.network,
         generator.latent_dim,

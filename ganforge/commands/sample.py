@@ -9,24 +9,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ganforge.commands.outputs import (
+    FOLDER,
+    inputs_of,
+    output_kind,
+    protect_inputs,
+    protect_strangers,
+    write_png,
+)
 from ganforge.console import log, progress
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.metrics import generated
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
-from ganforge.training.journal import write_picture
 
 _DEFAULT_COUNT = 64
 _MOST_IN_A_GRID = 4096
-_NOT_WRITTEN = (".jpg", ".jpeg", ".npz", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".zip", ".pt", ".pth")
 
 
-def sample(flags: Mapping[str, Any], *, out: str, num_images: int | None, latents: str | None) -> str:
-    path = expanded(out)
-    kind = path.suffix.lower()
-    if kind in _NOT_WRITTEN or (kind not in (".npy", ".png") and path.is_file()):
-        raise UserError(f"--out {out} must be a .png, a .npy or a folder.")
+def sample(
+    flags: Mapping[str, Any],
+    *,
+    out: str,
+    num_images: int | None,
+    latents: str | None,
+    overwrite: bool = False,
+) -> str:
+    kind, path = output_kind(out, (".png", ".npy", FOLDER)), expanded(out)
     if num_images is not None and num_images < 1:
         raise UserError(f"--num_images cannot be {num_images}: it must be at least 1.")
     stored = open_generator(flags)
@@ -36,18 +46,27 @@ def sample(flags: Mapping[str, Any], *, out: str, num_images: int | None, latent
         raise UserError(f"--num_images is {count}, but {latents} holds only {len(fixed)} latents.")
     if kind == ".png" and count > _MOST_IN_A_GRID:
         raise UserError(f"A grid holds at most {_MOST_IN_A_GRID:,} images. Give --out a folder or a .npy.")
+    inputs = inputs_of(flags, stored.checkpoint) + ([expanded(latents)] if latents else [])
+    protect_inputs(out, _numbered(path, count) if kind == FOLDER else [path], inputs)
+    if kind == FOLDER and not overwrite:
+        protect_strangers(out, _numbered(path, count), "sample")
 
     with contextlib.closing(_batches(stored, count, fixed)) as batches:
         if kind == ".npy":
             _write_array(batches, count, path)
         elif kind == ".png":
-            write_picture(grid(torch.cat([generated.quantize(batch) for batch in batches])), path)
+            write_png(grid(torch.cat([generated.quantize(batch) for batch in batches])), path, "sample")
         else:
-            for number, image in enumerate(image for batch in batches for image in generated.quantize(batch)):
-                write_picture(image, path / f"{number:06d}.png")
+            images = (image for batch in batches for image in generated.quantize(batch))
+            for image, target in zip(images, _numbered(path, count), strict=True):
+                write_png(image, target, "sample")
             if (path / f"{count:06d}.png").exists():
                 log.warning(f"{out} also holds images from an earlier, larger sample.")
     return f"Wrote {count:,} images to {out}"
+
+
+def _numbered(folder: Path, count: int) -> Iterator[Path]:
+    return (folder / f"{number:06d}.png" for number in range(count))
 
 
 def _read_latents(path: Path, latent_dim: int) -> Tensor:

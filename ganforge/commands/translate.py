@@ -1,7 +1,6 @@
 """`ganforge translate`: a CycleGAN's translation of each image, as a PNG of the same size."""
 
 import itertools
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,15 @@ from typing import Any
 
 import torch
 
+from ganforge.commands.outputs import (
+    FOLDER,
+    inputs_of,
+    keep_outside,
+    output_kind,
+    protect_inputs,
+    protect_strangers,
+    write_png,
+)
 from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
 from ganforge.data.sources import list_images, read_image
@@ -18,7 +26,6 @@ from ganforge.files import expanded
 from ganforge.tasks.cyclegan.scoring import translate_pixels
 from ganforge.tasks.cyclegan.stored import open_translators
 from ganforge.training.devices import is_out_of_memory
-from ganforge.training.journal import write_picture
 from models_search.cyclegan import Translator
 
 # An image's pixels times the generator's width: 4 GiB of float32, and a pass holds a few such tensors.
@@ -32,7 +39,9 @@ def translate(
     out: str,
     direction: str | None = None,
     reconstruct: bool = False,
+    overwrite: bool = False,
 ) -> str:
+    output_kind(out, [FOLDER])
     source, folder = expanded(input), expanded(out)
     root, files = (source.parent, [source]) if source.is_file() else (source, list_images(source))
     names = [file.relative_to(root) for file in files]
@@ -41,8 +50,12 @@ def translate(
         file: [folder / name for name in outputs]
         for file, outputs in zip(files, output_names(names, suffixes), strict=True)
     }
-    _check_targets(source, folder, targets)
-    networks = open_translators(flags, direction, reconstruct)
+    written = list(itertools.chain(*targets.values()))
+    keep_outside(out, written, source)
+    checkpoint, networks = open_translators(flags, direction, reconstruct)
+    protect_inputs(out, written, [*files, *inputs_of(flags, checkpoint)])
+    if not overwrite:
+        protect_strangers(out, written, "translate")
     usable = _usable(files, networks, resolve(flags).data.skip_bad_images)
 
     with progress("translating", len(usable)) as bar:
@@ -77,29 +90,6 @@ def output_names(names: Sequence[Path], suffixes: Sequence[str]) -> list[list[Pa
     return [list(outputs) for outputs in zip(*by_suffix, strict=True)]
 
 
-def _check_targets(source: Path, folder: Path, targets: Mapping[Path, Sequence[Path]]) -> None:
-    """Compare files, not names, so that no link or difference of case hides an input."""
-
-    def identity(path: Path) -> tuple[int, int] | None:
-        try:
-            found = path.stat()
-        except OSError:
-            return None
-        return found.st_dev, found.st_ino
-
-    if folder.is_file():
-        raise UserError(f"--out {folder} is a file. Name a folder.")
-    inputs = {identity(path) for path in (source, *targets)} - {None}
-    outputs = list(itertools.chain(*targets.values()))
-    folders = {Path(os.path.realpath(path)) for path in {output.parent for output in outputs}}
-    for path in (*outputs, *{above for inner in folders for above in (inner, *inner.parents)}):
-        if identity(path) in inputs:
-            raise UserError(
-                f"--out {folder} would write over or among the images of --input {source}. "
-                "Choose a folder outside it."
-            )
-
-
 def _usable(files: Sequence[Path], networks: Sequence[Translator], skip_bad: bool) -> list[Path]:
     """Read every file first, so that a bad one shows before the slow part and not in the middle of it."""
     most = _MAX_FEATURES // max(network.width for network in networks)
@@ -129,4 +119,4 @@ def _translate_file(file: Path, networks: Sequence[Translator], targets: Sequenc
             if not is_out_of_memory(error):
                 raise
             raise UserError(f"Out of memory on {file}. Make it smaller, or use another --device.") from error
-        write_picture(pixels[0].cpu(), target)
+        write_png(pixels[0].cpu(), target, "translate")

@@ -172,3 +172,15 @@ def test_generators_that_cannot_do_what_is_asked_are_refused(run):
     foreign("latest_net_G_A.pth")
     assert "latest_net_G_B.pth" in run(".", "--direction", "BtoA", status=2).err
     assert not Path("out").exists()
+
+
+def test_a_users_image_in_the_output_folder_is_replaced_only_when_asked(run):
+    network = foreign("G.pth")
+    Path("out").mkdir()
+    Image.new("RGB", (4, 4)).save("out/a.png")
+    assert "--overwrite" in run("G.pth", status=2).err
+    assert Image.open("out/a.png").size == (4, 4)
+    run("G.pth", "--overwrite")
+    run("G.pth")
+    assert_translates(network, "in/a.png", "out/a.png")
+    assert "must be a folder" in run("G.pth", out="x.mp4", status=2).err

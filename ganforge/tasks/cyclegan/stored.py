@@ -1,5 +1,6 @@
 """The generators in a checkpoint, ours or another tool's, ready to translate."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,8 +21,13 @@ from models_search.cyclegan import Translator, build_translator
 from models_search.spectral import fold_spectral_norm
 
 
-def open_translators(flags: Mapping[str, Any], direction: str | None, and_back: bool) -> list[Translator]:
-    """The generator for `direction` (None: the file's own), then if asked its opposite, in eval mode."""
+def open_translators(
+    flags: Mapping[str, Any], direction: str | None, and_back: bool
+) -> tuple[Checkpoint, list[Translator]]:
+    """Load the generator for `direction` (None: the file's own), then if asked its opposite, in eval mode.
+
+    The checkpoint comes with them, without its tensors.
+    """
     source = resolve(flags).run.load_path
     if source and (latest := foreign.latest_generator_in(expanded(source))):
         flags = {**flags, "load_path": str(latest)}
@@ -34,7 +40,8 @@ def open_translators(flags: Mapping[str, Any], direction: str | None, and_back: 
         raise UserError(f"The channels of {path} and its opposite do not match. Leave out --reconstruct.")
     if not all(weight.isfinite().all() for network in networks for weight in network.parameters()):
         raise UserError(f"The weights in {path} are not finite. Use an earlier checkpoint.")
-    return [network.eval().requires_grad_(False).to(pick_device(spec.machine)) for network in networks]
+    ready = [network.eval().requires_grad_(False).to(pick_device(spec.machine)) for network in networks]
+    return dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={}), ready
 
 
 def _ours(checkpoint: Checkpoint, spec: Spec, direction: str) -> Translator:
