@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import json
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 from optuna.trial import FrozenTrial
 
+from ganforge.compat.weight_files import passes_checksums
 from ganforge.config.design import design, released_design
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
@@ -129,10 +132,38 @@ def forget_failures(shared: SharedStudy) -> None:
             note_final(shared.study, key, None)
 
 
+def _remove_damaged(final: Final) -> bool:
+    """Remove what is damaged in a final's folder, and say whether anything was."""
+    checkpoints = [
+        path for path in final.folder.glob("*/Model/checkpoint*.pth") if not passes_checksums(path)
+    ]
+    for path in checkpoints:
+        log.warning(f"{path} is damaged, so this final is trained again.")
+        shutil.rmtree(path.parents[1], ignore_errors=True)
+    results = [path for path in final.folder.rglob("result.json") if not _is_json(path)]
+    for path in results:
+        log.warning(f"{path} is damaged, so this final is scored again.")
+        path.unlink()
+    return bool(checkpoints or results)
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return True
+
+
 def run_finals(
     shared: SharedStudy, finals: Sequence[Final], world: World, inputs: Inputs, on_step: Callable[[int], None]
 ) -> None:
     """Train each final that no other worker has, and wait for those that others have."""
+    for each in finals:
+        if shared.locks.acquire(each.key):
+            if _remove_damaged(each):
+                note_final(shared.study, each.key, None)
+            shared.locks.release(each.key)
     while waiting := unfinished(shared, finals):
         final = next((final for final in waiting if shared.locks.acquire(final.key)), None)
         if final is None:

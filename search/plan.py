@@ -106,6 +106,8 @@ def make_plan(flags: Mapping[str, Any]) -> SearchPlan:
         profile |= {setting: DEFAULTS[setting] for setting in unsuited} | kind.adapt_profile(profile)
     if hold not in ("generator", "both"):
         profile.pop("arch", None)
+    if user.get("feature_extractor") == "pixels":  # It takes no size, and the profile's is for a network.
+        profile.pop("extractor_size", None)
 
     layers = dataclasses.replace(layers, search_profile=profile)
     decided = {"space": name, "hold": hold} | _finals_following(flags, user, profile)

@@ -5,7 +5,10 @@ how a trial or a final that was orphaned by `kill -9` is told, at once, from one
 """
 
 import contextlib
+import json
 import os
+import re
+import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
@@ -16,7 +19,10 @@ import filelock
 import optuna
 import sqlalchemy
 
+from ganforge.console import log
 from ganforge.errors import UserError, import_extra
+from ganforge.files import expanded
+from ganforge.host import locks_outlive_holders
 
 _SECONDS_BETWEEN_TRIES = 0.05
 
@@ -96,11 +102,16 @@ class AdvisoryLocks(Locks):
 
 
 def _parse(url: str) -> sqlalchemy.URL:
+    # Only a Windows drive puts a colon in a path.
+    if ":" not in re.sub(r"^[A-Za-z]:[\\/]", "", url):
+        return sqlalchemy.URL.create("sqlite", database=os.fspath(expanded(url)))
     # No message repeats the URL, since one that does not parse cannot have its password hidden.
     try:
         parsed = sqlalchemy.make_url(url.replace("postgres://", "postgresql://", 1))
     except (sqlalchemy.exc.ArgumentError, ValueError):
-        raise UserError("--storage is not a URL like postgresql://USER@HOST/DATABASE.") from None
+        raise UserError(
+            "--storage is not a URL like postgresql://USER@HOST/DATABASE, or a file's path."
+        ) from None
     if "@" in (parsed.host or "") + (parsed.database or "") and parsed.get_backend_name() != "sqlite":
         raise UserError("--storage has a second @. In a password, write @ as %40 and / as %2F.")
     if parsed.get_backend_name() == "postgresql":
@@ -126,6 +137,34 @@ def database_errors(url: str | None) -> Iterator[None]:
         raise UserError(f"{where} failed: {message}. Once it is back, the same command continues.") from None
 
 
+def _check_intact(path: Path) -> None:
+    """Refuse a damaged SQLite file, which no waiting will mend."""
+    if not path.is_file():
+        return
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=300)) as database:
+            verdict = database.execute("PRAGMA integrity_check(1)").fetchone()[0]
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            # SQLite has no checksums, so damage inside a value shows only when that is parsed.
+            for table in tables & {
+                "study_user_attributes",
+                "trial_user_attributes",
+                "trial_system_attributes",
+            }:
+                for (value,) in database.execute(f"SELECT CAST(value_json AS BLOB) FROM {table}"):
+                    json.loads(value.decode())
+    except sqlite3.OperationalError:  # Locked or unreadable, which opening the study will report.
+        return
+    except (sqlite3.DatabaseError, ValueError) as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise UserError(
+            f"{path} is damaged, or is not an SQLite file ({' '.join(verdict.split())}). Restore it from a "
+            "copy, or move it away and the same command runs the trials again. Finished finals are kept: "
+            "`ganforge leaderboard` on the search's folder ranks them."
+        )
+
+
 def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.storages.RDBStorage, Locks]:
     parsed = _parse(url) if url else sqlalchemy.URL.create("sqlite", database=os.fspath(folder / "study.db"))
     locks: Locks
@@ -136,6 +175,12 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
             home.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"Cannot make {home.parent}: {error.strerror}. Check --log_dir.") from error
+        _check_intact(Path(str(parsed.database)))
+        if locks_outlive_holders(home):
+            log.warning(
+                f"{home.parent} is on a disk without flock, so a killed search's locks may outlive it. "
+                f"If this one waits for ever, stop it and delete {home}, or give --storage a local file."
+            )
         locks, options = FileLocks(home), {"connect_args": {"timeout": 300}}
     else:
         locks, options = AdvisoryLocks(parsed, study), {"pool_pre_ping": True}
