@@ -17,6 +17,8 @@
 #SBATCH --signal=TERM@120
 set -euo pipefail
 cd "${SLURM_SUBMIT_DIR:-.}"
+# From Slurm 22.05 until 23.11, srun does not inherit --cpus-per-task.
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"
 exec srun "${GANFORGE:-.venv/bin/ganforge}" search \
   --storage "${GANFORGE_STORAGE:?set it to the URL of a PostgreSQL database}" \
   --workers "${SLURM_GPUS_ON_NODE:-1}" "$@"

@@ -33,6 +33,12 @@ if ! .venv/bin/python -m pip --version >/dev/null 2>&1; then
   fi
 fi
 
+if [ "$(.venv/bin/python -c 'import platform; print(platform.system(), platform.machine())')" = "Darwin x86_64" ] &&
+  ! .venv/bin/python -c 'import torch' 2>/dev/null; then
+  echo "error: PyTorch has no wheel past 2.2 for an Intel Mac, and ganforge needs 2.9. See docs/platforms.md."
+  exit 2
+fi
+
 echo "Installing ganforge into .venv. The first time, PyTorch makes this take a few minutes."
 extras="$(IFS=,; echo "$*")"
 DS_BUILD_OPS=0 .venv/bin/python -m pip install --quiet --editable ".${extras:+[$extras]}"

@@ -16,6 +16,9 @@ from ganforge.cli.parser import parse
 from ganforge.console import show_messages
 from ganforge.errors import Diverged, Interrupted, ProcessFailed, UserError, suggestion
 
+# 128 plus SIGPIPE, which Windows lacks.
+_BROKEN_PIPE = 141
+
 
 def _overview() -> str:
     listed = "\n".join(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items())
@@ -92,7 +95,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 128 + signal.SIGINT

@@ -24,6 +24,7 @@ class Clock:
         self.seconds: dict[str, float] = defaultdict(float)
         self._calls: Counter[str] = Counter()
         self._on_gpu, self._synchronize = device.type == "cuda", synchronize
+        self._on_mps = device.type == "mps"
         self._queued: deque[tuple[str, torch.cuda.Event, torch.cuda.Event]] = deque()
         self._started = time.perf_counter()
 
@@ -37,6 +38,8 @@ class Clock:
         else:
             started = time.perf_counter()
             yield
+            if self._on_mps:
+                torch.mps.synchronize()
             self.seconds[name] += time.perf_counter() - started
         self._calls[name] += 1
 

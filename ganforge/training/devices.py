@@ -1,6 +1,7 @@
 """Choosing the device, and how training uses it."""
 
 import ctypes
+import functools
 import gc
 import platform
 import re
@@ -17,10 +18,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def pick_device(settings: MachineSettings, slot: int | None = None) -> torch.device:
     """The device for this process. `slot` is its number among several on this node."""
-    if not (parsed := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", settings.device)):
-        raise UserError(f"--device cannot be {settings.device!r}: use auto, cpu, cuda or cuda:N.")
+    if not (parsed := re.fullmatch(r"auto|cpu|mps|cuda(?::(\d+))?", settings.device)):
+        raise UserError(f"--device cannot be {settings.device!r}: use auto, cpu, cuda, cuda:N or mps.")
     if settings.device == "cpu":
         return torch.device("cpu")
+    if settings.device == "mps":
+        if slot:
+            raise UserError("--device mps trains in one process. Leave out --nproc.")
+        if not torch.backends.mps.is_available():
+            raise UserError(
+                "--device mps needs a Mac with Apple silicon, and PyTorch sees none. Use --device cpu."
+            )
+        return torch.device("mps")
     if not (count := torch.cuda.device_count() if torch.cuda.is_available() else 0):
         if settings.device != "auto":
             raise UserError(
@@ -35,7 +44,30 @@ def pick_device(settings: MachineSettings, slot: int | None = None) -> torch.dev
         raise UserError(
             f"GPU {index} is needed, but PyTorch sees {count}. Check --device, --gpu and --nproc."
         )
+    if problem := _missing_kernels(index):
+        if settings.device != "auto":
+            raise UserError(f"{problem}, or use --device cpu.")
+        _warn_once(f"{problem}. Until then, the CPU does the work.")
+        return torch.device("cpu")
     return torch.device("cuda", index)
+
+
+_warn_once = functools.cache(log.warning)
+
+
+def _missing_kernels(index: int) -> str | None:
+    """Explain why this PyTorch cannot run a GPU that it sees, if it cannot."""
+    built = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    major, minor = torch.cuda.get_device_capability(index)
+    own = 10 * major + minor
+    # Compiled kernels run on later GPUs of their own generation, and PTX on any later GPU.
+    if not built or any(int(n) <= own and (kind == "compute" or int(n) // 10 == major) for kind, n in built):
+        return None
+    return (
+        f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)}, which is "
+        f"sm_{own}: it was built for {', '.join(map('_'.join, built))}. Install a build that has them, for "
+        f"{'an older' if own < int(built[0][1]) else 'a newer'} CUDA, from pytorch.org/get-started"
+    )
 
 
 def gpu_count(settings: MachineSettings) -> int:
@@ -78,5 +110,6 @@ def precision_on(device: torch.device, precision: str) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    # The allocators of Unix, Windows and MPS raise a plain RuntimeError.
+    plain = re.search(r"can't allocate memory|not enough memory|MPS backend out of memory", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or plain is not None

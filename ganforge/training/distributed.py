@@ -35,6 +35,8 @@ class _Place:
     size: int
     local_rank: int
     local_size: int
+    # Whether `url` is a file's plain path. PyTorch does not decode a `file://` URL's spaces and accents.
+    in_file: bool = False
 
 
 def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T]) -> T:
@@ -55,16 +57,19 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T]) -> T
 
     with tempfile.TemporaryDirectory() as scratch:
         # Ranks of one node meet in a file, so two jobs never fight over a port.
-        url = (settings.dist_url or _LOOPBACK) if nodes > 1 else Path(scratch, "store").as_uri()
-        places = [_Place(url, node * local + slot, nodes * local, slot, local) for slot in range(local)]
+        url = (settings.dist_url or _LOOPBACK) if nodes > 1 else str(Path(scratch, "store"))
+        places = [
+            _Place(url, node * local + slot, nodes * local, slot, local, nodes == 1) for slot in range(local)
+        ]
         ranks = {p.rank: functools.partial(_as_rank, settings, p, work, message_level()) for p in places}
         return supervise("Rank", ranks)[places[0].rank]
 
 
 def _keep_to_loopback() -> None:
     """Make gloo use the loopback interface, since a laptop may not resolve its own host name."""
-    if "lo" in dict(socket.if_nameindex()).values():
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    with contextlib.suppress(AttributeError, OSError):
+        for name in {"lo", "lo0"}.intersection(dict(socket.if_nameindex()).values()):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
 
 
 def ensure_process_group(device: torch.device) -> None:
@@ -86,7 +91,11 @@ def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[World], T
 
     timeout = datetime.timedelta(seconds=settings.dist_timeout)
     try:
-        dist.init_process_group(backend, place.url, timeout, world_size=place.size, rank=place.rank)
+        store = dist.FileStore(place.url, place.size) if place.in_file else None
+        if store:
+            store.set_timeout(timeout)
+        url = None if store else place.url
+        dist.init_process_group(backend, url, timeout, place.size, place.rank, store)
     except (dist.DistError, ValueError, RuntimeError) as error:
         raise UserError(f"The ranks could not meet at {place.url}: {error}. Check --dist-url.") from error
     reason = "" if backend == settings.dist_backend else f", because {settings.dist_backend} needs GPUs"

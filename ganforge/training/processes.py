@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ganforge.console import log
@@ -20,6 +20,25 @@ _SECONDS_TO_EXIT = 5
 _POLL_SECONDS = 1.0
 
 
+def _has_posix_signals() -> bool:
+    return hasattr(signal, "pthread_sigmask")
+
+
+@contextlib.contextmanager
+def _holding_back_ctrl_c() -> Iterator[None]:
+    """Block SIGINT. A child inherits that, so a Ctrl-C during its imports waits for `_serve` to report it."""
+    if not _has_posix_signals():
+        yield
+        return
+    # Starting the tracker, as `Process.start` otherwise would, clears the mask.
+    multiprocessing.resource_tracker.ensure_running()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 class Child:
     """Runs `work(*arguments)` in a fresh interpreter, with `threads` threads for PyTorch."""
 
@@ -28,28 +47,23 @@ class Child:
         self.name = name
         self.pipe, far_end = context.Pipe(duplex=False)
         self._process = context.Process(target=_serve, args=(far_end, name, threads, work, arguments))
-        # The child inherits the mask, so a Ctrl-C during its imports waits until `_serve` can report it.
-        # Starting the tracker, as `start` otherwise would, clears the mask.
-        multiprocessing.resource_tracker.ensure_running()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
+        with _holding_back_ctrl_c():
             self._process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         far_end.close()
 
     def outcome(self) -> Any:
         """What the work returned, or the exception that ended it. Waits until there is one."""
         try:
             return self.pipe.recv()
-        except EOFError:
+        except (EOFError, BrokenPipeError):
             self._process.join()
             code = self._process.exitcode or 0
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
             return Killed(f"{self.name} {how}.")
 
     def ask_to_stop(self, signal_number: int = signal.SIGTERM) -> None:
-        if self._process.pid and self._process.is_alive():
+        # On Windows `os.kill` would end the child unsaved, and the console gives it the Ctrl-C anyway.
+        if _has_posix_signals() and self._process.pid and self._process.is_alive():
             os.kill(self._process.pid, signal_number)
 
     def close(self, wait: bool) -> None:
@@ -130,7 +144,8 @@ def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], argumen
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        if _has_posix_signals():
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         with contextlib.redirect_stdout(sys.stderr):
             outcome = work(*arguments)
     except (UserError, Diverged, Interrupted) as error:

@@ -10,6 +10,7 @@ from pathlib import Path
 import filelock
 
 from ganforge.errors import UserError
+from ganforge.host import locks_outlive_holders
 
 _TIMESTAMP = "%Y_%m_%d_%H_%M_%S"
 # Long enough for the ranks of a killed job to notice and go.
@@ -84,7 +85,11 @@ class RunFolder:
         try:
             lock.acquire(timeout=_SECONDS_TO_WAIT_FOR_LOCK)
         except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}. Stop it first.") from None
+            stale = f" If none is, a killed one left its lock: delete {lock.lock_file}."
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it first."
+                + stale * locks_outlive_holders(self.path)
+            ) from None
         except OSError as error:
             raise UserError(f"Cannot write in {self.path}: {error.strerror}.") from error
         try:

@@ -16,11 +16,14 @@ def reseed(device: torch.device, *purpose: int | str) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 @contextlib.contextmanager
 def seeded(device: torch.device, *purpose: int | str) -> Iterator[None]:
     """Reseed PyTorch for the duration, then put its generators back as they were."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    gpus = [device] if device.type in ("cuda", "mps") else []
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
         reseed(device, *purpose)
         yield

@@ -1,0 +1,142 @@
+"""Other machines, as far as Linux on a CPU can stand in for them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from ganforge.errors import UserError
+from ganforge.training.devices import pick_device, prepare_for_training, release
+from ganforge.training.settings import MachineSettings
+from tests.support import ROOT, TINY
+
+UNIX_ONLY = [
+    *(f"signal.{name}" for name in "pthread_sigmask SIGPIPE SIG_BLOCK SIG_UNBLOCK SIG_SETMASK".split()),
+    *"socket.if_nameindex os.killpg os.setsid os.sched_getaffinity".split(),
+]
+WITHOUT_UNIX = f"import os, signal, socket\ndel {', '.join(UNIX_ONLY)}\n"
+
+
+@pytest.fixture
+def without_unix(monkeypatch):
+    """Removes the Unix-only calls from this process and from those that it starts."""
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(WITHOUT_UNIX)
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()))
+    monkeypatch.setattr("multiprocessing.resource_tracker._HAVE_SIGMASK", False)
+    for name in UNIX_ONLY:
+        monkeypatch.delattr(name)
+
+
+def test_two_ranks_train_without_unix_calls_in_a_temporary_folder_with_a_space_and_an_accent(
+    cli, tiny_images, without_unix, monkeypatch
+):
+    (scratch := Path("Jos\u00e9 M #1").resolve()).mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    flags = [
+        "--data_path",
+        tiny_images,
+        *"--max_iter 1 --nproc 2 --device cpu --dist_timeout 90 --json".split(),
+    ]
+    assert json.loads(cli("train", *TINY, *flags).out)["step"] == 1
+
+
+def test_a_search_needs_no_unix_calls(cli, tiny_images, without_unix):
+    flags = (
+        "--img_size 8 --g_widths 4 --d_widths 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --feature_extractor pixels "
+        "--num_eval_imgs 8 --metrics fid --n_trials 1 --finalists 1 --final_seeds 1 --json"
+    )
+    assert (
+        json.loads(cli("search", "--data_path", tiny_images, *flags.split()).out)["trials"]["complete"] == 1
+    )
+
+
+def test_a_closed_pipe_needs_no_sigpipe():
+    code = WITHOUT_UNIX + "from ganforge.cli.main import main\nraise SystemExit(main(['--help']))"
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-u", "-c", code], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """`gpu(capability, built_for)` makes PyTorch report such a GPU."""
+
+    def pretend(capability, built_for):
+        answers = {"is_available": True, "device_count": 1, "get_device_name": "card", "set_device": None}
+        answers |= {"get_device_capability": capability, "get_arch_list": built_for.split()}
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("capability", "built_for", "advice"),
+    [
+        ((7, 0), "sm_75 sm_80 sm_90 sm_120 compute_120", "an older CUDA"),
+        ((12, 0), "sm_50 sm_70 sm_90", "a newer CUDA"),
+        ((8, 9), "sm_75 sm_86 sm_90", None),
+        ((12, 0), "sm_75 sm_90a compute_90", None),
+        ((9, 4), "gfx90a gfx942", None),
+    ],
+)
+def test_a_gpu_without_kernels_gets_a_message(gpu, caplog, capability, built_for, advice):
+    gpu(capability, built_for)
+    assert pick_device(MachineSettings()).type == ("cpu" if advice else "cuda")
+    if advice:
+        assert advice in caplog.text
+        with pytest.raises(UserError, match=f"no kernels for the card.*{advice}"):
+            pick_device(MachineSettings(device="cuda"))
+
+
+def test_mps_is_taken_when_asked_for_and_present(monkeypatch):
+    settings = MachineSettings(device="mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(UserError, match="Apple silicon"):
+        pick_device(settings)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert pick_device(settings) == torch.device("mps")
+    with pytest.raises(UserError, match="--nproc"):
+        pick_device(settings, slot=1)
+
+
+def test_training_leaves_the_old_tf32_switch_alone(gpu, monkeypatch):
+    gpu((9, 0), "sm_90")
+    matmul, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    try:
+        prepare_for_training(torch.device("cuda", 0))
+        assert matmul.fp32_precision == "tf32"
+        # As while scoring. Had the old switch been set, reading it now would raise.
+        matmul.fp32_precision = "ieee"
+        assert matmul.allow_tf32 is False
+    finally:
+        matmul.fp32_precision = before
+
+
+def test_each_trial_is_compiled_however_many_came_before():
+    graphs = []
+
+    def count(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for width in (1, 2, 3):
+            release(torch.device("cpu"), compiled=True)
+            torch.compile(lambda x: x + 1, backend=count, dynamic=False)(torch.ones(width))
+    assert len(graphs) == 3
+
+
+def test_srun_is_told_the_jobs_cpus():
+    Path("srun").write_text('#!/bin/sh\necho "$SRUN_CPUS_PER_TASK"\n')
+    Path("srun").chmod(0o755)
+    job = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "GANFORGE_STORAGE": "x", "SLURM_CPUS_PER_TASK": "8"}
+    assert subprocess.check_output(["bash", ROOT / "scripts/search.slurm"], env=job) == b"8\n"
