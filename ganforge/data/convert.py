@@ -120,6 +120,8 @@ def _with_range(style: Style, pictures: Pictures, source: str) -> Style:
     raise UserError(
         f"{source} holds {values.dtype} values, the first from {low:g} to {high:g}. Say which mean black "
         f"and white, as in {likely_range(low, high)}, or save the images as uint8."
+        + " What `ganforge sample` writes takes --value_range -1 1."
+        * pictures.like_samples
     )
 
 

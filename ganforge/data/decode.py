@@ -135,11 +135,11 @@ def to_pixels(
             seen.marks.add("frames")
     if "checked for grid" in seen.marks and looks_like_grid(image):
         seen.marks.add("grid")
-    if size and image.size != (size, size):
-        image = _squared(image, size, style, seen)
-    pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+    square = _squared(image, size, style, seen) if size and image.size != (size, size) else image
+    pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(square)).transpose(2, 0, 1))
     if "scaled" not in seen.marks:
-        seen.extremes = int(pixels.min()), int(pixels.max())
+        own = np.asarray(image) if style.fit == "pad" else pixels
+        seen.extremes = int(own.min()), int(own.max())
     return pixels
 
 

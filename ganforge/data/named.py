@@ -13,7 +13,7 @@ from ganforge.console import log
 from ganforge.data.arrays import npz_pictures
 from ganforge.data.cache import locked
 from ganforge.data.folders import stamp, walk_files
-from ganforge.data.kinds import holds_images
+from ganforge.data.kinds import IMAGE_SUFFIXES, holds_images
 from ganforge.data.listing import Pictures
 from ganforge.data.stacks import array_pictures
 from ganforge.errors import UserError
@@ -33,6 +33,7 @@ _DOWNLOADS = {
     "fashion_mnist": _Download("FashionMNIST", "FashionMNIST"),
 }
 DATASETS = ("demo", *_DOWNLOADS)
+_MOST_STRAY_IMAGES = 10
 
 
 def locate(name: str, root: Path) -> tuple[Path, str]:
@@ -40,9 +41,11 @@ def locate(name: str, root: Path) -> tuple[Path, str]:
     if name == "demo":
         return _DEMO, stamp(_DEMO.parent, [_DEMO.name])
     folder = root / _DOWNLOADS[name].folder
+    # Photos that have had a download land among them must not be passed over in silence either.
+    loose = sum(path.name.lower().endswith(IMAGE_SUFFIXES) for path in root.glob("*"))
+    if loose > _MOST_STRAY_IMAGES or (not folder.exists() and holds_images(root)):
+        log.warning(f"{root} holds images, but the data set is {name}. For those, give --dataset folder.")
     if not folder.exists():
-        if holds_images(root):
-            log.warning(f"{root} holds images, but the data set is {name}. For those, give --dataset folder.")
         load(name, root, "test")
     return folder, stamp(folder, walk_files(folder))
 

@@ -48,7 +48,7 @@ def _image_column(path: Path, schema: Any, types: ModuleType) -> tuple[str, tupl
     def holds_bytes(kind: Any) -> bool:
         if types.is_struct(kind):
             return any(field.name == "bytes" and holds_bytes(field.type) for field in kind)
-        return types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
+        return str(kind) in ("binary", "large_binary", "binary_view")
 
     columns = [field.name for field in schema if holds_bytes(field.type)]
     if not columns:

@@ -131,8 +131,12 @@ def test_the_demo_set_is_the_start_of_fashion_mnist():
         assert open_images("demo").pixels.tobytes() == original.read(16 + 10_000 * 784)[16:]
 
 
-def test_a_download_into_a_folder_of_images_draws_a_warning(url, monkeypatch, caplog):
+def test_a_download_into_or_among_images_draws_a_warning(url, monkeypatch, caplog):
     serve_cifar(datasets.CIFAR10, url, monkeypatch)
     put("photos/a.jpg", b"")
-    open_images("cifar10", root="photos")
-    assert "photos holds images, but the data set is cifar10" in caplog.text
+    for more, warned in ((0, True), (0, False), (10, True)):
+        for number in range(more):
+            put(f"photos/{number}.jpg", b"")
+        caplog.clear()
+        open_images("cifar10", root="photos")
+        assert ("photos holds images, but the data set is cifar10" in caplog.text) == warned
