@@ -60,7 +60,9 @@ def _context(device: str) -> Any:
     if device != "cpu" or sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torchvision", "optuna", "pytest", "hypothesis"])
+    context.set_forkserver_preload(
+        ["torch", "torchvision", "optuna", "pytest", "scipy.stats", "ganforge.tasks.launch"]
+    )
     return context
 
 

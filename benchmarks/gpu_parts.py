@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torchvision
 from torch import nn
@@ -14,6 +15,7 @@ from torch import nn
 import ganforge
 from benchmarks import timing
 from benchmarks.gpu_check import Setup
+from ganforge.data.sources import open_images
 from ganforge.files import atomic_write
 
 Figures = dict[str, Any]
@@ -69,6 +71,7 @@ def _pytest(setup: Setup, name: str, *words: str) -> Figures:
     import pytest
 
     os.environ["GANFORGE_TEST_RESNET18"] = str(_random_weights(setup, "resnet18"))
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     if setup.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     tally = _Tally()
@@ -95,7 +98,11 @@ def _run_settings(setup: Setup, name: str) -> dict[str, Any]:
     folder = setup.scratch / name
     common = {"config": "demo", "device": setup.device, "log_dir": folder, "stats_dir": folder / "stats"}
     common["extractor_weights"] = _random_weights(setup, "resnet18")
-    return common | (_TINY | {"extractor_size": 16, "num_eval_imgs": 16} if setup.small else {})
+    if not setup.small:
+        return common
+    folder.mkdir()
+    np.save(few := folder / "few.npy", open_images("demo").pixels[:32])
+    return common | _TINY | {"dataset": "folder", "data_path": few, "extractor_size": 16, "num_eval_imgs": 16}
 
 
 def search(setup: Setup) -> Figures:
@@ -111,7 +118,7 @@ def search(setup: Setup) -> Figures:
 def resume(setup: Setup) -> Figures:
     """Train in one go and in two. A GPU's kernels are not deterministic, so only a CPU must agree exactly."""
     steps = 2 if setup.small else 100
-    settings = _run_settings(setup, "resume") | {"lr_decay": False}
+    settings: dict[str, Any] = _run_settings(setup, "resume") | {"lr_decay": False}
     settings |= {"gf_dim": 4, "df_dim": 4} if setup.small else {}
     whole = ganforge.train(**settings, exp_name="whole", max_iter=steps)
     half = ganforge.train(**settings, exp_name="halves", max_iter=steps // 2)

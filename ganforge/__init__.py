@@ -3,10 +3,13 @@
 The names in `__all__` are the whole public API. Every submodule is private.
 """
 
+# ruff: noqa: E402
 from ganforge import import_paths
+
+# First, because the settings import `ganforge.search`.
+import_paths.install()
+
 from ganforge.api import evaluate, load_generator, run_search, train
 from ganforge.errors import Diverged, UserError
-
-import_paths.install()
 
 __all__ = ["Diverged", "UserError", "evaluate", "load_generator", "run_search", "train"]

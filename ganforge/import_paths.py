@@ -29,14 +29,14 @@ class _Finder:
         if name == "ganforge.search" and not (_HOME / "ganforge" / "search").is_dir():
             return PathFinder.find_spec(name, [str(_HOME)])
         if name == _MODELS and (spec := PathFinder.find_spec(name, [str(_HOME)])):
-            folders = (Path(place, _MODELS).resolve() for place in (_HOME, *sys.path))
+            folders = (Path(place, _MODELS).resolve() for place in (str(_HOME), *sys.path))
             spec.submodule_search_locations = [str(f) for f in dict.fromkeys(folders) if f.is_dir()]
             return spec
         return None
 
 
 def install() -> None:
-    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder())
     # A script that has already imported a checkout's modules keeps them, under its own names for them.
     earlier = getattr(sys.modules.get(_MODELS), "__path__", None)
     if earlier and Path(next(iter(earlier))).resolve() != _HOME / _MODELS:

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
-from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, Spec
+from ganforge.config.spec import NETWORK_SETTINGS, Spec
 from ganforge.errors import UserError, suggestion
 from ganforge.families.lookup import users_file
 from ganforge.generator import GeneratorInterface
@@ -52,12 +52,12 @@ def _find(name: str, flag: str) -> ModuleType:
 def _suspect_sizes(spec: Spec, role: str) -> list[str]:
     """Name the settings that are far above their defaults, and that this network might read."""
     others = ("d_", "df_") if role == "generator" else ("g_", "gf_", "latent_")
-    values = spec.flat()
+    values, defaults = spec.flat(), Spec().flat()
     return [
         f"--{name} {values[name]}"
         for name in ("img_size", *NETWORK_SETTINGS)
         if type(values[name]) is int
-        and values[name] >= _SUSPECT * (DEFAULTS[name] or 64)
+        and values[name] >= _SUSPECT * (defaults[name] or 64)
         and not name.startswith(others)
     ]
 

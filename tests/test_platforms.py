@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -140,3 +141,10 @@ def test_srun_is_told_the_jobs_cpus():
     Path("srun").chmod(0o755)
     job = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "GANFORGE_STORAGE": "x", "SLURM_CPUS_PER_TASK": "8"}
     assert subprocess.check_output(["bash", ROOT / "scripts/search.slurm"], env=job) == b"8\n"
+
+
+def test_a_checkout_imports_without_an_editable_install():
+    # -S leaves out the .pth file that such an install relies on.
+    environment = os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    command = [sys.executable, "-S", "-m", "ganforge", "search", "--help"]
+    assert b"--n_trials" in subprocess.check_output(command, cwd=ROOT, env=environment)
