@@ -59,7 +59,8 @@ class Unit(nn.Module):
         super().__init__()
         inner = 2 * outputs
         conv = _unbiased(UpConv3x3(inputs, inner, "nearest")) if up else _conv(inputs, inner, 3, padding=1)
-        self.conv, self.noise = (_normalized(conv), Noise(noise_side)) if noise_side else (conv, None)
+        self.conv = _normalized(conv) if noise_side else conv
+        self.noise = Noise(noise_side) if noise_side else None
         self.norm = nn.BatchNorm2d(inner)
 
     def forward(self, x: Tensor, noise: NoiseStream | None = None) -> Tensor:
@@ -149,7 +150,8 @@ def _decoder(inputs: int, doublings: int, args: Namespace) -> nn.Sequential:
 def _quadrants(x: Tensor, choices: Tensor) -> Tensor:
     """Return a quarter of each image or map, by N×2 booleans that choose its top and its left half."""
     for axis, first in zip((2, 3), choices.unbind(1), strict=True):
-        x = torch.where(first.view(-1, 1, 1, 1), *x.chunk(2, axis))
+        near, far = x.chunk(2, axis)
+        x = torch.where(first.view(-1, 1, 1, 1), near, far)
     return x
 
 

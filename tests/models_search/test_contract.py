@@ -17,6 +17,11 @@ from models_search.registry import build_discriminator, build_generator, measure
 VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"
 SMALL_VIT = {"g_depth": "1,1,1", "d_depth": 1, "g_heads": 2, "d_heads": 2, "window_above": 8}
 SMALL_VIT |= {"gf_dim": 64, "df_dim": 8, "g_window_size": 2, "d_window_size": 2, "patch_size": 2}
+OTHER_STAGES = {
+    "stage_activation": "relu",
+    "stage_norm": "group,none",
+    "stage_upsampling": "shuffle,bilinear",
+}
 # Each pair is a generator, a discriminator and their settings.
 PAIRS = {
     "deconv cells": ("shared_gan", "shared_gan", {"arch": (0, 1, 2, 1, 0, 2, 2, 0, 1, 1, 1, 2, 1, 3)}),
@@ -39,10 +44,12 @@ PAIRS = {
     "r3gan": ("r3gan", "r3gan", {"gf_dim": 12, "df_dim": 12, "taper_from": 8}),
     "stylegan2": ("stylegan2", "stylegan2", {"gf_dim": 12, "df_dim": 12, "taper_from": 8}),
     "fastgan": ("fastgan", "fastgan", {}),
+    "conv_gen": ("conv_gen", "conv_dis", {"stage_blocks": (1, 0), "stage_upsampling": "nearest,transposed"}),
+    "conv_gen relu": ("conv_gen", "conv_dis", OTHER_STAGES | {"g_spectral_norm": True}),
 }
 WITHOUT_TANH = (VIT_G, "r3gan", "stylegan2")
 # These add a stage for each doubling, from any side of 4 to 7.
-DEEPENING = ["r3gan", "stylegan2", "fastgan"]
+DEEPENING = ["r3gan", "stylegan2", "fastgan", "conv_gen"]
 # It needs a download, and has a suite of its own.
 TESTED_APART = {"projected"}
 every_pair = pytest.mark.parametrize("pair", PAIRS)

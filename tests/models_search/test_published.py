@@ -88,6 +88,13 @@ def test_a_styled_convolution_equals_a_demodulated_kernel_for_each_image(up):
     torch.testing.assert_close(layer(x, w, iter([noise])), expected)
 
 
+def test_an_image_is_drawn_by_a_modulated_kernel_that_is_not_demodulated():
+    layer, x, w = shaken(stylegan2.ToRgb(4, 3, 9)), torch.randn(2, 4, 5, 5), torch.randn(2, 9)
+    scales = w @ layer.affine.weight.T / 3 + layer.affine.bias
+    expected = F.conv2d(x * scales[..., None, None], layer.weight[..., None, None] / 2, layer.bias)
+    torch.testing.assert_close(layer(x, w), expected)
+
+
 def test_a_stage_of_stylegan2s_discriminator_equals_its_definition():
     stage, x = shaken(stylegan2.DownStage(4, 5, shortcut=True)), torch.randn(2, 4, 8, 8)
 
@@ -186,7 +193,7 @@ def test_a_diagram_has_a_box_for_each_side(family):
 
 # An .onnx file is converted from the program that a .pt2 file holds, so it tests both.
 @pytest.mark.parametrize(
-    ("family", "out"), [("r3gan", "G.pt2"), ("stylegan2", "G.onnx"), ("fastgan", "G.pt2")]
+    ("family", "out"), [("r3gan", "G.pt2"), ("stylegan2", "G.pt2"), ("fastgan", "G.onnx")]
 )
 def test_a_trained_generator_exports(cli, tiny_images, family, out):
     flags = f"--gen_model {family} --img_size 8 --gf_dim 2 --max_iter 2 --g_lr 0.05 --json"

@@ -38,7 +38,7 @@ LIKE_ONE_RANK = [
 ]
 # Each rank draws these recipes' augmentations, margins and crops for itself.
 AGREEING = [
-    "--gen_model stylegan2 --dis_model stylegan2 --augment_p 0.5 --ada_kimg 0.2 --max_iter 5",
+    "--gen_model stylegan2 --dis_model stylegan2 --augment_p 0.5 --ada_kimg 0.2 --img_size 8 --max_iter 5",
     "--gen_model fastgan --dis_model fastgan --gf_dim 2 --df_dim 2 --max_iter 2",
 ]
 SCORED = f"{MLP} {SGD} --max_iter 2 --val_iter 1 {' '.join(CHEAP_SCORES)}"

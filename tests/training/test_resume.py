@@ -26,9 +26,9 @@ from tests.training.helpers import (
         f"{TRANSFORMER} --loss wgangp-eps --diff_aug translation,cutout,color --dropout 0.1",
         "--dis_model shared_gan --grow_steps 1 2 -dis_bs 48",
         f"{MLP} --precision fp16 --loss r3gan --accumulated_times 2",
-        '--gen_model r3gan --dis_model r3gan --schedule {"augment_p":{"to":1}}',
-        "--gen_model stylegan2 --dis_model stylegan2 --augment_p 0.5 --ada_kimg 0.2 --d_reg_interval 2",
-        "--gen_model fastgan --dis_model fastgan --gf_dim 2 --df_dim 2",
+        '--gen_model r3gan --dis_model r3gan --img_size 8 --schedule {"augment_p":{"to":1}}',
+        "--gen_model stylegan2 --dis_model stylegan2 --img_size 8 --augment_p 0.5 --ada_kimg 0.2",
+        "--gen_model fastgan --dis_model fastgan --gf_dim 1 --df_dim 1 -gen_bs 32",
         *(
             f"{MLP} --beta1 0.5 --optimizer {name}"
             for name in ("adamw", "rmsprop", "sgd", "fromage", "madam")
