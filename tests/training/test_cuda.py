@@ -12,7 +12,7 @@ from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from ganforge.training.clock import Clock
 from ganforge.world import World
 from models_search.attention import attend
-from tests.support import CHEAP_SCORES
+from tests.support import CHEAP_SCORES, RESNET18
 from tests.training.helpers import MLP, TRANSFORMER, latest, learned, records, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -65,6 +65,7 @@ def train_score_and_resume(name, images, capfd, device="cuda"):
     pair = ["--gen_model", name if model.generator else "dcgan"]
     pair += ["--dis_model", name if model.discriminator else "dcgan"]
     pair += ["--arch", *map(str, ARCH[name])] if name in ARCH else []
+    pair += ["--backbone_weights", RESNET18] if RESNET18 else []
     sizes = "--img_size 32 --channels 3 --gf_dim 64 --df_dim 32 --g_depth 1,1,1 --d_depth 1"
     steps = "-gen_bs 8 -dis_bs 8 --max_iter 2 --precision bf16"
     data = ["--dataset", "folder", "--data_path", str(images)]
