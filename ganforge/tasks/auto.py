@@ -1,8 +1,139 @@
-"""Chooses a design and a scoring for `--config auto`."""
+"""Chooses the networks, the recipe and the scoring for `--config auto`.
 
+The choice follows from the data, the budget and the kind of device, by nominal speeds and never by a timing,
+so the same command gives the same design on each run and its seeds share a row.
+"""
+
+import importlib.util
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.option import Values, without
+from ganforge.config.record import as_command
+from ganforge.config.resolve import resolve
+from ganforge.config.spec import NETWORK_SETTINGS, Spec
+from ganforge.console import log
+from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_dataset
+from ganforge.errors import UserError
+from ganforge.families.stages import stage_sides
+from ganforge.training.devices import pick_device
+
+_DEFAULT_BUDGET = "10m"
+# Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
+_THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
+# The operations that the smallest design spends on one real and one generated image at 64 px.
+_STEP_OPERATIONS = 0.45e9
+_SCORING_SHARE = 0.08
+# A set that is seen this often is augmented, or the discriminator would learn it by heart.
+_EPOCHS_WORTH_AUGMENTING = 15
+
+
+class _Scoring(NamedTuple):
+    extractor: str
+    size: int
+    images: int
+    # For one image, and the seconds that loading the network takes.
+    operations: float
+    loading: float
+
+
+_SCORINGS = (
+    _Scoring("dinov2", 224, 10000, 12e9, 10),
+    _Scoring("dinov2", 112, 5000, 2.9e9, 10),
+    _Scoring("dinov2", 56, 1000, 0.75e9, 10),
+    _Scoring("resnet18", 64, 1000, 0.3e9, 1),
+    _Scoring("resnet18", 32, 1000, 0.08e9, 1),
+)
 
 
 def with_auto_config(flags: Mapping[str, Any]) -> Mapping[str, Any]:
-    return flags
+    """Put the choice in place of `--config auto`, where flags override it. A resumed run keeps its own."""
+    if flags.get("config") != "auto":
+        return flags
+    spec = resolve(typed := without(flags, "config"))
+    if spec.run.load_path:
+        return typed
+    if spec.run.task != DEFAULT_TASK:
+        raise UserError(
+            f"--config auto has no recipe for --task {spec.run.task}, whose defaults are its own."
+        )
+    chosen = choose(spec, open_dataset(spec.data), pick_device(spec.machine))
+    return typed | {"config": without(chosen, *NETWORK_SETTINGS) if spec.run.init_from else chosen}
+
+
+def announce(flags: Mapping[str, Any]) -> None:
+    """Say what `with_auto_config` chose, leaving out what the flags override."""
+    if isinstance(chosen := flags.get("config"), dict):
+        log.info(as_command(["--config", "auto", "chose"], without(chosen, *flags)))
+
+
+def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    speed = _GPU_SPEED if device.type == "cuda" else threads * _THREAD_SPEED
+    per_image = _STEP_OPERATIONS * (spec.data.img_size / 64) ** 2
+    budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": _DEFAULT_BUDGET}
+    seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
+    # The training images that the smallest design would get through.
+    affordable = seconds * speed / per_image
+    recipe = _recipe(spec, affordable / len(images)) | {"flip": looks_the_same_mirrored(images)}
+    return budget | _networks(spec, affordable) | recipe | _scoring(len(images), seconds, speed)
+
+
+def _networks(spec: Spec, affordable: float) -> Values:
+    """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
+    level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
+    batch, ranks = 8 * 2 ** ((level + 1) // 2), spec.machine.nproc or 1
+    stages = len(stage_sides(spec.data.img_size, "--config auto")) - 1
+    return {
+        **{"gen_model": "conv_gen", "gf_dim": 16 * 2 ** (level // 2), "latent_dim": 64},
+        "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
+        **{
+            "dis_model": "projected",
+            "df_dim": 64,
+            "pixel_dim": 8 * 2 ** (level // 2),
+            "d_spectral_norm": True,
+        },
+        **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
+    }
+
+
+def _recipe(spec: Spec, epochs: float) -> Values:
+    return {
+        **{"loss": "hinge", "share_fakes": True, "g_lr": 0.003, "d_lr": 0.001, "beta1": 0.0, "beta2": 0.99},
+        **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
+        "diff_aug": "translation,color" if epochs >= _EPOCHS_WORTH_AUGMENTING else None,
+    }
+
+
+def looks_the_same_mirrored(images: ImageSet) -> bool:
+    """Say whether mirroring leaves the set's mean image alone. It moves that of digits, or of shoes."""
+    rows = np.linspace(0, len(images) - 1, min(len(images), 500), dtype=int)
+    small = torch.stack([_thumbnail(images.pixels[row]) for row in rows])
+    change = small - small.flip(3)
+    # By chance alone, the mean keeps one part in N of the change.
+    return bool(change.mean(0).square().sum() <= max(0.02, 4 / len(rows)) * change.square().sum() / len(rows))
+
+
+def _thumbnail(pixels: np.ndarray) -> torch.Tensor:
+    return torch.nn.functional.adaptive_avg_pool2d(torch.tensor(pixels, dtype=torch.float32), 8)
+
+
+def _scoring(real_images: int, seconds: float, speed: float) -> Values:
+    """Return the best scoring that the reference and two draws can afford.
+
+    Only the last step is validated. Its rates have decayed, and no cheap or flattered score picks another.
+    """
+    last_only = {"metrics": "fid", "val_iter": 10**9}
+    for each in _SCORINGS:
+        cost = each.loading + (real_images + 2 * each.images) * each.operations / speed
+        installed = each.extractor != "dinov2" or importlib.util.find_spec("transformers")
+        if installed and cost <= _SCORING_SHARE * seconds:
+            extractor = {"feature_extractor": each.extractor, "extractor_size": each.size}
+            return last_only | extractor | {"num_eval_imgs": each.images, "judges": "pixels"}
+    return last_only | {"feature_extractor": "pixels", "num_eval_imgs": 500}

@@ -14,7 +14,7 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
-from ganforge.tasks.auto import with_auto_config
+from ganforge.tasks.auto import announce, with_auto_config
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
 from ganforge.training.checkpoint import load_networks, origin_of, restore, settings_of
@@ -52,6 +52,7 @@ def training_spec(flags: Mapping[str, Any]) -> Spec:
         name = spec.run.exp_name or run_name(_with_checkpoint(flags))
         if run := RunFolder.newest(expanded(spec.run.log_dir), name):
             flags = with_auto_config({**typed, "load_path": str(run.latest), "init_from": None})
+    announce(flags)
     return _with_checkpoint(flags)
 
 

@@ -1,0 +1,55 @@
+"""Loads ResNet-18 as a stack of frozen layers that a gradient can pass through."""
+
+import functools
+import itertools
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.errors import UserError
+from ganforge.metrics.networks import load_state
+from ganforge.metrics.weights import read_weights
+
+
+class _Standardize(nn.Module):
+    """Maps one or three channels in [-1, 1] to the three that ImageNet's networks take."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", 2 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1) - 1)
+        self.register_buffer("std", 2 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+
+@functools.lru_cache(maxsize=2)
+def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> list[nn.Module]:
+    """Return the stem and the four layers, cut to their first `blocks` blocks, with batch norm folded in."""
+    from torchvision.models import resnet18
+
+    with torch.device("meta"):
+        net = resnet18()
+    try:
+        load_state(net, read_weights("resnet18", weights)[0])
+    except ValueError as error:
+        raise UserError(
+            f"{weights} does not hold resnet18 weights: {error}. Check --backbone_weights."
+        ) from error
+    except UserError as error:
+        raise UserError(
+            f"--dis_model projected has no backbone; --backbone_weights takes its file. {error}"
+        ) from error
+    for parent in list(net.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+    # Pooling commutes with the ReLU, which then has a quarter of the work.
+    stem = nn.Sequential(_Standardize(), net.conv1, net.maxpool, nn.ReLU())
+    layers = [stem, *(layer[:blocks] for layer in (net.layer1, net.layer2, net.layer3, net.layer4))]
+    return [layer.requires_grad_(False).to(device, memory_format=torch.channels_last) for layer in layers]
