@@ -51,5 +51,5 @@ def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> 
                 setattr(parent, norm_name, nn.Identity())
     # Pooling commutes with the ReLU, which then has a quarter of the work.
     stem = nn.Sequential(_Standardize(), net.conv1, net.maxpool, nn.ReLU())
-    layers = [stem, *(layer[:blocks] for layer in (net.layer1, net.layer2, net.layer3, net.layer4))]
+    layers: list[nn.Module] = [stem, *(getattr(net, f"layer{n}")[:blocks] for n in range(1, 5))]
     return [layer.requires_grad_(False).to(device, memory_format=torch.channels_last) for layer in layers]

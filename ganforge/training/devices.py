@@ -83,7 +83,8 @@ def prepare_for_training(device: torch.device) -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
     if device.type == "cuda":
-        torch.cuda.set_device(device)
+        if device.index is not None:
+            torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
         # Only the `fp32_precision` switches, as in scoring: PyTorch refuses a mix of them and `allow_tf32`.
         backends: Any = torch.backends

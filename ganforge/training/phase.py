@@ -43,8 +43,8 @@ class Context:
         return self._own_rows(torch.rand, count, shape)
 
     def _own_rows(self, draw: Any, count: int, shape: Sequence[int]) -> Tensor:
-        rows = draw(count * self.world.size, *shape, generator=self.noise, device=self.world.device)
-        return rows[count * self.world.rank : count * (self.world.rank + 1)]
+        rows = draw(count * self.world.size, *shape, generator=self.noise, device=self.noise.device)
+        return rows[count * self.world.rank : count * (self.world.rank + 1)].to(self.world.device)
 
     def gradient(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         """The differentiable gradient of `outputs.sum()` for a penalty, safe from fp16 underflow."""

@@ -146,7 +146,7 @@ class AverageSettings(Group):
 class MachineSettings(Group):
     """Hardware and processes"""
 
-    device: str = option("auto", "auto, cpu, cuda or cuda:N", per_launch=True)
+    device: str = option("auto", "auto, cpu, cuda, cuda:N or mps", per_launch=True)
     gpu: int | None = option(
         None, "the same as --device cuda:N where there is a GPU", least=0, per_launch=True
     )
