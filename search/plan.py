@@ -84,6 +84,8 @@ class SearchPlan:
 
 
 def make_plan(flags: Mapping[str, Any]) -> SearchPlan:
+    if flags.get("config") == "auto" or flags.get("time_budget"):
+        raise UserError("--config auto and --time_budget are for `ganforge train`. A search takes neither.")
     config, flags = flags.get("config", "demo"), without(flags, "config")
     profile, file = (read_config(config), {}) if config in profile_names() else ({}, read_config(config))
     # What the user typed, and the same with the content of any genotype file in it.

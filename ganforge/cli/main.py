@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +42,8 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
             outcome = _module("search.command").search(flags, may_spawn=True)
             return outcome.summary, outcome.text
         case "train":
-            summary = _module("tasks.launch").train(flags, **options)
+            started = time.time()  # Before PyTorch is imported, which --time_budget also covers.
+            summary = _module("tasks.launch").train(flags, started=started, **options)
             if "plan" in summary:
                 return summary, summary["plan"]
             return summary, f"Step {summary['step']:,}: {summary['run_dir']}"

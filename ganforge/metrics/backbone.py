@@ -52,4 +52,4 @@ def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> 
     # Pooling commutes with the ReLU, which then has a quarter of the work.
     stem = nn.Sequential(_Standardize(), net.conv1, net.maxpool, nn.ReLU())
     layers: list[nn.Module] = [stem, *(getattr(net, f"layer{n}")[:blocks] for n in range(1, 5))]
-    return [layer.requires_grad_(False).to(device, memory_format=torch.channels_last) for layer in layers]
+    return [layer.requires_grad_(False).to(device).to(memory_format=torch.channels_last) for layer in layers]

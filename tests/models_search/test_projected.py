@@ -1,0 +1,50 @@
+"""The projected discriminator, on a ResNet-18 with random weights."""
+
+from argparse import Namespace
+
+import pytest
+import torch
+from torchvision.models import resnet18
+
+from ganforge.errors import UserError
+from ganforge.metrics.backbone import resnet18_layers
+from models_search.projected import Discriminator
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    torch.manual_seed(0)
+    net = resnet18()
+    net(torch.randn(4, 3, 32, 32))  # Moves the batch norms' statistics off their initial values.
+    torch.save(net.state_dict(), path := tmp_path_factory.mktemp("backbone") / "resnet18.pth")
+    return net.eval(), path
+
+
+def settings(weights, **changes):
+    usual = {"backbone_layers": (0, 1, 2), "backbone_blocks": 1, "backbone_size": None, "pixel_dim": 8}
+    shared = {"img_size": 32, "channels": 3, "df_dim": 8, "d_spectral_norm": False}
+    return Namespace(**usual | shared | changes, backbone_weights=str(weights))
+
+
+def test_the_folded_backbone_gives_torchvisions_features(reference):
+    net, path = reference
+    images = torch.rand(2, 3, 32, 32)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    expected = torch.nn.Sequential(*list(net.children())[:8])((images - mean) / std)
+    found = torch.nn.Sequential(*resnet18_layers(path, 2, torch.device("cpu")))(2 * images - 1)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("side", "channels"), [(16, 3), (28, 1), (48, 3)])
+def test_gradients_reach_the_images_and_only_the_heads_are_stored(reference, side, channels):
+    net = Discriminator(settings(reference[1], img_size=side, channels=channels, pixel_dim=0))
+    images = torch.randn(2, channels, side, side, requires_grad=True)
+    sum(scores.sum() for scores in net(images)).backward()
+    assert images.grad.abs().sum() > 0
+    assert all(parameter.grad is not None for parameter in net.parameters())
+    assert {name.split(".")[0] for name in net.state_dict()} == {"heads"}
+
+
+def test_a_missing_backbone_is_refused_before_training(tmp_path):
+    with pytest.raises(UserError, match="--backbone_weights"):
+        Discriminator(settings(tmp_path / "absent.pth"))
