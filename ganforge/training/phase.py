@@ -43,7 +43,9 @@ class Context:
         return self._own_rows(torch.rand, count, shape)
 
     def _own_rows(self, draw: Any, count: int, shape: Sequence[int]) -> Tensor:
-        rows = draw(count * self.world.size, *shape, generator=self.noise, device=self.noise.device)
+        # A Mac's GPU takes its noise from a generator on the CPU.
+        device = self.noise.device if self.world.device.type == "mps" else self.world.device
+        rows = draw(count * self.world.size, *shape, generator=self.noise, device=device)
         return rows[count * self.world.rank : count * (self.world.rank + 1)].to(self.world.device)
 
     def gradient(self, outputs: Tensor, inputs: Tensor) -> Tensor:

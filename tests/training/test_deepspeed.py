@@ -103,6 +103,7 @@ def assert_alike(run, other):
 def test_dcgans_weights_moments_and_logs_match_ddps(found, stage):
     assert_alike(found[stage], found["ddp"])
     ours, theirs = (records(found[run])[-1] | {"images_per_second": 0} for run in (stage, "ddp"))
+    assert ours.pop("kind") == theirs.pop("kind") == "training"
     assert ours == pytest.approx(theirs, rel=1e-4)
 
 
