@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ganforge.cli import main
 from ganforge.tasks import launch
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import costs, pacing, run
@@ -24,7 +25,7 @@ def clock(monkeypatch):
     state.began = state.now
     state.spent = lambda: state.now - state.began
     fake = SimpleNamespace(**dict.fromkeys(("time", "perf_counter", "monotonic"), lambda: state.now))
-    for module in (launch, pacing, run):
+    for module in (main, launch, pacing, run):
         monkeypatch.setattr(module, "time", fake)
     advance = Engine.advance
 
