@@ -5,10 +5,13 @@ Each imports its command when called, so `import ganforge` does not import PyTor
 
 import contextlib
 import importlib
+import inspect
 import os
+import time
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ganforge.config.values import checked_path, coerce
+from ganforge.notebook import displayed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -39,14 +42,21 @@ def _source(name: str, images: Any, files: contextlib.ExitStack) -> str | None:
     return None if images is None else checked_path(name, images)
 
 
-def run_search(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+def run_search(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
     """Search, retrain the finalists and rank them. Returns `run_dir`, `best_arch` and `trials`."""
-    return importlib.import_module("ganforge.search.command").search(_flags(config, settings)).summary
+    started = time.time()
+    search = importlib.import_module("ganforge.search.command").search
+    more = (
+        {"started": started, "dry_run": dry_run} if "started" in inspect.signature(search).parameters else {}
+    )
+    return displayed(search(_flags(config, settings), **more).summary)
 
 
-def train(config: PathLike | None = None, **settings: Any) -> dict[str, Any]:
-    """Train one architecture, or resume it. Returns `run_dir`, `step` and `best_fid`."""
-    return importlib.import_module("ganforge.tasks.launch").train(_flags(config, settings))
+def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
+    """Train one architecture, or resume it. Returns `run_dir`, `step` and `best_fid`, or a `plan`."""
+    started = time.time()  # Before PyTorch is imported and arrays are saved, which `time_budget` also covers.
+    launch = importlib.import_module("ganforge.tasks.launch")
+    return displayed(launch.train(_flags(config, settings), dry_run=dry_run, started=started))
 
 
 def evaluate(
@@ -65,15 +75,15 @@ def evaluate(
     given = {"generated": generated, "reference": reference, "held_out": held_out}
     with contextlib.ExitStack() as files:
         sources = {name: _source(name, images, files) for name, images in given.items()}
-        return command.evaluate(flags, memorization=memorization, out=folder, **sources)
+        return displayed(command.evaluate(flags, memorization=memorization, out=folder, **sources))
 
 
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":
     """A checkpoint's averaged generator in eval mode, on the CPU unless `device` is given.
 
-    It maps N×`generator.latent_dim` normal noise to N×C×H×W images in about [-1, 1].
+    `path` is a checkpoint, a run's folder, an exported folder or `hf://OWNER/NAME`. The generator maps
+    N×`generator.latent_dim` normal noise to N×C×H×W images in about [-1, 1]. One with classes also takes
+    `label`, N indices into `generator.class_names`.
     """
     flags = _flags(None, {"device": "cpu", **settings, "load_path": path})
-    generator = importlib.import_module("ganforge.tasks.unconditional.stored").open_generator(flags).generator
-    generator.network.latent_dim = generator.latent_dim
-    return generator.network
+    return importlib.import_module("ganforge.commands.load").load_generator(flags)

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,13 @@ def test_the_manuals_examples_run(tiny_images):
     assert found["scores"].keys() >= {"fid", "kid", "protocol"}
     assert found["images"].shape == (4, 3, 16, 16)
     assert all(name in "".join(examples) for name in ganforge.__all__)
+
+
+def test_a_dry_run_returns_its_plan_and_makes_no_run(tiny_images):
+    tiny = {"gen_model": "dcgan", "gf_dim": 4, "df_dim": 4, "img_size": 16, "gen_bs": 4, "dis_bs": 4}
+    plan = ganforge.train(data_path=tiny_images, max_iter=7, metrics="none", dry_run=True, **tiny)
+    assert type(plan) is dict and plan["steps"] == 7 and "7 steps" in plan["plan"]
+    assert not Path("logs").exists()
 
 
 def test_a_misspelt_keyword_is_an_error_with_a_suggestion():

@@ -5,7 +5,7 @@ from typing import Any
 
 from ganforge.compat.settings import InertSettings
 from ganforge.config.option import Group
-from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS
+from ganforge.config.spec import FAMILY_GROUPS, FIELDS, GROUPS, SEARCH_SETTINGS
 from ganforge.families.settings import NetworkSettings
 from ganforge.metrics.settings import ScoreSettings
 
@@ -14,6 +14,7 @@ _TRAINING: tuple[type[Group], ...] = tuple(
     group for group in GROUPS if group not in (SEARCH_SETTINGS, InertSettings)
 )
 _DATA = ("dataset", "data_path", "img_size")
+_CLASSES = ("conditional",) if "conditional" in FIELDS else ()
 _SCORES = ("metrics", "feature_extractor", "extractor_size", "num_eval_imgs")
 _RUN = ("exp_name", "log_dir", "random_seed", "device")
 
@@ -44,31 +45,32 @@ _OVERWRITE = {
         "help": "replace files in the folder that this command did not write",
     }
 }
+_DRY_RUN = {"dry_run": {"action": "store_true", "help": "print the plan and its cost, and train nothing"}}
+_IMAGES = "a folder, archive, data file, 'pattern' or data set name"
+_HELD_OUT = "real images that were not trained on, to calibrate the check for copies"
 _INPUT = {"input": _value("FOLDER", "the images", required=True)}
 
 COMMANDS = {
     "search": Command(
         "Search for an architecture, retrain the finalists and a baseline, and rank them.",
         (
-            *(*_DATA, "space", "n_trials", "timeout", "workers", "max_iter", "max_params", "max_macs"),
+            *(*_DATA, *_CLASSES, "time_budget", "space", "n_trials", "timeout", "workers", "max_iter"),
+            *("max_params", "max_macs"),
             *(*_SCORES[1:], "finalists", "final_seeds", "final_iter", "final_extractor", *_RUN),
         ),
         (SEARCH_SETTINGS, *_TRAINING),
-        _JSON,
+        _DRY_RUN | _JSON,
     ),
     "train": Command(
         "Train one architecture. `python train_derived.py` is the same command.",
         (
-            *(*_DATA, "arch", "gen_model", "dis_model", "gf_dim", "df_dim"),
+            *(*_DATA, *_CLASSES, "arch", "gen_model", "dis_model", "gf_dim", "df_dim"),
             *("max_iter", "max_epoch", "time_budget"),
             *("gen_batch_size", "dis_batch_size", "g_lr", "d_lr", "loss", "val_iter", *_SCORES, "judges"),
             *("load_path", "init_from", "nproc", *_RUN),
         ),
         _TRAINING,
-        {
-            "dry_run": {"action": "store_true", "help": "print the plan, time and memory, and train nothing"},
-            **_JSON,
-        },
+        _DRY_RUN | _JSON,
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",
@@ -78,7 +80,7 @@ COMMANDS = {
             "generated": _value("IMAGES", "images to score, in place of --load_path"),
             "reference": _value("IMAGES", "real images or their statistics (default: the data set)"),
             "memorization": {"action": "store_true", "help": "also check for copies of training images"},
-            "held_out": _value("IMAGES", "real images that were not trained on, to calibrate that check"),
+            "held_out": _value("IMAGES", _HELD_OUT),
             "out": _value("FOLDER", "where the result goes (default: a new folder in --log_dir)"),
             **_JSON,
         },
@@ -88,7 +90,7 @@ COMMANDS = {
         (*_READING, "feature_extractor", "extractor_size", "extractor_weights", "eval_batch_size"),
         ("metrics", "data_path", "stats_dir"),
         {
-            "reference": _value("IMAGES", "a folder, zip, .npy, .npz or data set name", required=True),
+            "reference": _value("IMAGES", _IMAGES, required=True),
             "out": _value("FILE.npz", "the file to write", required=True),
         },
     ),
@@ -98,10 +100,37 @@ COMMANDS = {
         ("eval_batch_size", "img_size", "channels", *_NETWORKS),
         {
             "out": _value(
-                "PATH", "X.png: a grid; X.npy: raw floats, NCHW; a folder: one PNG each", required=True
+                "PATH",
+                "X.png: a grid; X.npy: raw floats, NCHW; a folder: one PNG each; "
+                "X.gif, X.webp or X.mp4: an animation, with --interpolate",
+                required=True,
             ),
-            "num_images": _value("N", "how many (default: 64)", type=int),
+            "num_images": _value("N", "how many in all (default: 64, or 8 of each class)", type=int),
+            "seeds": _value(
+                "LIST", "one image for each seed, such as 1-8,20; a seed is always the same image"
+            ),
+            "classes": _value("LIST", "which classes to draw, by name, such as truck,ship (default: all)"),
+            "truncation": _value("X", "below 1, trades variety for typical images (default: 1)", type=float),
+            "interpolate": _value(
+                "N",
+                "make a loop through the images, with N frames from each to the next (default: 25)",
+                type=int,
+                nargs="?",
+                const=25,
+            ),
             "latents": _value("Z.npy", "the generator's input, N×latent_dim, in place of random noise"),
+            **_OVERWRITE,
+        },
+    ),
+    "project": Command(
+        "Find the latents whose images are nearest to your photos.",
+        ("load_path", "fit", "skip_bad_images", "random_seed", "device"),
+        ("eval_batch_size", *_READING, *_NETWORKS),
+        {
+            "input": _value("IMAGES", "the photos: a file, folder, archive or 'pattern'", required=True),
+            "out": _value("FOLDER", "where the latents and their pictures go", required=True),
+            "classes": _value("LIST", "the classes to look in, by name (default: all)"),
+            "steps": _value("N", "steps of gradient descent (default: 300)", type=int, default=300),
             **_OVERWRITE,
         },
     ),
@@ -110,10 +139,18 @@ COMMANDS = {
         options={"out": _value("FILE", "also write it as .html, .csv, .md or .json"), **_JSON},
     ),
     "export": Command(
-        "Write a checkpoint's averaged generator for use without ganforge.",
+        "Write a checkpoint's averaged generator, to share it or to use it without ganforge.",
         ("load_path",),
-        ("img_size", "channels", *_NETWORKS),
-        {"out": _value("FILE", "G.onnx or G.pt2", required=True)},
+        ("img_size", "channels", "data_path", "device", *_NETWORKS),
+        {
+            "out": _value("PATH", "G.onnx or G.pt2; a folder with --format hub", required=True),
+            "format": {
+                "choices": ("onnx", "pt2", "hub"),
+                "help": "hub: weights, samples and a model card for Hugging Face (default: by --out)",
+            },
+            "held_out": _value("IMAGES", f"for the model card: {_HELD_OUT}"),
+            **_OVERWRITE,
+        },
     ),
     "translate": Command(
         "Translate images with a CycleGAN.",

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import io
 import json
 import os
@@ -37,12 +38,16 @@ def _module(name: str) -> Any:
 
 def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[Any, str]:
     """The command's result as a JSON value, and as text for people."""
+    started = time.time()  # Before PyTorch is imported, which --time_budget also covers.
     match command:
         case "search":
-            outcome = _module("search.command").search(flags, may_spawn=True)
-            return outcome.summary, outcome.text
+            search = _module("search.command").search
+            more = (
+                {"started": started, **options} if "started" in inspect.signature(search).parameters else {}
+            )
+            outcome = search(flags, may_spawn=True, **more)
+            return outcome.summary, outcome.summary.get("plan") or outcome.text
         case "train":
-            started = time.time()  # Before PyTorch is imported, which --time_budget also covers.
             summary = _module("tasks.launch").train(flags, started=started, **options)
             if "plan" in summary:
                 return summary, summary["plan"]

@@ -23,6 +23,10 @@ from ganforge.errors import UserError, suggestion
 _SPELLINGS = {"gen_batch_size": ["-gen_bs"], "dis_batch_size": ["-dis_bs"], "random_seed": ["--seed"]}
 # What the help calls the value of an option that is a path.
 _PATH_METAVAR = re.compile(r"IMAGES|FOLDER|FILE|PATH|\.npy")
+_AUTO_CHOOSES = (
+    "These are the ordinary defaults. --config auto chooses its own once it has seen the data;\n"
+    "add --dry_run to your command to see its choice."
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -77,6 +81,8 @@ def _build(name: str, defaults: Values = DEFAULTS, everything: bool = True) -> t
         return parser, ["help", "help_all", *command.options]
 
     text = f"a YAML file of settings, or a profile: {', '.join(profile_names())}"
+    if name == "train":
+        text += "; or auto, which chooses the networks, recipe and scoring for your data and --time_budget"
     parser.add_argument("--config", default=argparse.SUPPRESS, metavar="NAME", help=text)
     sections: dict[str, Any] = dict.fromkeys(command.common, parser)
     for entry in command.more if everything else ():
@@ -133,8 +139,12 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
     if {"-h", "--help", "--help_all"}.intersection(words):
         finder = _Parser(parser.prog, add_help=False, allow_abbrev=False)
         finder.add_argument("--config", default=argparse.SUPPRESS)
-        defaults = _real_defaults(command, vars(finder.parse_known_args(words)[0]))
-        _build(command, defaults, everything="--help_all" in words)[0].print_help()
+        given = vars(finder.parse_known_args(words)[0])
+        auto = command == "train" and given.get("config") == "auto"
+        parser, _ = _build(command, _real_defaults(command, {} if auto else given), "--help_all" in words)
+        parser.print_help()
+        if auto:
+            print(f"\n{_AUTO_CHOOSES}")
         parser.exit()
     options = without(vars(parser.parse_intermixed_args(words)), "help", "help_all")
     raw = {name: options.pop(name) for name in list(options) if name in FIELDS}

@@ -31,7 +31,7 @@ class _WithFixedNoise(nn.Module):
         return self._generator(GeneratorInput(z, noise=noise))
 
 
-def export(flags: Mapping[str, Any], *, out: str) -> str:
+def export(flags: Mapping[str, Any], *, out: str, **later: Any) -> str:
     converters, path = {".onnx": _to_onnx, ".pt2": _to_pt2}, expanded(out)
     convert = converters[output_kind(out, converters)]
     stored = open_generator({**flags, "device": "cpu"})

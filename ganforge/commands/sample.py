@@ -35,6 +35,7 @@ def sample(
     num_images: int | None,
     latents: str | None,
     overwrite: bool = False,
+    **later: Any,
 ) -> str:
     kind, path = output_kind(out, (".png", ".npy", FOLDER)), expanded(out)
     if num_images is not None and num_images < 1:

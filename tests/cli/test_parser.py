@@ -104,6 +104,12 @@ def test_help_gives_the_defaults_that_the_command_will_use(capfd, line, default)
     assert f"features are compared (default: {default})" in help_of(line, capfd)
 
 
+def test_help_under_config_auto_shows_the_ordinary_defaults_and_says_that_auto_chooses(capfd):
+    ordinary, auto = help_of("train --help", capfd), help_of("train --help --config auto", capfd)
+    assert "or auto, which chooses" in ordinary
+    assert "--config auto chooses its own" in auto.removeprefix(ordinary) and auto.startswith(ordinary)
+
+
 def test_a_suggestion_is_one_of_the_commands_own_flags(cli):
     assert "Did you mean --n_trials" in cli("search", "--n_trails", 1, status=2).err
     assert "--n_trials" not in cli("sample", "--n_trails", 1, status=2).err
