@@ -37,6 +37,7 @@ class Discriminator(nn.Module):
 
     per_sample = True
     uses_all_parameters = True
+    frozen_features = True
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
@@ -56,7 +57,7 @@ class Discriminator(nn.Module):
         """Keep PyTorch's initial weights, whatever `--init_type` gives the generator."""
 
     def features(self, images: Tensor) -> list[Tensor]:
-        """Return what `judge` reads. No trained weight takes part, so both updates can share one call."""
+        """Return what the heads read. No trained weight takes part, so both updates can share one call."""
         x, found = images, []
         if images.shape[2] != self._size:
             x = F.interpolate(images, self._size, mode="bilinear", antialias=images.shape[2] > self._size)
@@ -64,10 +65,9 @@ class Discriminator(nn.Module):
             found.append(x := layer(x))
         return [*(found[layer] for layer in self._layers), channels_last(images)]
 
-    def judge(self, features: list[Tensor]) -> list[Tensor]:
+    def forward(self, images: Tensor | list[Tensor]) -> list[Tensor]:
+        """Score images, or their `features`."""
+        features = self.features(images) if isinstance(images, Tensor) else images
         scores = [head(x) for head, x in zip(self.heads, features, strict=False)]
         # Outputs count equally, so repeated, the pixels weigh as much as all the heads together.
         return scores + ([] if self.pixels is None else [self.pixels(features[-1])] * len(scores))
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return self.judge(self.features(images))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,8 @@ Scores = Sequence[Tensor]
 class Gan:
     """Holds the two networks, and the augmentations through which the discriminator sees every image.
 
-    A discriminator that is `self_supervised` may be given a list, `losses=`, to add losses of its own to.
+    A discriminator that is `self_supervised` may be given a list, `losses=`, to add losses of its own to. One
+    with `frozen_features` has a method `features(images)` that trains nothing, and takes its result as input.
     """
 
     generator: GeneratorInterface
@@ -48,12 +50,20 @@ class Gan:
         # One pass is faster, but wrong where an image's score depends on the others in its batch.
         if len(inputs) == 1 or not getattr(self.discriminator, "per_sample", False):
             return [self._discriminate(batch.images, batch.labels, losses) for batch in inputs]
-        images, labels = (
-            None if parts[0] is None else torch.cat(parts) for parts in zip(*inputs, strict=True)
+        images = torch.cat([batch.images for batch in inputs])
+        return self._score_together(images, inputs, losses)
+
+    def features(self, images: Tensor) -> list[Tensor] | None:
+        """Return the discriminator's frozen features of the augmented images, if it has any."""
+        network: Any = self.discriminator
+        return (
+            network.features(self._augmented(images)) if getattr(network, "frozen_features", False) else None
         )
-        outputs = self._discriminate(images, labels, losses)
-        sizes = [len(batch.images) for batch in inputs]
-        return list(zip(*(output.split(sizes) for output in outputs), strict=True))
+
+    def score_features(self, features: Sequence[list[Tensor]], *batches: Batch) -> list[Scores]:
+        """Return what `score` would, given each batch's `features`."""
+        joined = [torch.cat(layer) for layer in zip(*features, strict=True)]
+        return self._score_together(joined, batches, None)
 
     def score_with_gradient(
         self, context: Context, batch: Batch, losses: list[Tensor] | None = None
@@ -69,8 +79,16 @@ class Gan:
         images = self.augment(images)
         return self.adaptive(images) if self.adaptive else images
 
+    def _score_together(
+        self, joined: Tensor | list[Tensor], batches: Sequence[Batch], losses: list[Tensor] | None
+    ) -> list[Scores]:
+        labels = [batch.labels for batch in batches if batch.labels is not None]
+        outputs = self._discriminate(joined, torch.cat(labels) if labels else None, losses)
+        sizes = [len(batch.images) for batch in batches]
+        return list(zip(*(output.split(sizes) for output in outputs), strict=True))
+
     def _discriminate(
-        self, images: Tensor | None, labels: Tensor | None, losses: list[Tensor] | None
+        self, images: Tensor | list[Tensor], labels: Tensor | None, losses: list[Tensor] | None
     ) -> Scores:
         more = {name: value for name, value in (("label", labels), ("losses", losses)) if value is not None}
         outputs = self.discriminator(images, **more)
@@ -81,7 +99,8 @@ class Gan:
 class Update:
     """Holds what one update's objective is computed from. `inputs` made `fake`.
 
-    In the generator's update, `real` has no images unless the loss is relativistic.
+    In the generator's update, `real` has no images unless the loss is relativistic. `fake_features` are
+    those of `Gan.features`, where both updates share them.
     """
 
     gan: Gan
@@ -89,6 +108,7 @@ class Update:
     real: Batch
     fake: Batch
     inputs: GeneratorInput
+    fake_features: list[Tensor] | None = None
     gradients: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
     @property
@@ -111,6 +131,9 @@ class Update:
                 else:
                     (scores[side],) = self.gan.score(batch, losses=losses)
             real, fake = scores.values()
+        elif self.fake_features and (real_features := self.gan.features(self.real.images)):
+            detached = [layer.detach() for layer in self.fake_features]
+            real, fake = self.gan.score_features([real_features, detached], self.real, self.fake)
         else:
             real, fake = self.gan.score(*batches.values())
         for name, outputs in (("D(x)", real), ("D(G(z))", fake)):
@@ -125,7 +148,8 @@ class Update:
         return total + own
 
     def generator_objective(self) -> Tensor:
-        loss, (fake,) = LOSSES[self.settings.loss], self.gan.score(self.fake)
+        loss, features = LOSSES[self.settings.loss], self.fake_features
+        (fake,) = self.gan.score_features([features], self.fake) if features else self.gan.score(self.fake)
         with torch.no_grad():
             real = self.gan.score(self.real)[0] if loss.relativistic else [output[:0] for output in fake]
         return self._total(loss.generator, real, fake, self._due("generator"), "penalty/gen")

@@ -201,7 +201,7 @@ class Run:
                 log.info(f"step {event.step:,}: {describe(self._task, event.scores)}")
             if event.scores is not None:
                 self._journal.show(event.step, samples(self._task))
-                if collapse := self._task.collapse():
+                if collapse := self._task.collapse(event.step):
                     log.warning(f"At step {event.step:,}, {collapse}")
 
     def _notice_stall(self, step: int, stats: Mapping[str, float]) -> None:

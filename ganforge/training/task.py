@@ -138,7 +138,7 @@ class Task(abc.ABC):
     def samples(self) -> dict[str, Tensor]:
         """Named picture grids, uint8 C×H×W, from fixed inputs. The first goes on the leaderboard."""
 
-    def collapse(self) -> str | None:
+    def collapse(self, step: int) -> str | None:
         """Say in plain words how the averaged generator has collapsed, if it has."""
         return None
 

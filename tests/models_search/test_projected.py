@@ -1,5 +1,6 @@
 """The projected discriminator, on a ResNet-18 with random weights."""
 
+import json
 from argparse import Namespace
 
 import pytest
@@ -48,3 +49,21 @@ def test_gradients_reach_the_images_and_only_the_heads_are_stored(reference, sid
 def test_a_missing_backbone_is_refused_before_training(tmp_path):
     with pytest.raises(UserError, match="--backbone_weights"):
         Discriminator(settings(tmp_path / "absent.pth"))
+
+
+def test_sharing_the_fakes_features_between_the_updates_changes_no_weight(
+    reference, cli, tiny_images, monkeypatch
+):
+    flags = (
+        "--gen_model conv_gen --gf_dim 4 --dis_model projected --df_dim 8 --img_size 16 -gen_bs 4 -dis_bs 4 "
+        "--share_fakes --optimizer sgd --g_lr 0.1 --d_lr 0.1 --max_iter 2 --metrics none --json"
+    )
+
+    def trained():
+        run = cli("train", "--data_path", tiny_images, "--backbone_weights", reference[1], *flags.split())
+        saved = torch.load(f"{json.loads(run.out)['run_dir']}/Model/checkpoint.pth")
+        return saved["gen_state_dict"], saved["dis_state_dict"]
+
+    shared = trained()
+    monkeypatch.setattr(Discriminator, "frozen_features", False)
+    torch.testing.assert_close(shared, trained())

@@ -36,10 +36,11 @@ class DiscriminatorPhase(Phase):
         keep = self._shares_fakes and (context.batch + 1) % passes == 0
         with contextlib.nullcontext() if keep else torch.no_grad():
             images = self.gan.generator(inputs)
+        features = self.gan.features(images.float()) if keep else None
         if keep:
-            context.shared["fakes"] = (inputs, images)
+            context.shared["fakes"] = (inputs, images, features)
         fake = Batch(images.detach().float(), inputs.label)
-        return Update(self.gan, context, real, fake, inputs).discriminator_objective()
+        return Update(self.gan, context, real, fake, inputs, features).discriminator_objective()
 
 
 class GeneratorPhase(Phase):
@@ -55,18 +56,17 @@ class GeneratorPhase(Phase):
         # Fakes take the labels of real images, so that classes are as frequent on both sides.
         real = self._real(context) if generator.num_labels else None
         if "fakes" in context.shared:
-            inputs, images = context.shared.pop("fakes")
+            inputs, images, features = context.shared.pop("fakes")
         else:
             labels = None if real is None or real.labels is None else real.labels.repeat(count)[:count]
             inputs = self.gan.random_inputs(context, count, labels)
-            images = generator(inputs)
+            images, features = generator(inputs), None
         if real is None:
             real = (
                 self._real(context) if LOSSES[context.spec.objective.loss].relativistic else Batch(images[:0])
             )
-        return Update(
-            self.gan, context, real, Batch(images.float(), inputs.label), inputs
-        ).generator_objective()
+        fake = Batch(images.float(), inputs.label)
+        return Update(self.gan, context, real, fake, inputs, features).generator_objective()
 
     def _real(self, context: Context) -> Batch:
         """Return one of this step's real batches. By its own count, this phase would fall epochs behind."""

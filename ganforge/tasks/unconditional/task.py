@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +23,7 @@ from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.path_length import PathLength
 from ganforge.tasks.pictures import preview, preview_count
+from ganforge.tasks.unconditional import collapse
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.training.phase import Context
@@ -57,7 +59,7 @@ class UnconditionalTask(Task):
 
     def __init__(self, spec: Spec, world: World, inputs: ImageInputs) -> None:
         super().__init__(spec, world, inputs)
-        self._scorer, latent_dim = inputs.scorer, spec.networks.latent_dim
+        self._images, self._scorer, latent_dim = inputs.images, inputs.scorer, spec.networks.latent_dim
         self._batches = Batches(
             inputs.images, self.rank_batch("dis_batch_size"), seed=spec.run.random_seed, world=world
         )
@@ -130,16 +132,26 @@ class UnconditionalTask(Task):
         draw = draw_from(self._average, self._seed("report" if fresh else "validate"))
         return self._scorer.score(draw) if self._scorer else {}
 
-    @torch.no_grad()
     def samples(self) -> dict[str, Tensor]:
+        return {"samples": preview(self._fixed_images())}
+
+    def collapse(self, step: int) -> str | None:
+        if step < collapse.FIRST_STEP:
+            return None
+        generated, real = self._fixed_images(), self._images.pixels
+        rows = np.unique(np.linspace(0, len(real) - 1, len(generated), dtype=int))
+        return collapse.describe_collapse(generated[: len(rows)], torch.tensor(real[rows]))
+
+    @torch.no_grad()
+    def _fixed_images(self) -> Tensor:
+        """Return the same few samples at every step, as uint8."""
         size, seed = self.spec.scoring.eval_batch_size, self._seed("fixed")
         batches = [
             self._average(self._average.inputs(range(n * size, n * size + len(z)), seed)._replace(latent=z))
             for n, z in enumerate(self._fixed_z[: preview_count(self.spec.data.img_size)].split(size))
         ]
         # A generator that is still growing draws smaller images.
-        images = nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size)
-        return {"samples": preview(quantize(images))}
+        return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size))
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
