@@ -13,10 +13,12 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ganforge.data.archives import check_members, open_zip
+from ganforge.data.array_labels import labels_beside
 from ganforge.data.decode import Picture, check_file_size
 from ganforge.data.limits import reading
 from ganforge.data.listing import Pictures, joined, left_out, no_images
 from ganforge.data.stacks import Shape, choose_array, is_stack, rows_per_slab, stack_pictures
+from ganforge.errors import UserError
 from ganforge.files import cache_dir
 
 _reading = functools.partial(reading, kind="a NumPy file", advice="Save it again with numpy.save.")
@@ -58,14 +60,24 @@ def npz_pictures(path: Path, key: str | None = None) -> Pictures:
         for name, member in members.items():
             with archive.open(member) as file:
                 headers[name] = _header(file)
-    chosen, others = (key, ()) if key else choose_array(path, {k: h.shape for k, h in headers.items()})
+    shapes = {name: header.shape for name, header in headers.items()}
+    chosen, others = (key, ()) if key else choose_array(path, shapes)
 
     @contextlib.contextmanager
-    def open_member() -> Iterator[IO[bytes]]:
-        with open_zip(path) as archive, archive.open(members[chosen]) as file:
+    def open_member(name: str = chosen) -> Iterator[IO[bytes]]:
+        with open_zip(path) as archive, archive.open(members[name]) as file:
             yield file
 
-    return _pictures(path, headers[chosen], open_member)._replace(left_out=others)
+    def load(name: str) -> np.ndarray:
+        return _whole(path, functools.partial(open_member, name))
+
+    found = _pictures(path, headers[chosen], open_member)
+    return found._replace(left_out=others, labels=lambda: labels_beside(path, chosen, shapes, load))
+
+
+def load_npy(path: Path) -> np.ndarray:
+    """Read a small array, such as labels, whole."""
+    return _whole(path, lambda: path.open("rb"))
 
 
 def read_slabs(file: IO[bytes], shape: Shape, dtype: np.dtype) -> Iterator[np.ndarray]:
@@ -96,6 +108,17 @@ def _pictures(
                 yield np.memmap(unpacked, header.dtype, "r", 0, header.shape, "F")
 
     return stack_pictures(path, header.shape, header.dtype, slabs)
+
+
+def _whole(path: Path, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> np.ndarray:
+    with _reading(path), opener() as file:
+        if _header(file).dtype.hasobject:
+            raise UserError(
+                f"The labels in {path} are pickled Python objects, which could run code when loaded. "
+                "Save them as numbers or as text: labels.astype(str)."
+            )
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _is_one(shape: Shape) -> bool:

@@ -28,9 +28,13 @@ class Batches:
 
     `number` counts from 0 over the whole run. The ranks' batches, joined in rank order, are the batch
     that a single rank with the global batch size gets. An epoch leaves out its incomplete last batch.
+    With `balance`, an epoch is as long, and draws from every class equally often.
     """
 
-    def __init__(self, images: ImageSet, batch_size: int, *, seed: int, world: World = World()) -> None:
+    def __init__(
+        self, images: ImageSet, batch_size: int, *, seed: int, world: World = World(), balance: bool = False
+    ) -> None:
+        self._balanced_by = images.labels if balance else None
         self.images, self.batch_size, self.seed, self.world = images, batch_size, seed, world
         self._global_size = batch_size * world.size
         self.per_epoch = max(len(images) // self._global_size, 1)
@@ -78,13 +82,26 @@ class Batches:
         """Shuffle for the epoch that holds batch `number`, and return the batch's place in it."""
         epoch, row = divmod(number, self.per_epoch)
         if epoch != self._epoch:
-            shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(self.images))
+            random = np.random.default_rng([self.seed, epoch])
+            shuffled = random.permutation(len(self.images))
+            if self._balanced_by is not None:
+                shuffled = _balanced(shuffled, self._balanced_by, self.per_epoch * self._global_size, random)
             # `resize` drops what is left over, and repeats a set smaller than one batch.
             by_rank = np.resize(shuffled, (self.per_epoch, self.world.size, self.batch_size))
             self._epoch, self._order = epoch, by_rank[:, self.world.rank].copy()
             if self._resident is not None:
                 self._order_on_device = _send(self._order, self.world.device)
         return row
+
+
+def _balanced(
+    shuffled: np.ndarray, labels: np.ndarray, count: int, random: np.random.Generator
+) -> np.ndarray:
+    """Draw `count` images in rounds of one from each class, going through each class's images in turn."""
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
+    rounds = np.arange(-(-count // len(sizes)))[:, None]
+    return random.permuted(by_class[starts + rounds % sizes], axis=1).ravel()[:count]
 
 
 def _fits(pixels: np.ndarray, device: torch.device) -> bool:

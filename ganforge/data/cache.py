@@ -14,7 +14,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -33,14 +33,15 @@ _ADVICE = "Set GANFORGE_CACHE to a writable folder with room."
 class Index:
     """Describes a cache file.
 
-    `skipped` has a phrase for each image that could not be read, `notes` say what was done to the others,
-    and `doubts` what looks wrong with them.
+    `skipped` has a phrase for each image that could not be read, and `skipped_at` its place in the source
+    and its name. `notes` say what was done to the others, and `doubts` what looks wrong with them.
     """
 
     shape: list[int]
     fingerprint: str
     files: list[str]
     skipped: list[str]
+    skipped_at: list[tuple[int, str]]
     notes: list[str] = dataclasses.field(default_factory=list)
     doubts: list[str] = dataclasses.field(default_factory=list)
 
@@ -72,6 +73,15 @@ def cached(
             with Path(file.name).open("rb") as written:
                 file.write(_checksum(written, file.tell()))
         return _read(path, stamp, verify=False)
+
+
+def cached_json(key: str, stamp: str, make: Callable[[], Any], folder: Path | None = None) -> Any:
+    """Return what `make` returns, through a cache file that holds it as JSON in place of pixels."""
+
+    def fill(out: BinaryIO) -> Index:
+        return Index([out.write(json.dumps(make()).encode())], "", [], [], [])
+
+    return json.loads(cached(key, stamp, fill, folder)[0].tobytes())
 
 
 def passing_folder() -> Path:

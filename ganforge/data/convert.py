@@ -58,13 +58,14 @@ def convert(
 ) -> Index:
     """Write each picture's uint8 C×H×W pixels to `out`. None keeps the pictures' own size or channels."""
     names, skipped, shape = list[str](), list[str](), list[int]()
-    findings = Findings(style)
+    skipped_at, findings = list[tuple[int, str]](), Findings(style)
 
     def write_each(decoded: Iterator[_Decoded]) -> Iterator[np.ndarray]:
         first = ""
-        for name, label, pixels, seen in decoded:
+        for place, (name, label, pixels, seen) in enumerate(decoded):
             if isinstance(pixels, str):
                 skipped.append(f"{label} {pixels}")
+                skipped_at.append((place, name))
                 if not skip_bad:
                     raise bad_image_error(source, skipped[0])
                 log.warning(f"Skipping an image in {source}: {skipped[-1]}.")
@@ -94,7 +95,8 @@ def convert(
         raise UserError(f"None of the images in {source} can be read. {example}.")
     assumed = [READ_AS_SAMPLES] if settled.value_range != style.value_range else []
     notes = [*assumed, *findings.changes(), *pictures.left_out]
-    return Index([len(names), *shape], digest, names if all(names) else [], skipped, notes, findings.doubts())
+    files = names if all(names) else []
+    return Index([len(names), *shape], digest, files, skipped, skipped_at, notes, findings.doubts())
 
 
 def bad_image_error(source: str, problem: str) -> UserError:

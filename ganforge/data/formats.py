@@ -10,6 +10,7 @@ from ganforge.data.archives import zip_pictures
 from ganforge.data.arrays import npy_folder_pictures, npy_pictures, npz_pictures
 from ganforge.data.classics import IDX_IMAGES, cifar_pictures, idx_pictures
 from ganforge.data.decode import looks_like_image
+from ganforge.data.folder_labels import subfolder_labels
 from ganforge.data.folders import read_file
 from ganforge.data.hdf5 import hdf5_pictures
 from ganforge.data.kinds import DATA_KINDS, IMAGE_SUFFIXES, data_kind
@@ -71,7 +72,8 @@ def pictures_of_files(
     if len(images) > (_MOST_ILLUSTRATIONS if shards else 0):
         packed = [name for name in others if data_kind(name)]
         rest = [name for name in others if not data_kind(name)]
-        return file_pictures(images, read, (*left_out(rest), *left_out(packed, "not image files")))
+        found = file_pictures(images, read, (*left_out(rest), *left_out(packed, "not image files")))
+        return found._replace(labels=lambda: subfolder_labels(str(source), images))
 
     kinds = {name: data_kind(name) for name in shards or others if (folder / name).is_file()}
     if not (kind := next((kind for kind in DATA_KINDS if kind in kinds.values()), None)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,18 +13,28 @@ class ImageSet:
     """Holds decoded images. `pixels` is uint8 N×C×H×W, usually a read-only memory map.
 
     `fingerprint` is a hash of the pixels, in order. `files` names each image, relative to its folder
-    or archive, and is empty where the source has no names.
+    or archive, and is empty where the source has no names. A set that was opened with its classes has
+    `labels`, each image's int64 class number, which counts into the names in `classes`.
     """
 
     name: str
     pixels: np.ndarray
     fingerprint: str
     files: tuple[str, ...] = ()
-    # Each image's class number, where there are classes.
     labels: np.ndarray | None = None
+    classes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.pixels)
+
+    @property
+    def labels_fingerprint(self) -> str | None:
+        """A hash of the classes' names and of each image's class, or None without labels."""
+        if self.labels is None:
+            return None
+        return hashlib.sha256(
+            json.dumps(self.classes).encode() + self.labels.astype("<i8").tobytes()
+        ).hexdigest()[:16]
 
     @classmethod
     def from_pixels(cls, name: str, pixels: np.ndarray) -> "ImageSet":

@@ -10,7 +10,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from ganforge.data.decode import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
+from ganforge.data.folder_labels import subfolder_labels
 from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind, is_litter
+from ganforge.data.labels import Labels, joined_labels, no_labels
 from ganforge.data.outputs import PEEK_BYTES, own_outputs
 from ganforge.errors import UserError
 
@@ -19,6 +21,10 @@ Read = Callable[[str, int | None], bytes]
 
 # Backups, unfinished downloads and cameras' video thumbnails begin like images.
 _LEFTOVER_SUFFIXES = (".bak", "~", "_original", ".tmp", ".part", ".crdownload", ".thm")
+
+
+def _unlabelled() -> Labels:
+    raise no_labels("these images come without labels")
 
 
 class Pictures(NamedTuple):
@@ -32,6 +38,8 @@ class Pictures(NamedTuple):
     like_samples: bool = False
     # Phrases about what else the source holds.
     left_out: tuple[str, ...] = ()
+    # Reads the source's own labels, or says why it has none.
+    labels: Callable[[], Labels] = _unlabelled
 
 
 def joined(parts: Sequence[Pictures]) -> Pictures:
@@ -42,6 +50,7 @@ def joined(parts: Sequence[Pictures]) -> Pictures:
         None if None in grays else all(grays),
         all(part.like_samples for part in parts),
         tuple(dict.fromkeys(phrase for part in parts for phrase in part.left_out)),
+        lambda: joined_labels([part.labels() for part in parts]),
     )
 
 
@@ -83,7 +92,8 @@ def member_pictures(source: Path | str, members: Collection[str], read: Read) ->
     if not images:
         packed = any(map(data_kind, others))
         raise no_images(source, others, "Unpack it, and name what comes out." if packed else None)
-    return file_pictures(images, read, (*left_out(others), *own))
+    found = file_pictures(images, read, (*left_out(others), *own))
+    return found._replace(labels=lambda: subfolder_labels(str(source), images))
 
 
 def without_outputs(

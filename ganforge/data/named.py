@@ -52,7 +52,8 @@ def locate(name: str, root: Path) -> tuple[Path, str]:
 
 def load(name: str, root: Path, split: str) -> Pictures:
     if name == "demo":
-        return npz_pictures(_DEMO, split)
+        demo = npz_pictures(_DEMO, split)
+        return demo._replace(labels=lambda: demo.labels()._replace(origin="the data set"))
     from torchvision import datasets
 
     which: dict[str, Any] = {"train": split == "train"}

@@ -29,9 +29,27 @@ class DataSettings(Group):
     value_range: tuple[float, float] | None = option(
         None, "the stored values that mean black and white, such as -1 1 or 0 4095", formerly=None
     )
+    conditional: bool = option(
+        False, "learn each class of images, so that one can be asked for", formerly=False
+    )
+    labels: str | None = option(
+        None,
+        "CSV or JSON table of each image's class; else sub-folders or the data's own",
+        path=True,
+        formerly=None,
+    )
+    balance_classes: bool = option(False, "train on every class equally often", formerly=False)
+    n_classes: int = option(
+        0, "as upstream: --conditional, and check that there are this many classes", least=0
+    )
     flip: bool = option(False, "mirror training images at random")
     skip_bad_images: bool = option(False, "name unreadable images and go on without them")
     num_workers: int = option(8, "most threads that decode images", least=0)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the run is conditional. Each setting about classes turns that on."""
+        return bool(self.conditional or self.labels or self.balance_classes or self.n_classes)
 
 
 def is_the_data(data_path: str, dataset: str | None) -> bool:

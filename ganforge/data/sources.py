@@ -12,13 +12,15 @@ import numpy as np
 
 from ganforge.console import log
 from ganforge.data import named
-from ganforge.data.cache import Index, cached, passing_folder
+from ganforge.data.cache import Index, cached, cached_json, passing_folder
+from ganforge.data.classes import number_classes
 from ganforge.data.convert import READ_AS_SAMPLES, bad_image_error, convert
 from ganforge.data.decode import BadImage, Picture, Style, formats, open_bytes, quietly, to_pixels
 from ganforge.data.folders import matching_files, read_file, stamp, walk_files
 from ganforge.data.formats import pictures_of_file, pictures_of_files
 from ganforge.data.images import ImageSet
 from ganforge.data.kinds import is_pattern
+from ganforge.data.labels import Labels
 from ganforge.data.listing import Pictures, choose_images, left_out, no_images, some_of, without_outputs
 from ganforge.data.named import DATASETS
 from ganforge.data.outputs import own_outputs
@@ -52,8 +54,8 @@ def dataset_source(settings: DataSettings) -> str | Path:
 
 
 def open_dataset(settings: DataSettings, source: str | Path | None = None) -> ImageSet:
-    """The training images that `settings` name, or `source` prepared in the same way."""
-    return open_images(
+    """The training images that `settings` name, or `source` prepared in the same way but without labels."""
+    images = open_images(
         source or dataset_source(settings),
         size=settings.img_size,
         channels=settings.channels,
@@ -61,7 +63,14 @@ def open_dataset(settings: DataSettings, source: str | Path | None = None) -> Im
         root=settings.data_path,
         skip_bad=settings.skip_bad_images,
         workers=settings.num_workers,
+        labels=settings.has_classes and not source and (settings.labels or True),
     )
+    if images.classes and settings.n_classes not in (0, count := len(images.classes)):
+        raise UserError(
+            f"--n_classes is {settings.n_classes}, but {images.name} has {count} classes: "
+            f"{some_of(images.classes, 10)}. Give --n_classes {count}, or --conditional in its place."
+        )
+    return images
 
 
 def style_of(settings: DataSettings, accepts_samples: bool = False) -> Style:
@@ -78,11 +87,13 @@ def open_images(
     split: str = "train",
     skip_bad: bool = False,
     workers: int = 8,
+    labels: bool | str | Path = False,
 ) -> ImageSet:
     """Decode `source` once, and map the result from the cache ever after.
 
     A string in `DATASETS` names a data set, which is downloaded into `root` and has a "test" split
-    too. Without `size` or `channels`, the images keep their own.
+    too. Without `size` or `channels`, the images keep their own. `labels` is True for the source's own
+    classes, or names a file of them.
     """
     style = style or Style()
     if channels not in (None, 1, 3):
@@ -91,6 +102,8 @@ def open_images(
     if split not in (("train", "test") if is_named else ("train",)):
         raise UserError(f"{source} has no {split} split. Name the held-out images themselves.")
     found = _data_set(str(source), expanded(root), split) if is_named else _on_disk(expanded(source))
+    beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
+    own = _own_labels(found, split, beside) if labels else None
     decoded_now = False
 
     def fill(out: BinaryIO) -> Index:
@@ -111,7 +124,6 @@ def open_images(
     key = f"{found.place.resolve()} {split} {size} {channels}"
     if (chosen := dataclasses.replace(style, accepts_samples=False)) != Style():
         key += f" {chosen}"
-    beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
     # Installing a decoder may make skipped files readable, so the formats are part of the stamp.
     pixels, index = cached(key, f"{found.stamp} {formats()}", fill, beside)
     if READ_AS_SAMPLES in index.notes and not style.accepts_samples:
@@ -124,7 +136,16 @@ def open_images(
         log.info(f"In {source}: {'; '.join(notes)}.")
     for doubt in index.doubts:
         log.warning(f"In {source}, {doubt}.")
-    return ImageSet(found.name, pixels, index.fingerprint, tuple(index.files))
+    images = ImageSet(found.name, pixels, index.fingerprint, tuple(index.files))
+    if own is None:
+        return images
+    names = list(index.files) or [""] * len(pixels)
+    for place, name in index.skipped_at:
+        names.insert(place, name)
+    numbers, classes = number_classes(
+        own, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad
+    )
+    return dataclasses.replace(images, labels=numbers, classes=classes)
 
 
 def list_images(folder: str | Path) -> list[Path]:
@@ -150,6 +171,14 @@ def read_image(path: str | Path, channels: int, style: Style | None = None) -> n
             return to_pixels(picture, None, channels, style).copy()
     except BadImage as error:
         raise UserError(f"{path} {error}.") from error
+
+
+def _own_labels(found: _Source, split: str, beside: Path | None) -> Labels:
+    def read() -> Labels:
+        with contextlib.ExitStack() as closing:
+            return found.open(closing).labels()
+
+    return Labels(*cached_json(f"labels of {found.place.resolve()} {split}", found.stamp, read, beside))
 
 
 def _data_set(name: str, root: Path, split: str) -> _Source:
