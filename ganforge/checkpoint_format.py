@@ -3,8 +3,9 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from msgspec import Meta
 from torch import Tensor
 
 from ganforge.config.option import Values
@@ -44,8 +45,11 @@ class Checkpoint:
     train_images: int | None = None
     train_seconds: float | None = None
 
-    # The training data's fingerprint, and the `Task` attributes of the same names.
+    # The training data's fingerprint, and the `Inputs` and `Task` attributes of the same names.
     data: str | None = None
+    labels: str | None = None
+    classes: list[str] = dataclasses.field(default_factory=list)
+    class_counts: list[Annotated[int, Meta(ge=0, lt=2**53)]] = dataclasses.field(default_factory=list)
     protocol: dict[str, str | int | bool | None] | None = None
     origin: str | None = None
     design: str | None = None

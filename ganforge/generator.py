@@ -1,6 +1,6 @@
 """Makes a generator's inputs and runs it. Training, scoring, measuring, sampling and export all use this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 _LATENTS_PER_SEED = 64
+_LATENTS_PER_MEAN = 4096
 
 
 def latents(indices: range, latent_dim: int, seed: int) -> torch.Tensor:
@@ -49,10 +50,18 @@ class GeneratorInterface:
         self.num_labels: int = getattr(network, "num_labels", 0)
         self.noise_shapes: list[tuple[int, ...]] = list(getattr(network, "noise_shapes", ()))
         self.num_styles: int = getattr(network, "num_styles", 0)
+        self._mean_styles: dict[int, Tensor] = {}
 
-    def inputs(self, indices: range, seed: int) -> GeneratorInput:
-        """Return the inputs with these numbers. Each depends on `seed` and its number alone."""
-        label = torch.tensor(indices, dtype=torch.long) % self.num_labels if self.num_labels else None
+    def inputs(
+        self, indices: range, seed: int, classes: Sequence[int] | np.ndarray | None = None
+    ) -> GeneratorInput:
+        """Return the inputs with these numbers. Each depends on `seed` and its number alone.
+
+        A conditional generator's take the class numbers in `classes` in turn, or else all of its own.
+        """
+        label, turns = None, range(self.num_labels) if classes is None else classes
+        if self.num_labels:
+            label = torch.tensor([turns[index % len(turns)] for index in indices], dtype=torch.long)
         streams = [np.random.default_rng([seed, index, 1]) for index in indices if self.noise_shapes]
         noise = tuple(
             torch.from_numpy(np.stack([stream.standard_normal(shape, np.float32) for stream in streams]))
@@ -84,6 +93,28 @@ class GeneratorInterface:
             return styles
         other, switched = inputs.mixing
         return torch.where(switched[..., None], network.styles(other, **self._label(inputs)), styles)
+
+    def mean_styles(self, label: Tensor | None) -> Tensor:
+        """Return the mean style of each class in `label`, N×num_styles×width; without classes, 1×...
+
+        The means are kept, so this is for a generator whose weights no longer change.
+        """
+        numbers = [0] if label is None else label.tolist()
+        for number in set(numbers) - self._mean_styles.keys():
+            z = latents(range(_LATENTS_PER_MEAN), self.latent_dim, seed=0).to(self.device)
+            with torch.no_grad():
+                styles = self.styles(GeneratorInput(z, torch.full((len(z),), number, device=self.device)))
+            self._mean_styles[number] = styles.mean(0)
+        return torch.stack([self._mean_styles[number] for number in numbers])
+
+    def truncated(self, inputs: GeneratorInput, psi: float) -> Tensor:
+        """Return images nearer the typical one: `psi` 1 changes nothing, and 0 gives that image itself.
+
+        Styles move towards their class's mean. A generator without styles has its latents scaled.
+        """
+        if psi == 1 or not self.num_styles:
+            return self(inputs._replace(latent=psi * inputs.latent))
+        return self(inputs, self.mean_styles(inputs.label).lerp(self.styles(inputs), psi))
 
     def _label(self, inputs: GeneratorInput) -> dict[str, Any]:
         return {"label": inputs.label} if self.num_labels else {}

@@ -14,7 +14,10 @@ from ganforge.files import check_format_version, read_json, validated, write_jso
 
 FORMAT_VERSION = 2
 # Each metric with the sign that makes lower better, in the order in which they decide a rank.
-SCORE_SIGNS = {"fid": 1, "kid": 1, "is": -1, "precision": -1, "recall": -1, "bleu": -1, "diversity": -1}
+SCORE_SIGNS = {
+    **dict.fromkeys(("fid", "class_fid", "kid"), 1),
+    **dict.fromkeys(("is", "precision", "recall", "coverage", "density", "bleu", "diversity"), -1),
+}
 
 # The bounds shut out NaN and infinity, and anything whose square would overflow.
 Number = Annotated[float, Meta(gt=-1e100, lt=1e100)]
@@ -31,6 +34,7 @@ class Judgement:
     scores: dict[str, Number]
     curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
     flattered_by: Text | None = None
+    per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,10 +49,15 @@ class Result:
     design: Text
     seed: Annotated[int, Meta(ge=0)] | None = None
     architecture: Values = dataclasses.field(default_factory=dict)
+    # The design's other settings.
+    recipe: Values = dataclasses.field(default_factory=dict)
     params: Count | None = None
     macs: Count | None = None
     train_images: Count | None = None
     train_seconds: Annotated[float, Meta(ge=0, lt=1e100)] | None = None
+    train_flops: Annotated[float, Meta(ge=0, lt=1e100)] | None = None
+    # All the steps that were trained, and the step of the checkpoint that was scored.
+    train_steps: Count | None = None
     step: Count | None = None
     checkpoint: Text | None = None
     samples: Text | None = None
@@ -61,6 +70,8 @@ class Result:
     memorized: bool = False
     # The network whose features the model trained against, where that flatters these scores.
     flattered_by: Text | None = None
+    # The distances whose mean is `class_fid`, by class name.
+    per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
     # By each judge's name, such as `dinov2@56`.
     judges: dict[str, Judgement] = dataclasses.field(default_factory=dict)
     # What training computed in, and what the first release would have called the design.

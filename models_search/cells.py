@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.families.genotypes import CellSpec
+from models_search.conditioning import through
 from models_search.layers import Conv1x1Pool, Conv3x3Pool, UpConv1x1, UpConv3x3
 
 
@@ -40,10 +41,10 @@ class Block(nn.Module):
         self.conv = _conv3x3(width, up)
         self.bn = _norm(width, spec.norm)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
         if self.pre_activation:
-            return self.conv(self.deconv(F.relu(self.bn(x))))
-        return F.relu_(self.bn(self.conv(self.deconv(x))))
+            return self.conv(self.deconv(F.relu(through(self.bn, x, label))))
+        return F.relu_(through(self.bn, self.conv(self.deconv(x)), label))
 
 
 class Cell(nn.Module):
@@ -72,19 +73,21 @@ class Cell(nn.Module):
         self.add_module(self._block_name(1), Block(width, self.spec, self.spec.up))
         self.add_module(self._block_name(2), Block(width, self.spec, None))
 
-    def block(self, number: int, x: Tensor) -> Tensor:
-        return getattr(self, self._block_name(number))(x)
+    def block(self, number: int, x: Tensor, label: Tensor | None) -> Tensor:
+        return getattr(self, self._block_name(number))(x, label)
 
-    def forward(self, x: Tensor, skips: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, skips: Sequence[Tensor], label: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The output and this cell's own skip, given the skips of all earlier cells."""
-        middle = self.block(1, x)
+        middle = self.block(1, x, label)
         for source in self.spec.skips:
             skip = skips[source]
             if self.spec.up == "deconv":
                 skip = self.skip_deconvx2(skip) if source == len(skips) - 1 else self.skip_deconvx4(skip)
             # Adding into a tensor that no backward needs saves allocating a full-size one.
             middle = self.skip_in_ops[str(source)](skip).add_(middle)
-        out = self.block(2, middle)
+        out = self.block(2, middle, label)
         if self.spec.shortcut:
             out = self.c_sc(self.deconv_sc(x)).add_(out)
         return out, middle
@@ -97,9 +100,9 @@ class FixedCell(Cell):
         self.c1, self.c2 = _conv3x3(width, self.spec.up), _conv3x3(width, None)
         self.n1, self.n2 = _norm(width, self.spec.norm), _norm(width, self.spec.norm)
 
-    def block(self, number: int, x: Tensor) -> Tensor:
+    def block(self, number: int, x: Tensor, label: Tensor | None) -> Tensor:
         conv, norm = (self.c1, self.n1) if number == 1 else (self.c2, self.n2)
-        return conv(F.relu(norm(x)))
+        return conv(F.relu(through(norm, x, label)))
 
 
 class DisBlock(nn.Module):

@@ -6,6 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models_search.conditioning import projected, projection
 from models_search.layers import Conv1x1Pool, Conv3x3Pool, channels_last, halvings, stage_widths
 from models_search.spectral import add_spectral_norm
 
@@ -50,10 +51,12 @@ class Discriminator(nn.Module):
         )
         self.summed = args.d_readout == "sum"
         self.score = nn.Linear(widths[-1] * (1 if self.summed else (args.img_size >> stages) ** 2), 1)
+        self.by_class = projection(args.n_classes, self.score.in_features)
         if args.d_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
         x = self.extra(self.stages(channels_last(images)))
         # With the channels last, flattening in this order copies nothing.
-        return self.score(x.sum((2, 3)) if self.summed else x.permute(0, 2, 3, 1).flatten(1))
+        features = x.sum((2, 3)) if self.summed else x.permute(0, 2, 3, 1).flatten(1)
+        return projected(self.score(features), self.by_class, features, label)

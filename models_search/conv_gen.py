@@ -6,6 +6,7 @@ from argparse import Namespace
 from torch import Tensor, nn
 
 from ganforge.families.conv_gen import stages
+from models_search.conditioning import centred, class_centres
 from models_search.layers import UpConv3x3
 from models_search.spectral import add_spectral_norm
 
@@ -51,9 +52,11 @@ class Generator(nn.Module):
                     Residual(nn.Conv2d(width, gain * width, 3, padding=1), *_activated(width, norm, gated))
                 )
             self.stages.append(nn.Sequential(*layers, _doubling(upsampling, width, outputs)))
+        self.centres = class_centres(args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
+        z = centred(z, self.centres, label)
         # In this order the linear layer's output already has its channels last.
         return self.stages(self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)).tanh().contiguous()

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from ganforge.families.genotypes import EAGAN_D, dag_discriminator_rows, dag_generator_rows
 from models_search.cells import image_head
+from models_search.conditioning import centred, class_centres, projected, projection
 from models_search.layers import UpConv1x1, channels_last, require_image_size
 from models_search.spectral import add_spectral_norm
 
@@ -130,6 +131,7 @@ class Generator(nn.Module):
             for index, row in enumerate(rows)
         )
         self.to_rgb = image_head(self.width, args.channels)
+        self.centres = class_centres(args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
@@ -139,8 +141,8 @@ class Generator(nn.Module):
             getattr(self, f"l{index + 1}")(piece).unflatten(1, (side, side, self.width)).permute(0, 3, 1, 2)
         )
 
-    def forward(self, z: Tensor) -> Tensor:
-        pieces = z.split(self.pieces, 1)
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
+        pieces = centred(z, self.centres, label).split(self.pieces, 1)
         x = self._project(0, pieces[0])
         skips: dict[str, Tensor] = {}
         for index, cell in enumerate((self.cell1, self.cell2, self.cell3)):
@@ -165,11 +167,13 @@ class Discriminator(nn.Module):
         self.stem = nn.Conv2d(args.channels, args.df_dim, 3, padding=1)
         self.cell1, self.cell2, self.cell3 = (_discriminator_cell(args.df_dim, row) for row in rows)
         self.score = nn.Linear(args.df_dim, 1, bias=False)
+        self.by_class = projection(args.n_classes, args.df_dim)
         if args.d_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
         x = self.stem(channels_last(images))
         for cell in (self.cell1, self.cell2, self.cell3):
             x = cell({"x": x})["out"]
-        return self.score(F.relu(x).sum((2, 3)))
+        features = F.relu(x).sum((2, 3))
+        return projected(self.score(features), self.by_class, features, label)

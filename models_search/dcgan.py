@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from models_search.conditioning import centred, class_centres, projected, projection
 from models_search.layers import channels_last, halvings, stage_widths
 from models_search.spectral import add_spectral_norm
 
@@ -32,10 +33,12 @@ class Generator(nn.Module):
             )
         )
         nn.init.normal_(self.l1.weight, std=0.02)
+        self.centres = class_centres(args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
+        z = centred(z, self.centres, label)
         return self.stages(channels_last(self.l1(z).unflatten(1, self.bottom))).tanh().contiguous()
 
 
@@ -59,8 +62,10 @@ class Discriminator(nn.Module):
             )
         )
         self.score = nn.Conv2d(widths[-1], 1, args.img_size >> stages, bias=False)
+        self.by_class = projection(args.n_classes, self.score.weight.numel())
         if args.d_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.score(self.stages(channels_last(images))).flatten(1)
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
+        x = self.stages(channels_last(images))
+        return projected(self.score(x).flatten(1), self.by_class, x.permute(0, 2, 3, 1).flatten(1), label)

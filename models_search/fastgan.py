@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.families import fastgan as layout
+from models_search.conditioning import centred, class_centres, projected, projection
 from models_search.layers import Conv1x1Pool, UpConv3x3, channels_last
 from models_search.noise import Noise, NoiseStream, noise_shapes
 from models_search.spectral import add_spectral_norm
@@ -109,9 +110,10 @@ class Generator(nn.Module):
         self.gates = _excitations(stages, layout.GENERATOR_REACH, bottom)
         self.to_rgb = _to_image(stages[-1][1], args.channels)
         self.noise_shapes = noise_shapes(self)
+        self.centres = class_centres(args.n_classes, args.latent_dim)
 
-    def forward(self, z: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
-        stream = iter(noise)
+    def forward(self, z: Tensor, noise: Sequence[Tensor] = (), label: Tensor | None = None) -> Tensor:
+        z, stream = centred(z, self.centres, label), iter(noise)
         maps = [x := _glu(self.norm(self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)))]
         for source, stage in enumerate(self.stages, 1 - layout.GENERATOR_REACH):
             for unit in stage.children():
@@ -186,8 +188,15 @@ class Discriminator(nn.Module):
         self.reconstruction_weight, self.self_supervised = args.d_reconstruction, args.d_reconstruction > 0
         decoded = (last, small_width, stages[-2][1]) if self.self_supervised else ()
         self.decoders = nn.ModuleList(_decoder(width, depth, args) for width in decoded)
+        self.by_class, self.small_by_class = (
+            projection(args.n_classes, width) for width in (last, small_width)
+        )
+        for layer in filter(None, (self.by_class, self.small_by_class)):
+            add_spectral_norm(layer)
 
-    def forward(self, images: Tensor, losses: list[Tensor] | None = None) -> list[Tensor]:
+    def forward(
+        self, images: Tensor, losses: list[Tensor] | None = None, label: Tensor | None = None
+    ) -> list[Tensor]:
         """Score images. Given `losses`, also rebuild them, and add the weighted error to that list."""
         images = channels_last(images)
         maps = [x := channels_last(self.stem(images))]
@@ -205,7 +214,9 @@ class Discriminator(nn.Module):
                 self.reconstruction_weight * F.mse_loss(decoder(features).float(), target.detach().float())
                 for decoder, (features, target) in zip(self.decoders, pairs, strict=True)
             ]
+        scores = [self.out(x), self.small_out(small)]
+        if self.by_class is not None:
+            sides = zip(scores, (self.by_class, self.small_by_class), (x, small), strict=True)
+            scores = [projected(s, by_class, features.mean((2, 3)), label) for s, by_class, features in sides]
         # A loss on vectors needs few of them, or its kernel would see every image as far from every other.
-        return [
-            s.flatten(1) if s.shape[1] == 1 else s.mean((2, 3)) for s in (self.out(x), self.small_out(small))
-        ]
+        return [s.flatten(1) if s.shape[1] == 1 else s.mean((2, 3)) for s in scores]

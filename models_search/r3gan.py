@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from ganforge.families.stages import tapered_stages
+from models_search.conditioning import dotted
 from models_search.convolution import Filter, convolve
 from models_search.layers import channels_last
 
 _SLOPE = 0.2
 _BLOCKS_PER_STAGE = 2
 _GROUP_WIDTH = 16
+_CLASS_WIDTH = 64
 
 
 class Conv(nn.Module):
@@ -69,6 +71,13 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def _embedding(n_classes: int, width: int, gain: float = 1.0) -> nn.Embedding | None:
+    """Return what equals a linear layer on one-hot classes, if there are classes."""
+    if not n_classes:
+        return None
+    return nn.Embedding.from_pretrained(torch.randn(n_classes, width) * gain / n_classes**0.5, freeze=False)
+
+
 class Generator(nn.Module):
     """N×latent_dim to N×C×H×W. There is no tanh, so values can leave [-1, 1]."""
 
@@ -77,12 +86,15 @@ class Generator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         sides, widths = map(list, zip(*tapered_stages(args, args.gf_dim, "r3gan"), strict=True))
-        self.l1 = _linear(args.latent_dim, widths[0])
+        self.embedding = _embedding(args.n_classes, _CLASS_WIDTH)
+        self.l1 = _linear(args.latent_dim + _CLASS_WIDTH * bool(args.n_classes), widths[0])
         self.basis = nn.Parameter(torch.randn(widths[0], sides[0], sides[0]))
         self.stages = _stages(widths, up=True)
         self.to_rgb = Conv(widths[-1], args.channels)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
+        if self.embedding is not None:
+            z = torch.cat([z, self.embedding(label)], 1)
         scales = self.l1(z)[:, :, None, None]
         return self.to_rgb(self.stages(channels_last(scales * self.basis.to(scales.dtype)))).contiguous()
 
@@ -99,8 +111,10 @@ class Discriminator(nn.Module):
         self.from_rgb = Conv(args.channels, widths[-1])
         self.stages = _stages(widths[::-1], up=False)
         self.basis = Conv(widths[0], widths[0], sides[0], groups=widths[0])
-        self.out = _linear(widths[0], args.d_outputs)
+        self.out = _linear(widths[0], args.d_outputs * (widths[0] if args.n_classes else 1))
+        self.embedding = _embedding(args.n_classes, widths[0], widths[0] ** -0.5)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
         x = channels_last(self.from_rgb(channels_last(images)))
-        return self.out(self.basis(self.stages(x)).flatten(1))
+        outputs = self.out(self.basis(self.stages(x)).flatten(1))
+        return outputs if self.embedding is None else dotted(outputs, self.embedding(label))

@@ -23,7 +23,7 @@ from ganforge.import_paths import import_file
 from models_search.growth import Growing
 from models_search.initialization import initialize
 from models_search.layers import RewrittenConv
-from models_search.users_models import construct, fit_latents
+from models_search.users_models import construct, fit_labels, fit_latents
 
 # What a user's `forward(z, epoch)` is given outside training: later than any growth schedule.
 _LAST_EPOCH = 1_000_000
@@ -104,6 +104,7 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
         raise UserError(f"{class_name}(args) of {name} gave a {type(network).__name__}, not an nn.Module.")
     if not own and any(spec.networks.grow_steps or ()) and not isinstance(network, Growing):
         raise UserError(f"{flag} {name} cannot grow. Leave out --grow_steps, or use {flag} shared_gan.")
+    fit_labels(network, spec.data.n_classes, label, bool(own))
     initialize(network, spec.networks.init_type, spec.networks.init_gain)
     if _takes_epoch(network):
         network.register_forward_pre_hook(_pass_epoch)
@@ -125,12 +126,12 @@ def _epoch(network: nn.Module) -> float:
 
 
 def build_generator(spec: Spec) -> nn.Module:
-    """An initialised generator at full size: N×latent_dim to N×C×H×W."""
+    """An initialised generator at full size, for `n_classes` classes: N×latent_dim to N×C×H×W."""
     return _build(spec, spec.networks.gen_model, "--gen_model", "Generator")
 
 
 def build_discriminator(spec: Spec) -> nn.Module:
-    """An initialised discriminator at full size: N×C×H×W to N×1."""
+    """An initialised discriminator at full size, for `n_classes` classes: N×C×H×W to N×1."""
     return _build(spec, spec.networks.dis_model, "--dis_model", "Discriminator")
 
 

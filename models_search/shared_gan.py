@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from ganforge.families.genotypes import autogan_cells
 from models_search.cells import Cell, DisBlock, image_head
+from models_search.conditioning import centred, class_centres, condition_norms, projected, projection
 from models_search.growth import Growing, enlarge, shrink
 from models_search.layers import channels_last, require_image_size
 from models_search.spectral import add_spectral_norm
@@ -28,18 +29,23 @@ class Generator(Growing):
             self.cell_type(args.gf_dim, spec, index) for index, spec in enumerate(specs)
         )
         self.to_rgb = image_head(args.gf_dim, args.channels)
+        for cell in (self.cell1, self.cell2, self.cell3):
+            condition_norms(cell, args.n_classes)
+        # SNGAN takes its class by the norms alone, which many genotypes lack.
+        has_norms = all(spec.norm != "none" for spec in specs)
+        self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         cells = (self.cell1, self.cell2, self.cell3)
-        features = [channels_last(self.l1(z).unflatten(1, self.bottom))]
+        features = [channels_last(self.l1(centred(z, self.centres, label)).unflatten(1, self.bottom))]
         skips: list[Tensor] = []
 
         def draw(stage: int, current: int) -> Tensor:
             # During a fade the new stage goes on from the cells that the old one has already run.
             for cell in cells[len(skips) : stage + 1]:
-                features[0], skip = cell(features[0], skips)
+                features[0], skip = cell(features[0], skips, label)
                 skips.append(skip)
             return enlarge(self.to_rgb(features[0]), current - stage)
 
@@ -59,14 +65,16 @@ class Discriminator(Growing):
         self.block3 = DisBlock(width, width, halve=False)
         self.block4 = DisBlock(width, width, halve=False)
         self.l5 = nn.Linear(width, 1, bias=False)
+        self.by_class = projection(args.n_classes, width)
         if args.d_spectral_norm:
             add_spectral_norm(self)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
         def score(stage: int, current: int) -> Tensor:
             x = channels_last(shrink(images, current - stage))
             for block in (self.block1, *(self.block2, self.block3)[:stage], self.block4):
                 x = block(x)
-            return self.l5(F.relu(x).sum((2, 3)))
+            features = F.relu(x).sum((2, 3))
+            return projected(self.l5(features), self.by_class, features, label)
 
         return self.blend(score)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.families.stages import tapered_stages
+from models_search.conditioning import dotted
 from models_search.convolution import Filter, convolve
 from models_search.deviation import MinibatchDeviation
 from models_search.layers import channels_last
@@ -22,10 +23,15 @@ from models_search.noise import Noise, NoiseStream, noise_shapes
 _SLOPE = 0.2
 _GAIN = math.sqrt(2)
 _MAPPING_RATE = 0.01
+_CLASS_MAPPING_LAYERS = 8
 
 
 def _activate(x: Tensor) -> Tensor:
     return F.leaky_relu(x, _SLOPE, inplace=True)
+
+
+def _normalize(x: Tensor) -> Tensor:
+    return x * (x.square().mean(1, keepdim=True) + 1e-8).rsqrt()
 
 
 class Dense(nn.Module):
@@ -42,6 +48,11 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = F.linear(x * (self.gain / math.sqrt(x.shape[1])), self.weight, self.gain * self.bias)
         return _activate(x) if self.active else x
+
+
+def _mapping(inputs: int, width: int, layers: int) -> nn.Sequential:
+    widths = [inputs, *[width] * layers]
+    return nn.Sequential(*(Dense(*pair, active=True, rate=_MAPPING_RATE) for pair in pairwise(widths)))
 
 
 class Conv(nn.Module):
@@ -132,9 +143,8 @@ class Generator(nn.Module):
         super().__init__()
         stages, latent = tapered_stages(args, args.gf_dim, "stylegan2"), args.latent_dim
         side, width = stages[0]
-        self.mapping = nn.Sequential(
-            *(Dense(latent, latent, active=True, rate=_MAPPING_RATE) for _ in range(args.mapping_layers))
-        )
+        self.embedding = nn.Embedding(args.n_classes, latent) if args.n_classes else None
+        self.mapping = _mapping(latent * (2 if args.n_classes else 1), latent, args.mapping_layers)
         self.constant = nn.Parameter(torch.randn(width, side, side))
         self.conv, self.to_rgb = StyledConv(width, width, latent, side), ToRgb(width, args.channels, latent)
         self.stages = nn.ModuleList(
@@ -144,13 +154,21 @@ class Generator(nn.Module):
         # A stage's image shares its style with the next stage's first convolution.
         self.num_styles, self.noise_shapes = 2 * len(stages), noise_shapes(self)
 
-    def styles(self, z: Tensor) -> Tensor:
+    def styles(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         """Return N×num_styles×latent_dim: w, once for each layer."""
-        w = self.mapping(z * (z.square().mean(1, keepdim=True) + 1e-8).rsqrt())
-        return w[:, None].expand(-1, self.num_styles, -1)
+        x = _normalize(z)
+        if self.embedding is not None:
+            x = torch.cat([x, _normalize(self.embedding(label))], 1)
+        return self.mapping(x)[:, None].expand(-1, self.num_styles, -1)
 
-    def forward(self, z: Tensor, noise: Sequence[Tensor] = (), styles: Tensor | None = None) -> Tensor:
-        layers, stream = (self.styles(z) if styles is None else styles).unbind(1), iter(noise)
+    def forward(
+        self,
+        z: Tensor,
+        noise: Sequence[Tensor] = (),
+        styles: Tensor | None = None,
+        label: Tensor | None = None,
+    ) -> Tensor:
+        layers, stream = (self.styles(z, label) if styles is None else styles).unbind(1), iter(noise)
         x = self.conv(channels_last(self.constant[None]), layers[0], stream)
         image = self.to_rgb(x, layers[1])
         for index, stage in enumerate(self.stages):
@@ -191,8 +209,15 @@ class Discriminator(nn.Module):
         self.stages = nn.Sequential(*(DownStage(*pair, args.d_shortcuts) for pair in pairwise(widths)))
         self.deviation = nn.Identity() if self.per_sample else MinibatchDeviation(args.deviation_group)
         self.conv = Conv(last + (not self.per_sample), last, 3)
-        self.out = nn.Sequential(Dense(last * side**2, last, active=True), Dense(last, args.d_outputs))
+        outputs = args.d_outputs * (last if args.n_classes else 1)
+        self.out = nn.Sequential(Dense(last * side**2, last, active=True), Dense(last, outputs))
+        self.embedding = nn.Embedding(args.n_classes, last) if args.n_classes else None
+        self.mapping = _mapping(last, last, _CLASS_MAPPING_LAYERS if args.n_classes else 0)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, label: Tensor | None = None) -> Tensor:
         x = self.stages(channels_last(self.from_rgb(channels_last(images))))
-        return self.out(self.conv(self.deviation(x)).permute(0, 2, 3, 1).flatten(1))
+        outputs = self.out(self.conv(self.deviation(x)).permute(0, 2, 3, 1).flatten(1))
+        if self.embedding is None:
+            return outputs
+        mapped = self.mapping(_normalize(self.embedding(label)))
+        return dotted(outputs, mapped / math.sqrt(mapped.shape[1]))

@@ -1,5 +1,6 @@
 """Calls a user's network in the way that its own code expects."""
 
+import functools
 import inspect
 from argparse import Namespace
 from collections.abc import Callable, Mapping
@@ -17,6 +18,9 @@ _SHAPES = {
     **dict.fromkeys(("channels", "nc"), "channels"),
     **dict.fromkeys(("img_size", "image_size"), "img_size"),
 }
+_CLASS_COUNTS = ("n_classes", "num_classes")
+# What a network's `forward` may call the class numbers.
+_LABELS = ("label", "labels", "y", "c")
 
 
 def construct(make: Callable[..., Any], args: Namespace, options: Mapping[str, Any], label: str) -> Any:
@@ -26,6 +30,7 @@ def construct(make: Callable[..., Any], args: Namespace, options: Mapping[str, A
     required = [p.name for p in named if p.default is p.empty]
     given = {name: getattr(args, name) for name in required if hasattr(args, name)}
     given |= {p.name: getattr(args, _SHAPES[p.name]) for p in named if p.name in _SHAPES}
+    given |= {p.name: args.n_classes for p in named if p.name in _CLASS_COUNTS and args.n_classes}
     given |= {p.name: options[p.name] for p in named if p.name in options}
     first = parameters[0] if parameters else None
     takes_args = (
@@ -47,6 +52,30 @@ def construct(make: Callable[..., Any], args: Namespace, options: Mapping[str, A
             f"{label} was given all the settings as its `{first.name}`, and failed: {error}. "
             f"If that is one value, give it with --model_options '{{{first.name}: VALUE}}'."
         ) from error
+
+
+def _rename_label(name: str, _network: nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    return inputs, {name if key == "label" else key: value for key, value in named.items()}
+
+
+def fit_labels(network: nn.Module, n_classes: int, title: str, own: bool) -> None:
+    """Make a network take `label=` where there are classes. Refuse one that cannot, or that lacks them."""
+    parameters = inspect.signature(network.forward).parameters
+    name = next((name for name in _LABELS if name in list(parameters)[1:]), None)
+    if not n_classes:
+        if (
+            name
+            and parameters[name].default is inspect.Parameter.empty
+            and not hasattr(network, "num_labels")
+        ):
+            raise UserError(f"{title} needs classes for its `{name}`. Add --conditional.")
+    elif name is None:
+        fix = "Give its forward() a parameter named label" if own else "Choose a convolutional model"
+        raise UserError(f"{title} cannot be conditioned on classes. {fix}, or train without --conditional.")
+    else:
+        vars(network)["num_labels"] = n_classes
+        if name != "label":
+            network.register_forward_pre_hook(functools.partial(_rename_label, name), with_kwargs=True)
 
 
 def _as_feature_map(_network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

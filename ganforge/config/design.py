@@ -15,7 +15,8 @@ _FORMERLY = marked("formerly")
 
 
 def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
-    effective = spec.effective()
+    # Any setting about classes makes a run conditional, and how many there are is a fact of the data.
+    effective = spec.effective() | {"conditional": spec.data.has_classes, "n_classes": 0}
     return {name: effective[name] for name in wanted if name in effective}
 
 
@@ -52,6 +53,7 @@ def architecture(spec: Spec) -> Values:
     task = [] if spec.run.task == DEFAULT_TASK else ["task"]
     shown = [name for name in spec.task.network_settings(spec) if name in NETWORK_SETTINGS]
     values = _in_effect(spec, [*task, *shown, "img_size", "channels", *spec.task.tied_to_weights])
+    values |= {"conditional": True} if spec.data.has_classes else {}
     return {name: value for name, value in values.items() if value is not None}
 
 

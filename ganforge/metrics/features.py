@@ -25,7 +25,7 @@ class Summary:
 
 def needs_features(metrics: Collection[str]) -> bool:
     """Whether a metric compares images one by one, so that a mean and covariance will not do."""
-    return "kid" in metrics or "pr" in metrics
+    return not {"kid", "pr", "dc", "class_fid"}.isdisjoint(metrics)
 
 
 class Tally:

@@ -1,6 +1,6 @@
 """Turning a generator, or stored images, into the numbered uint8 images that are scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -24,13 +24,18 @@ def quantize(images: torch.Tensor) -> torch.Tensor:
     return images.float().mul(127.5).add_(128).clamp_(0, 255).to(torch.uint8)
 
 
-def draw_from(generator: GeneratorInterface, seed: int) -> Draw:
-    """Draw images from a generator that is already in eval mode. `seed` also fixes any noise of its own."""
+def draw_from(
+    generator: GeneratorInterface, seed: int, classes: Sequence[int] | np.ndarray | None = None
+) -> Draw:
+    """Draw images from a generator that is already in eval mode. `seed` also fixes any noise of its own.
+
+    Image i has class number `classes[i]`, where those are given.
+    """
 
     def draw(indices: range) -> torch.Tensor:
         own_noise = np.random.SeedSequence([seed, indices.start, 2]).generate_state(1)
         with isolated(generator.device, int(own_noise[0])):
-            return quantize(generator(generator.inputs(indices, seed)))
+            return quantize(generator(generator.inputs(indices, seed, classes)))
 
     return draw
 

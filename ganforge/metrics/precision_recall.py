@@ -1,4 +1,7 @@
-"""Improved precision and recall (Kynkäänniemi et al., 2019), a block of distances at a time."""
+"""Precision and recall (Kynkäänniemi et al. 2019), and density and coverage (Naeem et al. 2020).
+
+All four ask which images lie in balls around others, a block of distances at a time.
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +9,8 @@ import torch
 
 from ganforge.console import Bar, progress
 
-NEIGHBOURS = 3
+# The neighbour that a ball reaches, as in each paper, by the metric's name in `--metrics`.
+NEIGHBOURS = {"pr": 3, "dc": 5}
 
 _BLOCK = 2048
 
@@ -17,15 +21,28 @@ def precision_recall(generated: torch.Tensor, reference: torch.Tensor) -> dict[s
     precise = generated.new_zeros(len(generated), dtype=torch.bool)
     recalled = reference.new_zeros(len(reference), dtype=torch.bool)
     with progress("precision and recall", pairs) as bar:
-        generated_radii, reference_radii = _radii(generated, bar), _radii(reference, bar)
+        generated_radii, reference_radii = (
+            _radii(each, NEIGHBOURS["pr"], bar) for each in (generated, reference)
+        )
         for rows, columns, distances in _blocks(generated, reference, bar):
             precise[rows] |= (distances <= reference_radii[columns]).any(dim=1)
             recalled[columns] |= (distances <= generated_radii[rows, None]).any(dim=0)
     return {"precision": int(precise.sum()) / len(precise), "recall": int(recalled.sum()) / len(recalled)}
 
 
-def _radii(features: torch.Tensor, bar: Bar) -> torch.Tensor:
-    kept = NEIGHBOURS + 1  # Each point is its own nearest.
+def density_coverage(generated: torch.Tensor, reference: torch.Tensor) -> dict[str, float]:
+    """Return how many real balls a generated image lies in, over 5, and the share of balls with any."""
+    inside, neighbours = reference.new_zeros(len(reference), dtype=torch.long), NEIGHBOURS["dc"]
+    with progress("density and coverage", len(reference) * (len(reference) + len(generated))) as bar:
+        radii = _radii(reference, neighbours, bar)
+        for _, columns, distances in _blocks(generated, reference, bar):
+            inside[columns] += (distances < radii[columns]).sum(dim=0)
+    density = int(inside.sum()) / (neighbours * len(generated))
+    return {"density": density, "coverage": int(inside.count_nonzero()) / len(reference)}
+
+
+def _radii(features: torch.Tensor, neighbours: int, bar: Bar) -> torch.Tensor:
+    kept = neighbours + 1  # Each point is its own nearest.
     nearest = features.new_full((len(features), kept), torch.inf)
     for rows, _, distances in _blocks(features, features, bar):
         closest = distances.topk(min(kept, distances.shape[1]), largest=False).values

@@ -20,6 +20,7 @@ _NAMES = {
     "kid": ("KID", "KD"),
     "precision": ("precision", "precision"),
     "recall": ("recall", "recall"),
+    "class_fid": ("class FID", "class FD"),
 }
 
 
@@ -45,6 +46,9 @@ class Protocol(AnyProtocol):
     images. Statistics that do not say where they came from are not `verified`: `reference` is then
     the hash of their numbers, and `num_reference` is unknown.
 
+    `labels` is set only for a conditional generator. It is the fingerprint of the reference's labels, or
+    where that has none, of those that the generator trained on.
+
     `judges` are the protocols that score the same images beside this one, and are no part of it.
     Among a set of scores, theirs have the judge's `network` in front, as in `dinov2@56/fid`.
     """
@@ -57,10 +61,12 @@ class Protocol(AnyProtocol):
     num_reference: int | None
     num_generated: int
     verified: bool = True
+    labels: str | None = None
     judges: "tuple[Protocol, ...]" = dataclasses.field(default=(), compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "judges"}
+        left_out = ["judges"] + ["labels"] * (self.labels is None)
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     @property
     def network(self) -> str:
@@ -72,7 +78,7 @@ class Protocol(AnyProtocol):
 
     def label(self, metric: str = "fid") -> str:
         """The metric's name. "FID", "IS" and "KID" are kept for the network that defines them."""
-        kind, _, qualifier = metric.partition("_")
+        kind, _, qualifier = (metric, "", "") if metric in _NAMES else metric.partition("_")
         standard, other = _NAMES.get(kind, (kind, kind))
         name = standard if self.network == "inception@299" else f"{other}-{self.network}"
         return f"{name} {qualifier}".rstrip()
@@ -83,6 +89,8 @@ class Protocol(AnyProtocol):
             text += f" against unverified statistics ({self.reference[:8]})"
         elif self.num_reference:
             text += f" against {self.num_reference:,} reference images ({self.reference[:8]})"
+        if self.labels:
+            text += f", conditional on classes ({self.labels[:8]})"
         judges = ", ".join(judge.network for judge in self.judges)
         return f"{text}; also judged by {judges}" if judges else text
 

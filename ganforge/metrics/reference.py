@@ -56,7 +56,7 @@ def reference_statistics(
             features = statistics_of(own, extractor, metrics, folder, world).features
             return dataclasses.replace(statistics, features=features)
         raise UserError(
-            f"kid and pr need each reference image's features, and {path} has only their mean and "
+            f"kid, pr and dc need each reference image's features, and {path} has only their mean and "
             "covariance. Give the images themselves, or a file from: ganforge stats --metrics kid,pr"
         )
     return statistics

@@ -5,24 +5,30 @@ import functools
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError, suggestion
+from ganforge.files import expanded
+from ganforge.metrics.cache import statistics_of
+from ganforge.metrics.class_distance import Classes, check_generated, class_distances, scored_classes
 from ganforge.metrics.extractors import NETWORKS, load_extractor
 from ganforge.metrics.features import Summary, Tally, summarize_each
 from ganforge.metrics.frechet import frechet_distance
-from ganforge.metrics.generated import Draw
+from ganforge.metrics.generated import Draw, draw_stored
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.kid import kernel_distance
-from ganforge.metrics.precision_recall import NEIGHBOURS, precision_recall
+from ganforge.metrics.precision_recall import NEIGHBOURS, density_coverage, precision_recall
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import images_in, reference_statistics
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics
 from ganforge.world import World
 
-METRIC_NAMES = ("fid", "is", "kid", "pr")
+METRIC_NAMES = ("fid", "is", "kid", "pr", "dc", "class_fid")
 
 
 def wanted_metrics(settings: ScoreSettings) -> tuple[str, ...]:
@@ -56,33 +62,54 @@ class Scorer:
     """Scores generated images. It loads all that it needs at once, so that a failure comes before training.
 
     `reference` is the real images, a statistics file, or None where `needs_reference` is false. Every
-    rank of `world` builds one, and every rank calls `score`.
+    rank of `world` builds one, and every rank calls `score`. `classes` are those of the images that will be
+    scored, where the generator is conditional.
     """
 
     def __init__(
-        self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World = World()
+        self,
+        settings: ScoreSettings,
+        reference: ImageSet | Path | None,
+        world: World = World(),
+        classes: Classes | None = None,
     ) -> None:
         judges = judge_settings(settings)
         others = [own for own in judges if own != settings]
         images = _images_for_judges(reference, world) if others else None
-        made = {settings: _Comparison(settings, reference, world)}
-        made |= {own: _Comparison(own, images, world) for own in others}
+        made = {settings: _Comparison(settings, reference, classes, world)}
+        made |= {own: _Comparison(own, images, classes, world) for own in others}
         self._comparisons, self._judges = list(made.values()), [made[own] for own in judges]
         self.extractor = made[settings].extractor
         self.protocol = dataclasses.replace(
             made[settings].protocol, judges=tuple(judge.protocol for judge in self._judges)
         )
-        self._batch_size, self._world = settings.eval_batch_size, world
+        self.classes, self._batch_size, self._world = classes, settings.eval_batch_size, world
 
     def score(self, draw: Draw) -> dict[str, float]:
         """Score images 0 to `num_eval_imgs - 1`. Raises `Diverged` on all ranks if `draw` does on one.
 
         The primary extractor's scores come first, as `fid`, and then the judges', as `dinov2@56/fid`.
+        `split_per_class` takes out the distances of single classes.
         """
+        return self._score(draw, self.classes)
+
+    def score_images(self, images: ImageSet) -> dict[str, float]:
+        """Score `num_eval_imgs` real images as if they were generated: what a perfect generator would get."""
+        count = self.protocol.num_generated
+        if len(images) < count:
+            raise UserError(f"{images.name} has {len(images):,} images, and the protocol scores {count:,}.")
+        classes = Classes.of(images, count)
+        if classes:
+            self._comparisons[0].check_classes(classes)
+        return self._score(draw_stored(images.pixels, count), classes)
+
+    def _score(self, draw: Draw, classes: Classes | None) -> dict[str, float]:
         count, comparisons = self.protocol.num_generated, self._comparisons
         tallies = [Tally(each.extractor, each.metrics, count) for each in comparisons]
         summaries = summarize_each(tallies, draw, count, self._batch_size, self._world)
-        scores = self._world.on_main(lambda: list(map(_Comparison.scores, comparisons, summaries)))
+        scores = self._world.on_main(
+            lambda: [each.scores(found, classes) for each, found in zip(comparisons, summaries, strict=True)]
+        )
         return scores[0] | {
             f"{judge.protocol.network}/{metric}": value
             for judge in self._judges
@@ -104,15 +131,36 @@ def _images_for_judges(reference: ImageSet | Path | None, world: World) -> Image
 class _Comparison:
     """Compares generated images with the reference under one extractor."""
 
-    def __init__(self, settings: ScoreSettings, reference: ImageSet | Path | None, world: World) -> None:
+    def __init__(
+        self,
+        settings: ScoreSettings,
+        reference: ImageSet | Path | None,
+        classes: Classes | None,
+        world: World,
+    ) -> None:
         self.metrics = wanted_metrics(settings)
+        real = Classes.of(reference) if isinstance(reference, ImageSet) else None
+        self._real_classes = _classes_to_score(classes, real) if "class_fid" in self.metrics else {}
+        if classes:
+            self.check_classes(classes)
         self.extractor = world.on_all(lambda: load_extractor(settings, world.device))
         self.protocol = Protocol(
             **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
         )
+        if classes:
+            labels = reference.labels_fingerprint if isinstance(reference, ImageSet) else None
+            self.protocol = dataclasses.replace(self.protocol, labels=labels or classes.fingerprint)
         self._reference: Statistics | None = None
+        self._labelled: torch.Tensor | None = None
         if reference is not None and needs_reference(self.metrics):
-            self._reference = reference_statistics(settings, reference, self.extractor, self.metrics, world)
+            unlabelled = [metric for metric in self.metrics if metric != "class_fid"]
+            if isinstance(reference, ImageSet) and self._real_classes:
+                # Labels belong to the images' own features, whatever file the other metrics go by.
+                folder = expanded(settings.stats_dir)
+                self._labelled = statistics_of(
+                    reference, self.extractor, self.metrics, folder, world
+                ).features
+            self._reference = reference_statistics(settings, reference, self.extractor, unlabelled, world)
             known = self._reference.provenance
             self.protocol = dataclasses.replace(
                 self.protocol,
@@ -122,11 +170,15 @@ class _Comparison:
             )
             self._check(self._reference)
 
+    def check_classes(self, generated: Classes) -> None:
+        check_generated(generated, self._real_classes)
+
     def _check(self, reference: Statistics) -> None:
         count = self.protocol.num_generated
         listed = count if reference.features is None else min(count, len(reference.features))
-        if "pr" in self.metrics and listed <= NEIGHBOURS:
-            raise UserError(f"Precision and recall need over {NEIGHBOURS} images on each side, not {listed}.")
+        for metric, names in (("pr", "Precision and recall"), ("dc", "Density and coverage")):
+            if metric in self.metrics and listed <= NEIGHBOURS[metric]:
+                raise UserError(f"{names} need over {NEIGHBOURS[metric]} images on each side, not {listed}.")
         if reference.gaussian.is_point:
             log.warning(
                 f"The reference images all look the same to {self.protocol.network}, so its scores only "
@@ -136,7 +188,7 @@ class _Comparison:
         if "fid" in self.metrics and fewest < self.extractor.network.width:
             _warn_of_few_images(fewest, self.extractor.network.width)
 
-    def scores(self, generated: Summary) -> dict[str, float]:
+    def scores(self, generated: Summary, classes: Classes | None) -> dict[str, float]:
         reference, device = self._reference, self.extractor.device
         if reference is None:
             return generated.inception_score
@@ -150,7 +202,25 @@ class _Comparison:
                     scores |= kernel_distance(generated.features, reference.features)
                 if "pr" in self.metrics:
                     scores |= precision_recall(generated.features.to(device), reference.features.to(device))
+                if "dc" in self.metrics:
+                    scores |= density_coverage(generated.features.to(device), reference.features.to(device))
+            if classes and generated.features is not None and self._labelled is not None:
+                scores |= class_distances(generated.features, classes, self._labelled, self._real_classes)
         return scores
+
+
+def _classes_to_score(generated: Classes | None, real: Classes | None) -> dict[str, np.ndarray]:
+    if generated is None:
+        raise UserError(
+            "--metrics class_fid needs a generator with classes. "
+            "Train with --conditional, or leave class_fid out."
+        )
+    if real is None:
+        raise UserError(
+            "--metrics class_fid needs the real images with their labels, which statistics do not keep. "
+            "Give the images as --reference."
+        )
+    return scored_classes(real)
 
 
 @functools.cache  # Once in a process, however many scorers it builds.

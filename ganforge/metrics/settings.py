@@ -12,7 +12,9 @@ Extractor = Literal["inception", "resnet18", "dinov2", "pixels"]
 class ScoreSettings(Group):
     """How generated images are scored"""
 
-    metrics: str | None = option(None, "comma list of fid, is, kid, pr; or none (default: fid,is)")
+    metrics: str | None = option(
+        None, "comma list of fid, is, kid, pr, dc, class_fid; or none (default: fid,is)"
+    )
     feature_extractor: Extractor = option("inception", "network whose features are compared")
     extractor_size: int | None = option(None, "side of its input (default: the network's own)", least=16)
     extractor_weights: str | None = option(None, "its weights, in place of the download", path=True)

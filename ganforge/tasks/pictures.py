@@ -9,6 +9,7 @@ from torchvision.utils import make_grid
 # A preview's longest side in pixels, without the gaps between its images.
 _PREVIEW_SIDE = 1024
 _FEWEST_COLUMNS = 4
+_MOST_CLASSES, _IMAGES_PER_CLASS = 32, 10
 
 
 def grid(images: Tensor, columns: int | None = None) -> Tensor:
@@ -19,6 +20,14 @@ def grid(images: Tensor, columns: int | None = None) -> Tensor:
 def preview_count(side: int) -> int:
     """Return how many images of this side a square preview should hold at most."""
     return max(_PREVIEW_SIDE // side, _FEWEST_COLUMNS) ** 2
+
+
+def class_rows(classes: int, side: int) -> tuple[list[int], int]:
+    """Return the class that each row of a preview shows, and its columns. Of many, some are spaced evenly."""
+    # Rather than leave one of a few classes out, `preview` shrinks the images.
+    rows = min(classes, _MOST_CLASSES)
+    columns = min(_IMAGES_PER_CLASS, math.isqrt(preview_count(side)))
+    return [row * classes // rows for row in range(rows)], columns
 
 
 def preview(images: Tensor, columns: int | None = None) -> Tensor:

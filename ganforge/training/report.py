@@ -7,15 +7,19 @@ from pathlib import Path
 from torch import Tensor
 
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.design import architecture
+from ganforge.config.design import architecture, design_values
+from ganforge.config.option import without
 from ganforge.config.record import command_line, run_name
+from ganforge.config.spec import NETWORK_SETTINGS
 from ganforge.console import log
+from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
 from ganforge.training.journal import read_metrics, write_picture
+from ganforge.training.operations import training_operations
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
@@ -34,7 +38,7 @@ def describe(task: Task, scores: Mapping[str, float]) -> str:
     texts, notes = {}, set()
     for judge in (None, *_judges(task)):
         protocol, backbone = judge or task.protocol, _flattered_by(task, judge)
-        for name, value in scores_of(judge, scores).items():
+        for name, value in split_per_class(scores_of(judge, scores))[0].items():
             texts[protocol.label(name) if protocol else name] = f"{value:.4g}{'*' if backbone else ''}"
         notes |= {f"(* {flattery_note(backbone)})"} if backbone else set()
     return "  ".join([*(f"{label} {text}" for label, text in texts.items()), *notes])
@@ -60,7 +64,8 @@ def _judgement(task: Task, judge: Protocol | None, scores: Mapping[str, float], 
         if name in _CURVES
     ]
     stored = protocol.to_dict() if protocol else {}
-    return Judgement(stored, scores_of(judge, scores), curve, _flattered_by(task, judge))
+    whole, per_class = split_per_class(scores_of(judge, scores))
+    return Judgement(stored, whole, curve, _flattered_by(task, judge), per_class)
 
 
 def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
@@ -80,7 +85,7 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
 
     name, picture = next(iter(samples(task).items()))
     write_picture(picture, folder.picture(name, "best"))
-    params, macs = task.measure(spec)
+    params, macs = task.measure(task.inputs.sized(spec))
     Result(
         name=run_name(spec),
         **vars(_judgement(task, None, scores, folder.metrics)),
@@ -88,6 +93,9 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
         **task.identity(),
         seed=spec.run.random_seed,
         architecture=architecture(spec),
+        recipe=without(design_values(spec), *NETWORK_SETTINGS, "task", "img_size", "channels"),
+        train_steps=engine.step,
+        train_flops=training_operations(task, engine.step),
         params=params,
         macs=macs,
         train_images=engine.images_seen,

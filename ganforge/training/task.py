@@ -18,7 +18,14 @@ from ganforge.training.devices import precision_on
 from ganforge.training.phase import Phase
 from ganforge.world import World
 
-_MONITORS = {"fid": "fid", "kid": "kid", "is": "is", "pr": "precision"}
+_MONITORS = {
+    "fid": "fid",
+    "class_fid": "class_fid",
+    "kid": "kid",
+    "is": "is",
+    "pr": "precision",
+    "dc": "coverage",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +36,15 @@ class Inputs:
     fingerprint: str
     # How the task scores, or None if it does not.
     protocol: AnyProtocol | None
+    _: dataclasses.KW_ONLY
+    # For a conditional model: a hash of the labels, the classes' names, and how many images each has.
+    labels: str | None = None
+    classes: tuple[str, ...] = ()
+    class_counts: tuple[int, ...] = ()
+
+    def sized(self, spec: Spec) -> Spec:
+        """Return the settings from which networks are built: with the data's number of classes."""
+        return spec.replace(n_classes=len(self.classes)) if self.classes else spec
 
 
 class Task(abc.ABC):
@@ -53,7 +69,7 @@ class Task(abc.ABC):
     planned_steps: int | None = None
 
     def __init__(self, spec: Spec, world: World, inputs: Inputs) -> None:
-        self.spec, self.world = spec, world
+        self.spec, self.world, self.inputs = spec, world, inputs
         self.fingerprint, self.protocol = inputs.fingerprint, inputs.protocol
         self.precision = precision_on(world.device, spec.machine.precision)
         # Other modules whose buffers a checkpoint keeps, such as the augmentation.
@@ -104,6 +120,7 @@ class Task(abc.ABC):
             device = self.world.device
             kind = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
             facts |= {"steps": self.spec.steps.max_iter, "seconds": seconds, "on": [self.world.size, kind]}
+        facts |= {"labels": self.inputs.labels} if self.inputs.labels else {}
         facts |= {"origin": self.origin} if self.origin else {}
         synchronized = self.spec.machine.sync_bn and self.world.size > 1
         return {

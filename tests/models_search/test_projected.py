@@ -23,7 +23,7 @@ def reference(tmp_path_factory):
 
 def settings(weights, **changes):
     usual = {"backbone_layers": (0, 1, 2), "backbone_blocks": 1, "backbone_size": None, "pixel_dim": 8}
-    shared = {"img_size": 32, "channels": 3, "df_dim": 8, "d_spectral_norm": False}
+    shared = {"img_size": 32, "channels": 3, "df_dim": 8, "n_classes": 0, "d_spectral_norm": False}
     return Namespace(**usual | shared | changes, backbone_weights=str(weights))
 
 

@@ -1,11 +1,15 @@
 """Refuses networks and batches that the recipe cannot train, before the first step."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
+from ganforge.metrics.isolation import isolated
 from ganforge.objectives.losses import LOSSES
 from ganforge.world import World
 
@@ -23,13 +27,23 @@ def check_styles(generator: GeneratorInterface, spec: Spec) -> None:
 
 
 @torch.no_grad()
+def _score_two(discriminator: nn.Module, spec: Spec, device: torch.device) -> Any:
+    """Return the discriminator's output for two blank images, and leave its state as it was."""
+    data = spec.data
+    label = {"label": torch.zeros(2, dtype=torch.long, device=device)} if data.n_classes else {}
+    found = discriminator.eval()(
+        torch.zeros(2, data.channels, data.img_size, data.img_size, device=device), **label
+    )
+    discriminator.train()
+    return found
+
+
 def check_scores(discriminator: nn.Module, spec: Spec, device: torch.device) -> None:
     """Check that the discriminator gives several values for each image, if the loss compares vectors."""
-    loss, data = spec.objective.loss, spec.data
+    loss = spec.objective.loss
     if LOSSES[loss].outputs == 1:
         return
-    found = discriminator.eval()(torch.zeros(2, data.channels, data.img_size, data.img_size, device=device))
-    discriminator.train()
+    found = _score_two(discriminator, spec, device)
     if any(output[0].numel() == 1 for output in ([found] if isinstance(found, Tensor) else found)):
         raise UserError(
             f"--loss {loss} needs several outputs for each image, and --dis_model "
@@ -37,17 +51,43 @@ def check_scores(discriminator: nn.Module, spec: Spec, device: torch.device) -> 
         )
 
 
-def check_batches(networks: dict[str, nn.Module], sizes: dict[str, int], spec: Spec, world: World) -> None:
+def _normalizes_single_values(
+    network: nn.Module, run_two: Callable[[], object], device: torch.device
+) -> bool:
+    """Say whether a batch norm sees one value for each image and channel, which has no variance alone."""
+    seen: list[bool] = []
+    hooks = [
+        layer.register_forward_pre_hook(lambda _, given: seen.append(given[0][:, 0].numel() <= 2))
+        for layer in network.modules()
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm)
+    ]
+    if hooks:
+        with isolated(device):
+            run_two()
+    for hook in hooks:
+        hook.remove()
+    return any(seen)
+
+
+def check_batches(
+    generator: GeneratorInterface, discriminator: nn.Module, sizes: dict[str, int], spec: Spec, world: World
+) -> None:
     """Refuse one image to a process where something compares a batch's images. `sizes` is by setting."""
     objective, reasons = spec.objective, {}
     if "mode_seeking" in objective.penalties():
         reasons["gen_batch_size"] = "Mode seeking, as in --loss wgangp-mode, compares a batch's halves"
     if LOSSES[objective.loss].outputs > 1:
         reasons |= dict.fromkeys(sizes, f"--loss {objective.loss} compares the images within a batch")
-    for name, network in networks.items():
-        has_batch_norm = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.modules())
-        if has_batch_norm and not (spec.machine.sync_bn and world.size > 1):
-            reasons |= dict.fromkeys(sizes, f"--{name}_model {spec.value(f'{name}_model')} has batch norm")
+    trials = {
+        "gen_model": (generator.network, lambda: generator(generator.inputs(range(2), seed=0))),
+        "dis_model": (discriminator, lambda: _score_two(discriminator, spec, world.device)),
+    }
+    if min(sizes.values()) < 2 and not (spec.machine.sync_bn and world.size > 1):
+        for flag, (network, run_two) in trials.items():
+            if _normalizes_single_values(network, run_two, world.device):
+                reasons |= dict.fromkeys(
+                    sizes, f"--{flag} {spec.value(flag)} has batch norm over single values"
+                )
     for setting, reason in reasons.items():
         if sizes[setting] < 2:
             raise UserError(f"{reason}. Raise --{setting} to at least {2 * world.local_size}.")

@@ -73,7 +73,7 @@ class Unconditional(TaskDescriptor):
         return found
 
     def recipe_settings(self, spec: "Spec") -> list[str]:
-        found = ["flip", *names(ObjectiveSettings)]
+        found = ["flip", "conditional", "balance_classes", *names(ObjectiveSettings)]
         return [name for name in found if name != "share_fakes" or spec.steps.equal_batches]
 
     def spaces(self) -> Mapping[str, type[Space]]:

@@ -28,6 +28,11 @@ class StoredGenerator:
     # Without its tensors.
     checkpoint: Checkpoint
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes' names, by number. An unconditional generator has none."""
+        return classes_of(self.checkpoint, self.spec)
+
     def result_fields(self) -> dict[str, Any]:
         """Return what a `Result` says about this generator."""
         checkpoint, spec = self.checkpoint, self.spec
@@ -41,12 +46,19 @@ class StoredGenerator:
         return fields | {"seed": seed, "architecture": architecture(spec), "params": params, "macs": macs}
 
 
+def classes_of(checkpoint: Checkpoint, spec: Spec) -> tuple[str, ...]:
+    """Name a checkpoint's classes. Another tool's has no names, so `--n_classes` numbers them."""
+    if checkpoint.format_version or checkpoint.classes:
+        return tuple(checkpoint.classes)
+    return tuple(map(str, range(spec.data.n_classes)))
+
+
 def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:
     checkpoint, spec = open_checkpoint(flags, "unconditional", own_size)
     if not (weights := checkpoint.averages.get("gen") or checkpoint.networks.get("gen")):
         raise UserError(f"{checkpoint.path} holds no generator.")
     with torch.random.fork_rng(devices=[]):
-        network = build_generator(spec)
+        network = build_generator(spec.replace(n_classes=len(classes_of(checkpoint, spec))))
     load_weights(network, weights, "generator")
     fold_spectral_norm(network.eval())
     set_epoch(network, checkpoint.task_state(SavedState).growth_epoch)

@@ -1,4 +1,4 @@
-"""Generating images from noise."""
+"""Generating images from noise, and from a class where the images have labels."""
 
 import contextlib
 import dataclasses
@@ -16,13 +16,14 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
+from ganforge.metrics.class_distance import Classes, split_per_class
 from ganforge.metrics.generated import draw_from, quantize
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.path_length import PathLength
-from ganforge.tasks.pictures import preview, preview_count
+from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional import collapse
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
@@ -61,22 +62,27 @@ class UnconditionalTask(Task):
         super().__init__(spec, world, inputs)
         self._images, self._scorer, latent_dim = inputs.images, inputs.scorer, spec.networks.latent_dim
         self._batches = Batches(
-            inputs.images, self.rank_batch("dis_batch_size"), seed=spec.run.random_seed, world=world
+            inputs.images,
+            self.rank_batch("dis_batch_size"),
+            seed=spec.run.random_seed,
+            world=world,
+            balance=spec.data.balance_classes,
         )
         self.batches_per_epoch = self._batches.per_epoch
 
-        self.networks = {"gen": build_generator(spec), "dis": build_discriminator(spec)}
-        self.averaged = {"gen": build_generator(spec).to(world.device)}
+        sized = inputs.sized(spec)
+        self.networks = {"gen": build_generator(sized), "dis": build_discriminator(sized)}
+        self.averaged = {"gen": build_generator(sized).to(world.device)}
         for network in self.networks.values():
             network.to(world.device)
             if spec.machine.sync_bn:
                 synchronize_batch_norm(network, world)
         self._average = GeneratorInterface(self.averaged["gen"], latent_dim, world.device)
         sizes = {setting: self.rank_batch(setting) for setting in ("gen_batch_size", "dis_batch_size")}
-        check_batches(self.networks, sizes, spec, world)
         _check_output(self._average, spec)
+        check_batches(self._average, self.networks["dis"], sizes, sized, world)
         check_styles(self._average, spec)
-        check_scores(self.networks["dis"], spec, world.device)
+        check_scores(self.networks["dis"], sized, world.device)
         self._fixed_z = self._average.inputs(range(_SAMPLES), self._seed("fixed")).latent
 
         # A bound method would make a reference cycle, and keep a finished trial's networks in memory.
@@ -92,8 +98,16 @@ class UnconditionalTask(Task):
         spec.objective.augment_groups()
         scored = wanted_metrics(spec.scoring)
         images = open_dataset(spec.data)
-        scorer = Scorer(spec.scoring, images, world) if scored else None
-        return ImageInputs(images.fingerprint, scorer.protocol if scorer else None, images, scorer)
+        labels, names = images.labels_fingerprint, images.classes
+        counts = () if images.labels is None else tuple(np.bincount(images.labels).tolist())
+        classes = (
+            Classes.to_draw(names, counts, spec.scoring.num_eval_imgs, fingerprint=labels) if labels else None
+        )
+        scorer = Scorer(spec.scoring, images, world, classes) if scored else None
+        protocol = scorer.protocol if scorer else None
+        return ImageInputs(
+            images.fingerprint, protocol, images, scorer, labels=labels, classes=names, class_counts=counts
+        )
 
     @staticmethod
     def measure(spec: Spec) -> tuple[int, int]:
@@ -125,15 +139,28 @@ class UnconditionalTask(Task):
     def calibrate(self, name: str) -> None:
         # In batches of the size that training normalises over, so the statistics mean the same.
         size = max(self.spec.steps.gen_batch_size, 2)
+        classes = None
+        if names := self.inputs.classes:  # They are as frequent as in training, for the same reason.
+            counts = [1] * len(names) if self.spec.data.balance_classes else self.inputs.class_counts
+            classes = Classes.to_draw(names, counts, _CALIBRATION_IMAGES, fewest=0).numbers
         for start in range(0, _CALIBRATION_IMAGES, size):
-            self._average(self._average.inputs(range(start, start + size), self._seed("calibrate")))
+            self._average(self._average.inputs(range(start, start + size), self._seed("calibrate"), classes))
 
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
-        draw = draw_from(self._average, self._seed("report" if fresh else "validate"))
-        return self._scorer.score(draw) if self._scorer else {}
+        if not (scorer := self._scorer):
+            return {}
+        seed = self._seed("report" if fresh else "validate")
+        scores = scorer.score(
+            draw_from(self._average, seed, scorer.classes.numbers if scorer.classes else None)
+        )
+        # The distances of single classes go into the result, and would swamp a log.
+        return scores if fresh else split_per_class(scores)[0]
 
     def samples(self) -> dict[str, Tensor]:
-        return {"samples": preview(self._fixed_images())}
+        if not self.inputs.classes:
+            return {"samples": preview(self._fixed_images())}
+        rows, columns = class_rows(len(self.inputs.classes), self.spec.data.img_size)
+        return {"samples": preview(torch.cat([self._fixed_images(columns, [row]) for row in rows]), columns)}
 
     def collapse(self, step: int) -> str | None:
         if step < collapse.FIRST_STEP:
@@ -143,12 +170,15 @@ class UnconditionalTask(Task):
         return collapse.describe_collapse(generated[: len(rows)], torch.tensor(real[rows]))
 
     @torch.no_grad()
-    def _fixed_images(self) -> Tensor:
-        """Return the same few samples at every step, as uint8."""
+    def _fixed_images(self, count: int | None = None, classes: list[int] | None = None) -> Tensor:
+        """Return the same few samples at every step, as uint8. They take `classes` in turn."""
         size, seed = self.spec.scoring.eval_batch_size, self._seed("fixed")
+        count = count or preview_count(self.spec.data.img_size)
         batches = [
-            self._average(self._average.inputs(range(n * size, n * size + len(z)), seed)._replace(latent=z))
-            for n, z in enumerate(self._fixed_z[: preview_count(self.spec.data.img_size)].split(size))
+            self._average(
+                self._average.inputs(range(n * size, n * size + len(z)), seed, classes)._replace(latent=z)
+            )
+            for n, z in enumerate(self._fixed_z[:count].split(size))
         ]
         # A generator that is still growing draws smaller images.
         return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size))
