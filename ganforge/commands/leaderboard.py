@@ -13,7 +13,7 @@ def leaderboard(dirs: Sequence[str] = (), out: str | None = None) -> list[Table]
     """One table per protocol, from the results under `dirs` (default: logs), also written to `out`."""
     folders = [expanded(name) for name in dirs or ["logs"]]
     if out == "":
-        raise UserError("--out is empty. Name a file that ends in .html, .md, .csv or .json.")
+        raise UserError("--out is empty. Name a file, such as board.html or table.tex.")
     if out and (path := expanded(out)).exists() and any(map(path.samefile, result_files(folders))):
         raise UserError(f"{out} is one of the results to rank, and would be replaced. Choose another --out.")
     tables = gather(folders)

@@ -1,4 +1,4 @@
-"""Result files in; ranked tables out, as text, Markdown, CSV, JSON or one HTML page."""
+"""Result files in; ranked tables out, as text, Markdown, CSV, JSON, LaTeX, plots or one HTML page."""
 
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write

@@ -1,19 +1,22 @@
 """A table as people read it: the headings and cells that text, Markdown and HTML share."""
 
 import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ganforge.leaderboard.table import Row, Table
-from ganforge.leaderboard.verdict import neighbours
+from ganforge.leaderboard.verdict import beaten, neighbours
 from ganforge.metrics.flattery import flattery_note
 from ganforge.results import SCORE_SIGNS
 
 MISSING = "-"
 LEGEND = (
     "Scores are the mean ± standard deviation over seeds. Parameters and MACs are the generator's. "
-    "Neighbours are compared by Welch's t-test at 5%."
+    "FLOPs are those of training both networks. Rows are compared by Welch's t-test at 5%, "
+    "with Bonferroni's correction for all the pairs in their table."
 )
-_DECIMALS = {"fid": 2, "is": 2, "kid": 4, "precision": 3, "recall": 3, "bleu": 2, "diversity": 3}
+_DECIMALS = {"fid": 2, "class_fid": 2, "is": 2, "kid": 4, "bleu": 2}
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -32,22 +35,23 @@ class Column:
 
 def columns(table: Table) -> list[Column]:
     """Rank, name, scores, seeds, costs and notes. A column with nothing in it is left out."""
-    rows = table.rows
-    ranks: list[float | None] = list(range(1, len(rows) + 1))
-    found = [Column("#", list(map(str, ranks)), ranks), Column("name", [visible(row.name) for row in rows])]
+    rows, others = table.rows, table.unranked
+
+    def numbers(heading: str, values: Sequence[float | None], show: Callable[[float], str]) -> Column:
+        padded = [*values, *[None] * len(others)]
+        return Column(heading, [MISSING if value is None else show(value) for value in padded], padded)
+
+    found = [numbers("#", range(1, len(rows) + 1), str)]
+    found.append(Column("name", [visible(each.name) for each in (*rows, *others)]))
     for metric in table.metrics:
-        texts, means = [score(row, metric) for row in rows], [row.mean(metric) for row in rows]
+        plain = [each.scores.get(metric) for each in others]
+        texts = [*(score(row, metric) for row in rows), *(_rounded(value, metric) for value in plain)]
+        means = [*(row.mean(metric) for row in rows), *plain]
         found.append(Column(table.protocol.label(metric), texts, means, SCORE_SIGNS[metric]))
-    for heading, attribute, show in (
-        ("seeds", "seeds", str),
-        ("params", "params", count),
-        ("MACs", "macs", count),
-        ("images", "train_images", count),
-        ("time", "train_seconds", duration),
-    ):
-        values = [getattr(row, attribute) for row in rows]
-        found.append(Column(heading, [MISSING if v is None else show(v) for v in values], values))
-    found.append(Column("note", notes(table)))
+    for heading, attribute, show in (*_SIZES, *COMPUTE):
+        found.append(numbers(heading, [getattr(row, attribute) for row in rows], show))
+    found.append(Column("beats", [*map(_ranks, beaten(table)), *[""] * len(others)]))
+    found.append(Column("note", [*notes(table), *(visible(each.note) for each in others)]))
     return [column for column in found if set(column.texts) - {MISSING, ""} or column.heading == "name"]
 
 
@@ -58,30 +62,57 @@ def notes(table: Table) -> list[str]:
         noise = "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
         copying = "copies training images" if any(run.memorized for run in row.runs) else ""
         flattery = flattery_note(visible(row.flattered_by)) if row.flattered_by else ""
-        found.append("; ".join(filter(None, (copying, flattery, noise))))
+        marks = ("conditional" * row.conditional, visible(row.lost), copying, flattery, noise)
+        found.append("; ".join(filter(None, marks)))
     return found
 
 
+def _ranks(places: list[int]) -> str:
+    """Write places, counted from 0, as runs of ranks: `#2, #4–6`."""
+    starts = [place + 1 for place in places if place - 1 not in places]
+    ends = [place + 1 for place in places if place + 1 not in places]
+    return ", ".join(f"#{a}" + f"–{b}" * (b > a) for a, b in zip(starts, ends, strict=True))
+
+
 def score(row: Row, metric: str) -> str:
-    mean, spread, decimals = row.mean(metric), row.spread(metric), _DECIMALS[metric]
-    if mean is None:
-        return MISSING
-    return f"{mean:.{decimals}f}" + ("" if spread is None else f" ± {spread:.{decimals}f}")
+    spread = row.spread(metric)
+    return _rounded(row.mean(metric), metric) + ("" if spread is None else f" ± {_rounded(spread, metric)}")
+
+
+def _rounded(value: float | None, metric: str) -> str:
+    return MISSING if value is None else f"{value:.{_DECIMALS.get(metric, 3)}f}"
 
 
 def count(value: float) -> str:
     """Three significant digits and a suffix: 4405251 is 4.41M."""
-    for suffix in ("", "k", "M", "G"):
+    for suffix in ("", "k", "M", "G", "T", "P"):
         if abs(value) < 999.5:
             return f"{value:.3g}{suffix}"
         value /= 1000
-    return f"{value:.3g}T"
+    return f"{value:.3g}E"
 
 
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+class Measure(NamedTuple):
+    """Describes a column of costs: its heading, the row's attribute that fills it, and how that is shown."""
+
+    heading: str
+    attribute: str
+    show: Callable[[float], str]
+
+
+_SIZES = (Measure("seeds", "seeds", str), Measure("params", "params", count), Measure("MACs", "macs", count))
+COMPUTE = (
+    Measure("FLOPs", "train_flops", count),
+    Measure("time", "train_seconds", duration),
+    Measure("images", "train_images", count),
+    Measure("steps", "train_steps", count),
+)
 
 
 def visible(text: str) -> str:

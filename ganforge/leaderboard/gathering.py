@@ -13,35 +13,50 @@ from ganforge.data.folders import walk_files
 from ganforge.errors import UserError
 from ganforge.files import validated
 from ganforge.leaderboard.table import Row, Table, rank_key
+from ganforge.leaderboard.unranked import FILE_NAME as UNRANKED
+from ganforge.leaderboard.unranked import Unranked, read_unranked
 from ganforge.metrics.protocol import AnyProtocol
 from ganforge.results import SCORE_SIGNS, Result
 
 
 def gather(dirs: Sequence[Path]) -> list[Table]:
-    """One table per protocol, from every `result.json` under `dirs`.
+    """One table per protocol, from every `result.json` and `unranked.json` under `dirs`.
 
     The largest come first, but those that only judges fill come after all others.
     """
     by_protocol: dict[str, list[Result]] = defaultdict(list)
-    primary = set()
+    unranked: dict[str, list[Unranked]] = defaultdict(list)
+    # Each protocol that scored a run first, and those of that run's judges.
+    judges: dict[str, set[str]] = defaultdict(set)
     for path in result_files(dirs):
         try:
-            results = _read(path)
+            results, others = ([], read_unranked(path)) if path.name == UNRANKED else (_read(path), [])
         except UserError as error:
             log.warning(f"Skipped a result. {error}")
             continue
-        keys = [json.dumps(result.protocol, sort_keys=True) for result in results]
-        primary.update(keys[:1])
-        for key, result in dict(zip(keys, results, strict=True)).items():
+        for other in others:
+            unranked[_key(other)].append(other)
+        keyed = {_key(result): result for result in results}
+        for key, result in keyed.items():
             by_protocol[key].append(result)
+        if keys := list(keyed):
+            judges[keys[0]].update(keys[1:])
     notices: set[str] = set()
-    tables = {key: _table(results, notices) for key, results in by_protocol.items()}
+    tables = {key: _table(results, unranked[key], notices) for key, results in by_protocol.items()}
     for notice in sorted(notices):
         log.info(notice)
     return [
-        tables[key]
-        for key in sorted(tables, key=lambda key: (key not in primary, -len(tables[key].rows), key))
+        dataclasses.replace(
+            tables[key],
+            judges=tuple(tables[judge] for judge in sorted(judges.get(key, ()))),
+            only_judged=key not in judges,
+        )
+        for key in sorted(tables, key=lambda key: (key not in judges, -len(tables[key].rows), key))
     ]
+
+
+def _key(scored: Result | Unranked) -> str:
+    return json.dumps(scored.protocol, sort_keys=True)
 
 
 def result_files(dirs: Sequence[Path]) -> list[Path]:
@@ -52,7 +67,7 @@ def result_files(dirs: Sequence[Path]) -> list[Path]:
             found.add(place)
         elif place.is_dir():
             names = walk_files(place, skip=lambda name: name in (".git", ".venv", "lost+found"))
-            found |= {place / name for name in names if name.rpartition("/")[2] == "result.json"}
+            found |= {place / name for name in names if name.rpartition("/")[2] in ("result.json", UNRANKED)}
         else:
             raise UserError(f"{place} does not exist. Name a folder that holds runs or searches.")
     return sorted({path.resolve() for path in found if path.is_file()})
@@ -117,7 +132,7 @@ def _current_names(results: list[Result]) -> dict[str, str]:
     }
 
 
-def _table(results: list[Result], notices: set[str]) -> Table:
+def _table(results: list[Result], unranked: list[Unranked], notices: set[str]) -> Table:
     designs: dict[str, dict[int | None, list[Result]]] = defaultdict(lambda: defaultdict(list))
     renamed = _current_names(results)
     for result in sorted(results, key=lambda result: result.finished_at):
@@ -125,9 +140,19 @@ def _table(results: list[Result], notices: set[str]) -> Table:
     groups = [_seeds([_as_one(repeats, notices) for repeats in seeds.values()]) for seeds in designs.values()]
     groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
 
+    lost = {each.design: each.note for each in unranked if each.kind == "lost"}
     rows, uses = [], Counter[str]()
     for runs in groups:
         name = min(run.name for run in runs)
         uses[name] += 1
-        rows.append(Row(name if uses[name] == 1 else f"{name} ({uses[name]})", tuple(runs)))
-    return Table(_protocol_of(results[0], results[0].name), tuple(rows))
+        rows.append(
+            Row(
+                name if uses[name] == 1 else f"{name} ({uses[name]})",
+                tuple(runs),
+                lost.get(runs[0].design, ""),
+            )
+        )
+    # Comparisons on the same images have the same floor.
+    apart = {(each.kind == "floor", each.name, each.note): each for each in unranked if each.design is None}
+    protocol = _protocol_of(results[0], results[0].name)
+    return Table(protocol, tuple(rows), tuple(apart[key] for key in sorted(apart)))

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ganforge import diagram
 from ganforge.console import log
-from ganforge.leaderboard import cells, charts, plots, published
+from ganforge.leaderboard import cells, charts, findings, plots, published
 from ganforge.leaderboard.networks import diagrams
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
@@ -48,7 +48,7 @@ def _template() -> jinja2.Template:
     environment.filters["visible"] = lambda value: cells.visible(str(value))
     environment.globals.update(
         cells=cells, charts=charts, diagram=diagram, plots=plots, published=published,
-        diagrams=diagrams, neighbours=neighbours,
+        diagrams=diagrams, findings=findings, neighbours=neighbours,
     )  # fmt: skip
     return environment.get_template("page.html.j2")
 

@@ -8,7 +8,7 @@ from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.table import Table
 from ganforge.results import SCORE_SIGNS
 
-_COLOURS = 8
+_COLOURS = 10
 _MOST_CURVE_POINTS = 200
 
 
@@ -27,17 +27,21 @@ def search_charts(search: SearchReport) -> list[Chart]:
 
 def _curves(table: Table) -> Chart:
     dots, lines, legend = [], [], []
+    # One row's step may cost many of another's.
+    counted = all(run.train_flops and run.train_steps for row in table.rows[:_COLOURS] for run in row.runs)
     for place, row in enumerate(table.rows[:_COLOURS]):
         for run in (run for run in row.runs if run.curve):
             tip = f"{row.name}, seed {run.seed}"
             stride = math.ceil(len(run.curve) / _MOST_CURVE_POINTS)
-            lines.append(Line(run.curve[::-stride], colour(place), tip))
+            unit = (run.train_flops or 0) / (run.train_steps or 1) if counted else 1
+            lines.append(Line([(unit * x, y) for x, y in run.curve[::-stride]], colour(place), tip))
             step, last = run.curve[-1]
-            dots.append(Dot(step, last, colour(place), f"{tip}: {last:.2f} at step {step}"))
+            dots.append(Dot(unit * step, last, colour(place), f"{tip}: {last:.2f} at step {step}"))
         if any(run.curve for run in row.runs):
             legend.append((colour(place), row.name))
     label = table.protocol.label(table.metrics[0])
-    return Chart("Validation, one line per seed", "generator steps", label, dots, lines, legend)
+    x_label = "training FLOPs" if counted else "generator steps"
+    return Chart("Validation, one line per seed", x_label, label, dots, lines, legend, log_x=counted)
 
 
 def _against_size(table: Table) -> Chart:

@@ -1,12 +1,25 @@
 """Scores that others have published. They are shown apart and never ranked with ours."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from ganforge.leaderboard.cells import Column
+from ganforge.leaderboard.table import Table
 
 TITLE = "Published figures (quoted, not reproduced)"
 CAVEAT = (
     "Inception scores from each source's own protocol and full training. "
-    "They cannot be compared with the measured tables. STL-10 is at 48 px."
+    "They cannot be compared with the measured tables."
 )
+
+
+class _DataSet(NamedTuple):
+    title: str
+    images: int
+    side: int
+
+
+_DATA_SETS = {"cifar10": _DataSet("CIFAR-10", 50_000, 32), "stl10": _DataSet("STL-10", 105_000, 48)}
 
 # model, CIFAR-10 IS and FID, STL-10 IS and FID, source
 _FIGURES = (
@@ -21,11 +34,24 @@ _FIGURES = (
 )
 
 
-def columns() -> list[Column]:
+def columns(tables: Sequence[Table]) -> list[Column]:
+    """Return the figures for the data sets that the tables are about, or nothing if there are none."""
     models, *scores, sources = map(list, zip(*_FIGURES, strict=True))
-    headings = (("CIFAR-10 IS", -1), ("CIFAR-10 FID", 1), ("STL-10 IS", -1), ("STL-10 FID", 1))
     figures = [
-        Column(heading, [f"{value:g}" for value in values], values, sign)
-        for (heading, sign), values in zip(headings, scores, strict=True)
+        Column(f"{known.title} {metric}", [f"{value:g}" for value in values], values, sign)
+        for place, (name, known) in enumerate(_DATA_SETS.items())
+        if any(_is_about(table, name) for table in tables)
+        for (metric, sign), values in zip((("IS", -1), ("FID", 1)), scores[2 * place :], strict=False)
     ]
-    return [Column("model", models), *figures, Column("source", sources)]
+    return [Column("model", models), *figures, Column("source", sources)] if figures else []
+
+
+def _is_about(table: Table, name: str) -> bool:
+    """Say whether a row trained on that whole data set, in colour, at the size that papers use."""
+    known = _DATA_SETS[name]
+    # Upstream's statistics do not say how many images they came from, and the Inception Score uses none.
+    return getattr(table.protocol, "num_reference", None) in (known.images, None, 0) and any(
+        row.best.dataset == name
+        and (row.architecture.get("img_size"), row.architecture.get("channels")) == (known.side, 3)
+        for row in table.rows
+    )

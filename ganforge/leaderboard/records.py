@@ -6,24 +6,38 @@ from collections.abc import Sequence
 from typing import Any
 
 from ganforge.leaderboard.cells import notes, visible
+from ganforge.leaderboard.findings import cautions
 from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.verdict import neighbours
+from ganforge.leaderboard.verdict import Verdict, beaten, neighbours
 from ganforge.results import SCORE_SIGNS
+
+_NESTED = ("architecture", "recipe", "runs", "beats")
 
 
 def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
-    """`[{"protocol", "rows"}]`, best row first. What was not measured is None."""
-    return [{"protocol": table.protocol.to_dict(), "rows": _records(table)} for table in tables]
+    """`[{"protocol", "rows", "unranked", "cautions"}]`, best row first. What was not measured is None."""
+    return [
+        {
+            "protocol": table.protocol.to_dict(),
+            "rows": _records(table),
+            "unranked": [
+                {"name": each.name, "kind": each.kind, **each.scores, "note": each.note}
+                for each in table.unranked
+            ],
+            "cautions": cautions(table),
+        }
+        for table in tables
+    ]
 
 
 def to_csv(tables: Sequence[Table]) -> str:
-    """One line per row. The last two columns say which table it belongs to."""
-    lines = [
-        {key: value for key, value in record.items() if key not in ("architecture", "runs")}
-        | {"table": number, "protocol": table.protocol.describe()}
-        for number, table in enumerate(tables, 1)
-        for record in _records(table)
-    ]
+    """One line per row, and unranked ones have no rank. The last two columns say which table it is in."""
+    lines = []
+    for number, (table, content) in enumerate(zip(tables, to_json(tables), strict=True), 1):
+        place = {"table": number, "protocol": table.protocol.describe()}
+        flat = [key for key in content["rows"][0] if key not in _NESTED]
+        for record in (*content["rows"], *content["unranked"]):
+            lines.append({key: record.get(key) for key in flat} | place)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerows(line.keys() for line in lines[:1])
@@ -32,26 +46,31 @@ def to_csv(tables: Sequence[Table]) -> str:
 
 
 def _records(table: Table) -> list[dict[str, Any]]:
-    distinct = [*(verdict.distinct for verdict in neighbours(table)), None]
+    verdicts, beats = [*neighbours(table), Verdict("")], beaten(table)
     records = []
-    for rank, (row, note) in enumerate(zip(table.rows, notes(table), strict=True), 1):
-        record: dict[str, Any] = {"rank": rank, "name": row.name}
+    for place, (row, note, verdict) in enumerate(zip(table.rows, notes(table), verdicts, strict=True)):
+        record: dict[str, Any] = {"rank": place + 1, "name": row.name}
         for metric in SCORE_SIGNS:
             record |= {metric: row.mean(metric), f"{metric}_std": row.spread(metric)}
         for key in ("seeds", "params", "macs", "train_images", "train_seconds", "checkpoint", "design"):
             record[key] = getattr(row, key)
         record |= {
-            "distinct_from_next": distinct[rank - 1],
+            "distinct_from_next": verdict.distinct,
             "note": note,
             "dataset": row.best.dataset,
             "command": row.best.command,
             "architecture": row.architecture,
+            "recipe": row.best.recipe,
             "runs": [
                 {"name": run.name, "seed": run.seed, "scores": run.scores, "checkpoint": run.checkpoint}
                 for run in row.runs
             ],
         }
-        records.append(record | {"flattered_by": row.flattered_by})
+        for key in ("flattered_by", "conditional", "train_flops", "train_steps"):
+            record[key] = getattr(row, key)
+        low, high = verdict.interval or (None, None)
+        record |= {"p_value": verdict.p_value, "lead_low": low, "lead_high": high}
+        records.append(record | {"more_seeds": verdict.more_seeds, "beats": [n + 1 for n in beats[place]]})
     return records
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ganforge.leaderboard.unranked import Unranked
 from ganforge.metrics.protocol import AnyProtocol
 from ganforge.results import SCORE_SIGNS, Result
 
@@ -20,6 +21,8 @@ class Row:
 
     name: str
     runs: tuple[Result, ...]
+    # Says which of its seeds diverged or failed, and so are missing from its mean.
+    lost: str = ""
 
     def values(self, metric: str) -> list[float]:
         return [run.scores[metric] for run in self.runs if metric in run.scores]
@@ -65,6 +68,19 @@ class Row:
         return next((run.flattered_by for run in self.runs if run.flattered_by), None)
 
     @property
+    def conditional(self) -> bool:
+        return bool(self.architecture.get("conditional"))
+
+    @property
+    def train_flops(self) -> float | None:
+        return _mean(run.train_flops for run in self.runs)
+
+    @property
+    def train_steps(self) -> int | None:
+        mean = _mean(run.train_steps for run in self.runs)
+        return None if mean is None else round(mean)
+
+    @property
     def train_images(self) -> int | None:
         mean = _mean(run.train_images for run in self.runs)
         return None if mean is None else round(mean)
@@ -76,10 +92,15 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """The rows that one protocol scored, best first."""
+    """The rows that one protocol scored, best first. There is at least one."""
 
     protocol: AnyProtocol
     rows: tuple[Row, ...]
+    # Below the rows: entrants without any score, then the floor.
+    unranked: tuple[Unranked, ...] = ()
+    # The tables in which judges scored the same runs, and whether this is no more than such a table.
+    judges: "tuple[Table, ...]" = ()
+    only_judged: bool = False
 
     @functools.cached_property
     def metrics(self) -> list[str]:

@@ -8,10 +8,11 @@ from rich.cells import cell_len
 
 from ganforge.leaderboard import published
 from ganforge.leaderboard.cells import LEGEND, Column, columns, visible
+from ganforge.leaderboard.findings import findings, recipe_differences
 from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.verdict import neighbours
 
 _WIDTH = 110
+_RECIPES = "Where the recipes differ:"
 
 
 def to_text(tables: Sequence[Table]) -> str:
@@ -20,24 +21,39 @@ def to_text(tables: Sequence[Table]) -> str:
     for table in tables:
         parts.append(f"{visible(table.title)}\n{_wrap(table.protocol.describe())}")
         parts.append(_aligned(columns(table)))
-        parts.append("\n".join(_wrap(verdict.sentence) for verdict in neighbours(table)))
+        parts.append("\n".join(map(_wrap, findings(table))))
+        if recipes := [_wrap(f"  {who}: {settings}", 6) for who, settings in recipe_differences(table)]:
+            parts.append("\n".join([_RECIPES, *recipes]))
     parts.append(_wrap(LEGEND))
-    if any(re.search(r"(cifar|stl)[-_]?10(?!0)", table.title, re.IGNORECASE) for table in tables):
-        parts += [f"{published.TITLE}\n{_wrap(published.CAVEAT)}", _aligned(published.columns())]
+    if quoted := published.columns(tables):
+        parts += [f"{published.TITLE}\n{_wrap(published.CAVEAT)}", _aligned(quoted)]
     return "\n\n".join(filter(None, parts))
 
 
 def to_markdown(tables: Sequence[Table]) -> str:
     parts = ["# Leaderboard", LEGEND]
     for table in tables:
-        parts += [f"## {_escape(table.title)}", _escape(table.protocol.describe()), _piped(columns(table))]
-        parts.append("\n".join(f"- {_escape_line(verdict.sentence)}" for verdict in neighbours(table)))
-    parts += [f"## {published.TITLE}", published.CAVEAT, _piped(published.columns())]
+        parts += [
+            f"## {escape_markdown(table.title)}",
+            escape_markdown(table.protocol.describe()),
+            _piped(columns(table)),
+        ]
+        parts.append("\n".join(f"- {_escape_line(sentence)}" for sentence in findings(table)))
+        if recipes := [f"- {_escape_line(f'{who}: {own}')}" for who, own in recipe_differences(table)]:
+            parts += [_RECIPES, "\n".join(recipes)]
+    if quoted := published.columns(tables):
+        parts += [f"## {published.TITLE}", published.CAVEAT, _piped(quoted)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _wrap(sentence: str) -> str:
-    return textwrap.fill(visible(sentence), _WIDTH, break_long_words=False, break_on_hyphens=False)
+def _wrap(sentence: str, indent: int = 0) -> str:
+    return textwrap.fill(
+        visible(sentence),
+        _WIDTH,
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _aligned(table: list[Column]) -> str:
@@ -53,13 +69,17 @@ def _aligned(table: list[Column]) -> str:
 
 def _piped(table: list[Column]) -> str:
     cells = [
-        [_escape(column.heading), "---:" if column.values else "---", *map(_escape, column.texts)]
+        [
+            escape_markdown(column.heading),
+            "---:" if column.values else "---",
+            *map(escape_markdown, column.texts),
+        ]
         for column in table
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*cells, strict=True))
 
 
-def _escape(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Escape Markdown. Underscores inside a word are left alone, because they emphasise nothing there."""
     text = visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
@@ -67,4 +87,4 @@ def _escape(text: str) -> str:
 
 def _escape_line(text: str) -> str:
     """At the start of a line, a name could also open a heading or a list."""
-    return re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", _escape(text).lstrip())
+    return re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", escape_markdown(text).lstrip())

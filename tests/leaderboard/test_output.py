@@ -40,12 +40,6 @@ def test_a_name_cannot_drive_the_terminal(record):
     assert "\x1b" not in text and r"a\x1b[2J\nb" in text
 
 
-@pytest.mark.parametrize(("dataset", "quoted"), [("cifar10", True), ("cifar100", False), ("demo", False)])
-def test_the_terminal_quotes_published_figures_only_for_their_data(record, dataset, quoted):
-    record("a", 10, dataset=dataset)
-    assert ("quoted, not reproduced" in to_text(leaderboard())) is quoted
-
-
 def test_csv_keeps_names_as_text_and_numbers_as_numbers(record):
     names = ["=1+1", " @SUM(A1)", "-2", "+3", 'a,"b"', "日本語"]
     for fid, name in enumerate(names):

@@ -1,0 +1,113 @@
+"""What a reader should know before trusting a table: unequal compute, unlike recipes, judges at odds."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+from ganforge.leaderboard.cells import COMPUTE
+from ganforge.leaderboard.table import Row, Table
+from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, neighbours
+from ganforge.results import SCORE_SIGNS
+
+_TOLERANCE = 1.1
+_MOST_NAMED_PAIRS = 5
+
+
+def findings(table: Table) -> list[str]:
+    """Return the sentences under a table: its cautions, then each row's verdict against the next."""
+    return [*cautions(table), *(verdict.sentence for verdict in neighbours(table))]
+
+
+def cautions(table: Table) -> list[str]:
+    """A judge's table has none, since they stand under the table of the same runs."""
+    if table.only_judged:
+        return []
+    return list(filter(None, [compute_warning(table), *(_on_judge(table, judge) for judge in table.judges)]))
+
+
+def compute_warning(table: Table) -> str | None:
+    """Warn where rows differ in compute by more than a tenth.
+
+    Equal FLOPs or equal time is equal compute. Where FLOPs were not counted, every measure must be equal.
+    """
+    equal, unequal, extremes = [], [], []
+    for measure in COMPUTE:
+        known = [(amount, row.name) for row in table.rows if (amount := getattr(row, measure.attribute))]
+        if len(known) < 2:
+            continue
+        (least, poorest), (most, richest) = min(known), max(known)
+        if most > _TOLERANCE * least:
+            unequal.append(measure.heading)
+            extremes.append(f"{richest} had {most / least:,.2f} times the {measure.heading} of {poorest}")
+        elif len(known) == sum(any(getattr(row, each.attribute) for each in COMPUTE) for row in table.rows):
+            equal.append(measure.heading)
+    if not unequal or "FLOPs" in equal or ("time" in equal and "FLOPs" in unequal):
+        return None
+    same = f" They are equal in {' and '.join(equal)}." if equal else ""
+    return f"Warning: the rows differ in compute by more than a tenth: {'; '.join(extremes)}.{same}"
+
+
+def _on_judge(table: Table, judge: Table) -> str | None:
+    """Name the pairs of rows that a judge puts in the other order, first those where it is sure."""
+    metric = table.metrics[0]
+    places = {row.design: place for place, row in enumerate(judge.rows) if row.values(metric)}
+    rows = [row for row in table.rows[:MOST_PAIRED_ROWS] if row.design in places and row.values(metric)]
+    pairs = list(itertools.combinations(rows, 2))
+    if not pairs:
+        return None
+
+    def score(row: Row) -> float:
+        return SCORE_SIGNS[metric] * (judge.rows[places[row.design]].mean(metric) or 0)
+
+    label, own = judge.protocol.label(metric), table.protocol.label(metric)
+    if not (swapped := [(upper, lower) for upper, lower in pairs if score(lower) < score(upper)]):
+        return f"{label} agrees with {own} on the order."
+    beats = beaten(judge)
+    sure = [places[upper.design] in beats[places[lower.design]] for upper, lower in swapped]
+    named = [
+        f"{lower.name} ahead of {upper.name}" + " (by more than seed noise)" * is_sure
+        for is_sure, (upper, lower) in sorted(zip(sure, swapped, strict=True), key=lambda each: not each[0])
+    ]
+    rest = len(named) - _MOST_NAMED_PAIRS
+    return (
+        f"{label} disagrees with {own} on {len(swapped)} of {len(pairs)} pair{'s' * (len(pairs) > 1)}. "
+        f"It puts {'; '.join(named[:_MOST_NAMED_PAIRS])}{f'; and {rest} more' * (rest > 0)}."
+    )
+
+
+def recipe_differences(table: Table) -> list[tuple[str, str]]:
+    """List, as (who, settings), the usual value of each setting that differs, then each row's departures."""
+    # `lr_decay` only repeats `lr_policy`.
+    recipes = {
+        row.name: {name: _spelled(value) for name, value in row.best.recipe.items() if name != "lr_decay"}
+        for row in table.rows
+        if row.best.recipe and not table.only_judged
+    }
+    values: dict[str, Counter[str]] = defaultdict(Counter)
+    for recipe in recipes.values():
+        for name, value in recipe.items():
+            values[name][value] += 1
+    usual = {}
+    for name, counts in values.items():
+        # A setting that a row lacks is off there, or has no effect.
+        ((value, rows),) = counts.most_common(1)
+        if rows > len(recipes) / 2:
+            usual[name] = value
+    departures = {
+        who: {name: value for name, value in recipe.items() if usual.get(name) != value}
+        | {name: "unset" for name in usual if name not in recipe}
+        for who, recipe in recipes.items()
+    }
+    common = {name: value for name, value in usual.items() if values[name][value] < len(recipes)}
+    return [
+        (who, ", ".join(f"{name} {value}" for name, value in sorted(settings.items())))
+        for who, settings in [("most rows", common), *departures.items()]
+        if settings
+    ]
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else "none" if value is None else json.dumps(value, sort_keys=True)
