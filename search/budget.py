@@ -1,9 +1,11 @@
 """A generator's size, and whether `--max_params` and `--max_macs` allow it."""
 
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ganforge.config.genotype import Genotype
+from ganforge.config.spec import Spec
 from ganforge.tasks.registry import task_class
 
 from .plan import SearchPlan
@@ -15,8 +17,9 @@ class Size(NamedTuple):
 
 
 class Budget:
-    def __init__(self, plan: SearchPlan) -> None:
-        self._plan = plan
+    def __init__(self, plan: SearchPlan, sized: Callable[[Spec], Spec] = lambda spec: spec) -> None:
+        """`sized` adds what the data decides of a network, such as its number of classes."""
+        self._plan, self._sized = plan, sized
         self._limits = (plan.search.max_params, plan.search.max_macs)
         self._sizes: dict[str, Size] = {}
 
@@ -26,7 +29,7 @@ class Budget:
 
     def size(self, genotype: Genotype) -> Size:
         if genotype.key not in self._sizes:
-            spec = self._plan.trial_spec(genotype)
+            spec = self._sized(self._plan.trial_spec(genotype))
             self._sizes[genotype.key] = Size(*task_class(spec).measure(spec))
         return self._sizes[genotype.key]
 

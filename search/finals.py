@@ -1,54 +1,34 @@
 """The finals: the best trials and the baselines, retrained from scratch on fresh seeds."""
 
-import contextlib
 import dataclasses
-import json
-import shutil
-import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from optuna.trial import FrozenTrial
 
-from ganforge.compat.weight_files import passes_checksums
 from ganforge.config.design import design, released_design
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
-from ganforge.config.spec import RECIPE_SETTINGS, Spec
-from ganforge.console import log, quiet
-from ganforge.errors import Diverged, UserError
+from ganforge.config.spec import RECIPE_SETTINGS
+from ganforge.console import log
+from ganforge.errors import UserError
 from ganforge.files import digest
-from ganforge.results import Result
-from ganforge.tasks.launch import train_rank
-from ganforge.training.devices import release
-from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs
-from ganforge.world import World
 
 from .budget import Budget
+from .jobs import Job
 from .plan import SearchPlan
-from .records import FinalOutcome, final_outcomes, note_final
 from .settings import SearchSettings
-from .study import SharedStudy
 from .trials import front, genotype_of, ranked
-
-_POLL_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
 class Final:
-    """One seed of one entrant. `key` names it in the study, where its outcome is kept for all hosts."""
+    """Describes one seed of one entrant on the leaderboard."""
 
     name: str
     genotype: Genotype
     is_baseline: bool
-    spec: Spec
-    key: str
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.spec.run.log_dir)
+    job: Job
 
 
 def finalists(trials: Sequence[FrozenTrial], search: SearchSettings) -> list[FrozenTrial]:
@@ -116,82 +96,5 @@ def list_finals(
             named = (released and released_design(spec)) or design(spec)
             key = f"{name}_seed{seed}_{digest([named, facts])[:8]}"
             spec = spec.replace(log_dir=str(plan.folder / "finals" / key))
-            finals.append(Final(name, genotype, name in baselines, spec, key))
+            finals.append(Final(name, genotype, name in baselines, Job(key, spec)))
     return finals
-
-
-def unfinished(shared: SharedStudy, finals: Sequence[Final]) -> list[Final]:
-    ended = final_outcomes(shared.study)
-    return [final for final in finals if final.key not in ended]
-
-
-def forget_failures(shared: SharedStudy) -> None:
-    """A final that failed for want of memory or disk gets another try. One that diverged would again."""
-    for key, outcome in final_outcomes(shared.study).items():
-        if outcome.failed is not None:
-            note_final(shared.study, key, None)
-
-
-def _remove_damaged(final: Final) -> bool:
-    """Remove what is damaged in a final's folder, and say whether anything was."""
-    checkpoints = [
-        path for path in final.folder.glob("*/Model/checkpoint*.pth") if not passes_checksums(path)
-    ]
-    for path in checkpoints:
-        log.warning(f"{path} is damaged, so this final is trained again.")
-        shutil.rmtree(path.parents[1], ignore_errors=True)
-    results = [path for path in final.folder.rglob("result.json") if not _is_json(path)]
-    for path in results:
-        log.warning(f"{path} is damaged, so this final is scored again.")
-        path.unlink()
-    return bool(checkpoints or results)
-
-
-def _is_json(path: Path) -> bool:
-    try:
-        json.loads(path.read_bytes())
-    except ValueError:
-        return False
-    return True
-
-
-def run_finals(
-    shared: SharedStudy, finals: Sequence[Final], world: World, inputs: Inputs, on_step: Callable[[int], None]
-) -> None:
-    """Train each final that no other worker has, and wait for those that others have."""
-    for each in finals:
-        if shared.locks.acquire(each.key):
-            if _remove_damaged(each):
-                note_final(shared.study, each.key, None)
-            shared.locks.release(each.key)
-    while waiting := unfinished(shared, finals):
-        final = next((final for final in waiting if shared.locks.acquire(final.key)), None)
-        if final is None:
-            time.sleep(_POLL_SECONDS)
-        else:
-            with contextlib.ExitStack() as stack:
-                stack.callback(shared.locks.release, final.key)
-                if final.key not in final_outcomes(shared.study):
-                    note_final(shared.study, final.key, _train(final, world, inputs, on_step))
-        on_step(0)
-
-
-def _train(final: Final, world: World, inputs: Inputs, on_step: Callable[[int], None]) -> FinalOutcome:
-    started = RunFolder.newest(final.folder, final.name)
-    spec = final.spec.replace(load_path=str(started.latest) if started else None)
-    release(world.device, spec.machine.compile)
-    try:
-        with quiet():
-            summary = train_rank(spec, world, inputs, on_step)
-    except Diverged as error:
-        return FinalOutcome(diverged=str(error))
-    except UserError as error:
-        return FinalOutcome(failed=str(error))
-    return FinalOutcome(Result.read(RunFolder(Path(summary["run_dir"])).result).to_json())
-
-
-def fetch_result(final: Final, stored: Any) -> None:
-    """Make sure that the final's folder has its result, even if another host's disk has its files."""
-    if not any(final.folder.rglob("result.json")):
-        path = final.folder / "result.json"
-        dataclasses.replace(Result.from_json(stored, path), checkpoint=None, samples=None).write(path)

@@ -30,6 +30,7 @@ _SETTINGS = [
 def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     space = plan.search.space if is_built_in(plan.search.space) else "a file"
     facts = {"the data's content": inputs.fingerprint, "--space": space, "--precision": precision}
+    facts |= {"the labels": inputs.labels} if inputs.labels else {}
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))

@@ -1,6 +1,7 @@
 """Showing a search's progress, read from the study so that it covers every worker and host."""
 
 import itertools
+import math
 import time
 from collections.abc import Collection
 from typing import Any
@@ -10,9 +11,10 @@ from optuna.trial import FrozenTrial, TrialState
 from ganforge.console import Bar, log
 from ganforge.training.journal import read_metrics
 
-from .records import FinalOutcome, final_outcomes, trial_record
+from .jobs import Outcome
+from .records import outcomes, study_record, trial_record
 from .session import Session
-from .trials import STATES, last_score
+from .trials import STATES, last_score, used
 
 
 class Monitor:
@@ -27,8 +29,10 @@ class Monitor:
             (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *rungs]))
         )
         self._final_count = (search.finalists + len(session.plan.space.baselines())) * search.final_seeds
-        self._told: set[Any] = {trial.number for trial in session.shared.trials if trial.state.is_finished()}
-        earlier = final_outcomes(session.shared.study)
+        self._told: set[Any] = {
+            trial.number for trial in session.study.get_trials(False) if trial.state.is_finished()
+        }
+        earlier = outcomes(session.study)
         self._told |= earlier.keys()
         self._earlier_finals = len(earlier)
         self._started = (time.time(), self._trials_ended())
@@ -38,21 +42,21 @@ class Monitor:
         self.refresh()
 
     def _trials_ended(self) -> int:
-        return sum(trial.state.is_finished() for trial in self._session.shared.used())
+        study = self._session.study
+        return sum(
+            trial.state.is_finished() for trial in used(study.get_trials(False), study_record(study).void)
+        )
 
     def on_step(self, step: int) -> None:
-        if step == 0:
-            self.refresh()
-        else:
-            self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
+        self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
 
     def refresh(self) -> None:
         """Tell of what has ended since the last look, and move the bar."""
-        for trial in self._session.shared.trials:
+        for trial in self._session.study.get_trials(False):
             if trial.state.is_finished() and trial.number not in self._told:
                 self._told.add(trial.number)
                 log.info(f"trial {trial.number}: {self._describe(trial)}")
-        finals = final_outcomes(self._session.shared.study)
+        finals = outcomes(self._session.study)
         for key in finals.keys() - self._told:
             self._told.add(key)
             log.info(f"final {key.rpartition('_')[0]}: {self._describe_final(finals[key])}")
@@ -80,7 +84,7 @@ class Monitor:
     def _expected_trials(self, ended: int) -> int:
         """`--n_trials`, or fewer if the pace so far says that `--timeout` comes first."""
         wanted, (since, before), now = self._session.plan.search.n_trials, self._started, time.time()
-        left = self._session.shared.deadline - now
+        left = (study_record(self._session.study).deadline or math.inf) - now
         more = (ended - before) * max(left, 0) / (now - since) if ended > before else wanted
         return max(round(min(wanted, ended + more)), ended)
 
@@ -93,7 +97,7 @@ class Monitor:
         size = f"{record.params:,} parameters"
         return f"{STATES[trial.state]} at step {last[0]:,}, {protocol.label()} {last[1]:.2f}, {size}"
 
-    def _describe_final(self, outcome: FinalOutcome) -> str:
+    def _describe_final(self, outcome: Outcome) -> str:
         protocol = self._session.final_inputs.protocol
         if protocol and outcome.result:
             return f"{protocol.label()} {outcome.result['scores']['fid']:.2f}"

@@ -74,7 +74,7 @@ class SearchPlan:
         )
 
     def trial_spec(self, genotype: Genotype) -> Spec:
-        return self.layers.then(self.formerly, genotype.values, {"metrics": "fid"}).resolve()
+        return self.layers.then(self.formerly, genotype.values, {"metrics": "fid", "judges": None}).resolve()
 
     def final_spec(self, genotype: Genotype, **more: Any) -> Spec:
         layers = self.layers.then(self.formerly, genotype.values, for_finals(self.layers.chosen()))

@@ -13,8 +13,11 @@ from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.training.seeds import derive_seed
 
+from .jobs import History
+from .records import trial_record
 from .settings import SearchSettings
 from .strategy import LeaningSampler, directions, make_sampler
+from .trials import is_orphan, ranked, used
 
 _SAMPLER_TRIES = 5
 _RANDOM_TRIES = 500
@@ -37,6 +40,15 @@ class Proposer:
     def cheapest(self) -> Genotype:
         return self._draft(optuna.create_study(sampler=LeaningSampler(0, lean=1)))[1]
 
+    def next_choices(self, history: History) -> Values | None:
+        """Return the choices of a trial that was interrupted, or else new ones, if any can be found."""
+        counted = used(history.trials, history.void)
+        tried = {trial_record(trial).key for trial in counted}
+        for trial in history.trials:
+            if is_orphan(trial) and trial_record(trial).key not in {"", *tried}:
+                return trial.params
+        return self.propose(counted, tried)
+
     def propose(self, history: Sequence[FrozenTrial], tried: Collection[str]) -> Values | None:
         """The parameters of a genotype whose key is not in `tried`, or None if none can be found."""
         # Seeded by the study's length, so a resumed search or a second worker repeats nothing.
@@ -53,7 +65,10 @@ class Proposer:
 
         sampler = make_sampler(self.settings, seed, len(self.published))
         scratch = optuna.create_study(directions=directions(self.settings), sampler=sampler)
-        scratch.add_trials(trial for trial in history if trial.state != TrialState.FAIL)
+        if self.settings.sampler == "gp" and not self.settings.multi_objective:
+            scratch.add_trials(by_rank(history))
+        else:
+            scratch.add_trials(trial for trial in history if trial.state != TrialState.FAIL)
         for _ in range(_SAMPLER_TRIES):
             yield self._draft(scratch)
         yield from self._at_random(seed + 1, _RANDOM_TRIES)
@@ -75,6 +90,18 @@ class Proposer:
         genotype = self.suggest(trial)
         scratch.tell(trial, state=TrialState.FAIL)
         return trial.params, genotype
+
+
+def by_rank(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
+    """Return ended trials as complete ones whose value is their rank, with those that diverged last.
+
+    A Gaussian process reads only complete trials, and a pruner leaves few of those.
+    """
+    order = [*ranked(trials), *(trial for trial in trials if trial_record(trial).diverged is not None)]
+    return [
+        optuna.trial.create_trial(value=rank, params=trial.params, distributions=trial.distributions)
+        for rank, trial in enumerate(order)
+    ]
 
 
 def _made(choices: Values, trial: FrozenTrial) -> bool:

@@ -9,7 +9,10 @@ from optuna.trial import FrozenTrial, Trial
 from ganforge.config.option import Values
 from ganforge.files import validated
 
-_FINAL = "final:"
+from .jobs import Outcome, Scores
+
+# The first release called every job that is not a trial a final.
+_ENDED, _STARTED = "final:", "started:"
 
 
 class TrialRecord(msgspec.Struct):
@@ -21,6 +24,9 @@ class TrialRecord(msgspec.Struct):
     params: int | None = None
     macs: int | None = None
     seconds: dict[str, float] = {}
+    # Under a time budget: every judge's score at each of those steps, and the counted cost of one step.
+    judged: list[Scores] = []
+    step_work: float | None = None
     diverged: str | None = None
     failure: str | None = None
 
@@ -36,12 +42,11 @@ class StudyRecord(msgspec.Struct):
     void: list[int] = []
 
 
-class FinalOutcome(msgspec.Struct):
-    """Holds how a final ended: with its `result.json`, or with the reason why it has none."""
+class JobStart(msgspec.Struct):
+    """Holds when a job was last claimed, in seconds since 1970, and how many workers have died on it."""
 
-    result: Any = None
-    diverged: str | None = None
-    failed: str | None = None
+    at: float
+    deaths: int = 0
 
 
 def trial_record(trial: Trial | FrozenTrial) -> TrialRecord:
@@ -59,14 +64,27 @@ def note(owner: Trial | optuna.Study, **fields: Any) -> None:
         owner.set_user_attr(name, getattr(record, name))
 
 
-def final_outcomes(study: optuna.Study) -> dict[str, FinalOutcome]:
-    """Return the outcome of each final that has ended, by its key."""
-    stored = {k.removeprefix(_FINAL): v for k, v in study.user_attrs.items() if k.startswith(_FINAL) and v}
+def _with_prefix(study: optuna.Study, prefix: str) -> dict[str, Any]:
+    return {k.removeprefix(prefix): v for k, v in study.user_attrs.items() if k.startswith(prefix) and v}
+
+
+def outcomes(study: optuna.Study) -> dict[str, Outcome]:
+    """Return the outcome of each job that has ended, by its key. Trials keep theirs in their own records."""
     return {
-        key: FinalOutcome(value) if "scores" in value else validated(value, FinalOutcome, f"The final {key}")
-        for key, value in stored.items()
+        # The first release stored a bare result.
+        key: Outcome(value) if "protocol" in value else validated(value, Outcome, f"The job {key}")
+        for key, value in _with_prefix(study, _ENDED).items()
     }
 
 
-def note_final(study: optuna.Study, key: str, outcome: FinalOutcome | None) -> None:
-    study.set_user_attr(_FINAL + key, outcome and (outcome.result or msgspec.to_builtins(outcome)))
+def note_outcome(study: optuna.Study, key: str, outcome: Outcome | None) -> None:
+    study.set_user_attr(_ENDED + key, outcome and msgspec.to_builtins(outcome))
+
+
+def starts(study: optuna.Study) -> dict[str, JobStart]:
+    """Return the jobs that were claimed and have not ended, by their keys."""
+    return {k: validated(v, JobStart, f"The job {k}") for k, v in _with_prefix(study, _STARTED).items()}
+
+
+def note_start(study: optuna.Study, key: str, start: JobStart | None) -> None:
+    study.set_user_attr(_STARTED + key, start and msgspec.to_builtins(start))

@@ -20,8 +20,10 @@ from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
 
-from .finals import Final, fetch_result
-from .records import FinalOutcome, final_outcomes, trial_record
+from . import jobs
+from .finals import Final
+from .records import outcomes, trial_record
+from .runner import fetch_result
 from .session import Session
 from .trials import STATES, counts, front, genotype_of, last_score, ranked, rung_correlations
 
@@ -33,9 +35,9 @@ class Outcome:
 
 
 def conclude(session: Session) -> Outcome:
-    plan, trials = session.plan, session.shared.trials
+    plan, trials = session.plan, session.study.get_trials(False)
     scored, mishaps = _split_finals(session)
-    tables = gather([final.folder for final in scored])
+    tables = gather([final.job.folder for final in scored])
     entrants = {final.name: final for final in scored}
     # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
     rows = sorted(tables[0].rows, key=lambda row: row.seeds < plan.search.final_seeds)
@@ -60,7 +62,7 @@ def conclude(session: Session) -> Outcome:
         trials=_points(trials),
         importances=_importances(trials),
         rung_correlations=correlations,
-        winner=architecture(winner.spec),
+        winner=architecture(winner.job.spec),
     )
     write(tables, page := plan.folder / "leaderboard.html", report)
 
@@ -81,15 +83,17 @@ def conclude(session: Session) -> Outcome:
 
 def _split_finals(session: Session) -> tuple[list[Final], list[str]]:
     """The finals that have a score, and a sentence on each of the others."""
-    finals, ended = session.finals(), final_outcomes(session.shared.study)
+    finals, ended = session.finals(), outcomes(session.study)
     if not finals:
-        raise _why_nothing_was_scored(session.shared.trials)
+        raise _why_nothing_was_scored(session.study.get_trials(False))
     scored, mishaps, all_diverged = [], [], True
     for final in finals:
-        outcome = ended.get(final.key, FinalOutcome(failed="Another host has since changed the finalists."))
-        who = f"{final.name}, seed {final.spec.run.random_seed},"
+        outcome = ended.get(
+            final.job.key, jobs.Outcome(failed="Another host has since changed the finalists.")
+        )
+        who = f"{final.name}, seed {final.job.spec.run.random_seed},"
         if outcome.result:
-            fetch_result(final, outcome.result)
+            fetch_result(final.job, outcome)
             scored.append(final)
         elif outcome.diverged:
             mishaps.append(f"{who} diverged.")
@@ -113,7 +117,7 @@ def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
 
 def _command(session: Session, winner: Final, genotype: Path) -> str:
     search = session.plan.spec.run
-    spec = winner.spec.replace(exp_name=f"{search.exp_name}_winner", log_dir=search.log_dir)
+    spec = winner.job.spec.replace(exp_name=f"{search.exp_name}_winner", log_dir=search.log_dir)
     return command_line(spec, genotype)
 
 

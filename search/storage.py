@@ -10,6 +10,7 @@ import os
 import re
 import sqlite3
 import time
+import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from ganforge.errors import UserError, import_extra
 from ganforge.files import expanded
 from ganforge.host import locks_outlive_holders
 
+DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECONDS_BETWEEN_TRIES = 0.05
 
 
@@ -127,7 +129,7 @@ def database_errors(url: str | None) -> Iterator[None]:
     """Report a database's failure in one message that never holds the password."""
     try:
         yield
-    except (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+    except DATABASE_ERRORS as error:
         message = " ".join(str(getattr(error.__cause__ or error, "orig", error.__cause__ or error)).split())
         parsed = _parse(url) if url else None
         secrets = [parsed.password, parsed.query.get("password")] if parsed else []
@@ -187,3 +189,26 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
     # Two workers that both find the tables missing would both create them.
     with locks.holding("schema"):
         return optuna.storages.RDBStorage(parsed.render_as_string(hide_password=False), options), locks
+
+
+def silence_optuna() -> None:
+    """Keep Optuna quiet. A search reports its own trials, and throw-away studies would drown that."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+def open_study(url: str | None, folder: Path, name: str, **options: Any) -> tuple[optuna.Study, Locks]:
+    """Open or create a study, at `url` or else in the folder's `study.db`. `options` are Optuna's."""
+    silence_optuna()
+    storage, locks = open_storage(url, folder, name)
+    with locks.holding("trials"):
+        # A study.db holds one study, which keeps its name when its folder is renamed.
+        known = [] if url else optuna.get_all_study_names(storage)
+        study = optuna.create_study(
+            storage=storage,
+            study_name=known[0] if known else name,
+            sampler=optuna.samplers.RandomSampler(),
+            load_if_exists=True,
+            **options,
+        )
+    return study, locks

@@ -2,21 +2,50 @@
 
 import itertools
 import math
+import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
 
+from .jobs import Scores
 from .records import trial_record
 
+# A job whose process dies this often is taken to be the cause.
+MOST_ATTEMPTS = 3
 STATES = {
     TrialState.COMPLETE: "complete",
     TrialState.PRUNED: "pruned",
     TrialState.FAIL: "failed",
     TrialState.RUNNING: "running",
 }
+
+
+def trial_key(number: int) -> str:
+    return f"trial {number}"
+
+
+def merit(scores: Scores) -> float:
+    """Return one score for all the extractors: the geometric mean of their Fréchet distances."""
+    distances = [value for name, value in scores.items() if name.rpartition("/")[2] == "fid"]
+    return distances[0] if len(distances) == 1 else statistics.geometric_mean(max(d, 1e-9) for d in distances)
+
+
+def used(trials: Sequence[FrozenTrial], void: Collection[int] = ()) -> list[FrozenTrial]:
+    """Return the trials that count towards `--n_trials`. Interruptions and a since-mended bug cost none."""
+    attempts: Counter[str] = Counter()
+    counted = []
+    for trial in trials:
+        if trial.state == TrialState.WAITING or trial.number in void:
+            continue
+        if is_orphan(trial):
+            attempts[key := trial_record(trial).key] += 1
+            if not key or attempts[key] != MOST_ATTEMPTS:
+                continue
+        counted.append(trial)
+    return counted
 
 
 def genotype_of(trial: FrozenTrial) -> Genotype:
@@ -42,8 +71,15 @@ def is_orphan(trial: FrozenTrial) -> bool:
 def ranked(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:
     """Scored trials, best first: those that trained longest, then by score."""
     ended = (TrialState.COMPLETE, TrialState.PRUNED)
-    keyed = [(last, trial) for trial in trials if trial.state in ended and (last := last_score(trial))]
-    return [trial for _, trial in sorted(keyed, key=lambda pair: (-pair[0][0], pair[0][1]))]
+    return sorted((trial for trial in trials if trial.state in ended and last_score(trial)), key=_standing)
+
+
+def _standing(trial: FrozenTrial) -> tuple[float, float]:
+    # Complete trials all had the same budget, though in a timed search not the same steps.
+    if trial.state == TrialState.COMPLETE:
+        return -math.inf, trial.values[0]
+    step, score = max(scores_of(trial).items())
+    return -step, score
 
 
 def front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:

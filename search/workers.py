@@ -9,8 +9,8 @@ import torch
 from ganforge.console import quiet, show_messages
 from ganforge.training.processes import supervise
 
-from .finals import unfinished
 from .plan import make_plan
+from .records import outcomes
 from .session import Session
 from .storage import database_errors
 
@@ -36,10 +36,10 @@ def finals_gain_from_a_pair(session: Session) -> bool:
     Unlike trials, finals do not depend on each other, so their order changes no result.
     """
     return (
-        session.world.device.type == "cpu"
+        session.runner.world.device.type == "cpu"
         and torch.get_num_threads() > 1
         and session.final_steps >= _STEPS_WORTH_A_PROCESS
-        and bool(unfinished(session.shared, session.finals()))
+        and not outcomes(session.study).keys() >= {final.job.key for final in session.finals()}
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ganforge.compat.model_names import guessed_generator, without_superseded_generator
-from ganforge.compat.settings import InertSettings
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.genotype import read_genotype
 from ganforge.config.option import Values, without
@@ -36,8 +35,8 @@ _OVERRIDDEN_BY = {
 # Changing a key drops these from weaker layers, where they described its old value.
 _BELONGS_TO = {
     "feature_extractor": ("extractor_size", "extractor_weights", "fid_stat"),
-    "dataset": ("fid_stat",),
-    "data_path": ("fid_stat",),
+    "dataset": ("fid_stat", "labels"),
+    "data_path": ("fid_stat", "labels"),
 }
 
 
@@ -133,8 +132,6 @@ def _open_genotypes(layer: Values) -> tuple[Values, Values]:
 def _checked(spec: Spec) -> Spec:
     if spec.data.channels not in (1, 3):
         raise UserError(f"--channels cannot be {spec.data.channels}: use 1 or 3.")
-    if spec[InertSettings].n_classes:
-        raise UserError("--n_classes must be 0: class-conditional GANs are not supported.")
     name = spec.run.exp_name
     if name is not None and (not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name) > 150):
         raise UserError(

@@ -1,6 +1,6 @@
 import pytest
 
-from ganforge.search.session import silence_optuna
+from ganforge.search.storage import silence_optuna
 
 
 @pytest.fixture(autouse=True)

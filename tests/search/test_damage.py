@@ -9,7 +9,7 @@ import optuna
 import pytest
 
 from ganforge.errors import UserError
-from ganforge.search.records import final_outcomes, note_final
+from ganforge.search.records import note_outcome, outcomes
 from ganforge.search.storage import open_storage
 
 
@@ -30,7 +30,7 @@ def test_a_damaged_final_is_redone_with_the_same_score(cli, tiny_search):
     truncate(next(finals.glob("trial-*/*/result.json")))
     truncate(next(finals.glob("AutoGAN*/*/Model/checkpoint.pth")))
     # As if the baseline's process had died before it could report.
-    note_final(study, next(key for key in final_outcomes(study) if key.startswith("AutoGAN")), None)
+    note_outcome(study, next(key for key in outcomes(study) if key.startswith("AutoGAN")), None)
     assert cli(*search).err.count("is damaged") == 2
     assert scores() == expected and len(expected) == 2
     assert len(study.trials) == 1

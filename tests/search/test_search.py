@@ -14,7 +14,7 @@ import torch
 import yaml
 
 from ganforge.errors import UserError
-from ganforge.search import finals as finals_module
+from ganforge.search import runner
 from tests.support import ROOT
 
 
@@ -116,13 +116,13 @@ def test_a_timeout_cuts_a_trial_short_and_still_gives_a_leaderboard(cli, tiny_se
 def test_a_timed_search_stopped_in_its_finals_keeps_its_finalists(cli, tiny_search, monkeypatch):
     flags = [*tiny_search, "--timeout", 0.01, "--n_trials", 1000]
     with monkeypatch.context() as patch:
-        patch.setattr(finals_module, "train_rank", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(runner, "train_rank", Mock(side_effect=KeyboardInterrupt))
         cli(*flags, status=130)
     assert sum(json.loads(cli(*flags).out)["trials"].values()) == 1
 
 
 def test_a_final_that_fails_costs_only_itself_and_is_tried_again(cli, tiny_search, monkeypatch):
-    train_rank = finals_module.train_rank
+    train_rank = runner.train_rank
 
     def without_memory_for_the_baseline(settings, *more):
         if settings.run.exp_name == "AutoGAN-a":
@@ -130,7 +130,7 @@ def test_a_final_that_fails_costs_only_itself_and_is_tried_again(cli, tiny_searc
         return train_rank(settings, *more)
 
     with monkeypatch.context() as patch:
-        patch.setattr(finals_module, "train_rank", without_memory_for_the_baseline)
+        patch.setattr(runner, "train_rank", without_memory_for_the_baseline)
         assert "AutoGAN-a, seed 12346, failed" in cli(*tiny_search[:-1]).out
     assert "Against the baseline" in cli(*tiny_search[:-1]).out
 

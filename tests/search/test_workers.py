@@ -126,7 +126,7 @@ def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
     session.run_trials()
     bar = Bar("search", 1, 0, None)
     monitor = Monitor(session, bar)
-    log = session.finals()[0].folder / "run" / "metrics.jsonl"
+    log = session.finals()[0].job.folder / "run" / "metrics.jsonl"
     log.parent.mkdir(parents=True)
     log.write_text('{"step": 100}\n{"step": 200}\n{"ste')
     os.utime(log, (time.time() + 1,) * 2)

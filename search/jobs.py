@@ -1,0 +1,93 @@
+"""Defines a job, how it ends, and the history from which a policy chooses the next."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ganforge.config.genotype import Genotype
+from ganforge.config.option import Values
+from ganforge.config.spec import Spec
+
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial
+
+# A validation's scores, such as `fid` and `pixels/fid`.
+Scores = dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Describes one stretch of training. `spec` holds its design, its seed and its budget.
+
+    `key` names it in the study, where it runs once for all workers and hosts. Unless it is `brief`, it is a
+    run of `ganforge train` under `spec`'s `log_dir`, which must be its own, and resumes there after a kill.
+    """
+
+    key: str
+    spec: Spec
+    # A checkpoint to continue. Where it is missing or damaged, the job trains from the start.
+    parent: Path | None = None
+    # When it must end, in seconds since 1970. A brief job is scored where it then stands, a run with a
+    # `time_budget` is paced to end then, and any other run fails.
+    until: float | None = None
+    # A brief job makes no run folder. It is scored at these steps, and stops at the last.
+    brief: Sequence[int] = ()
+    # If set, `brief` counts in units of this much work (see `work.py`), and not in steps.
+    unit: float | None = None
+    # Where a brief job leaves its checkpoint.
+    save_to: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.spec.run.log_dir)
+
+
+@dataclasses.dataclass(frozen=True)
+class Proposal:
+    """Asks for a new Optuna trial with these choices. `job` takes the trial's key and its genotype."""
+
+    params: Values
+    job: Callable[[str, Genotype], Job]
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """Holds how a job ended: with a run's `result.json`, a brief job's scores, or why it has neither."""
+
+    result: Any = None
+    diverged: str | None = None
+    failed: str | None = None
+    # A brief job's step and scores at each point where it was scored, and whether it stopped before the last.
+    rungs: list[tuple[int, Scores]] = []
+    cut_short: bool = False
+    # The counted cost of one step, for a job with a `unit`.
+    step_work: float | None = None
+    # Its seconds in `all`, and for a brief job also to `train` and to `score`.
+    seconds: dict[str, float] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class History:
+    """Holds all that a policy knows of the work so far, on every worker and host."""
+
+    ended: Mapping[str, Outcome] = dataclasses.field(default_factory=dict)
+    # The jobs and trials under way, and when each began. Times are in seconds since 1970.
+    running: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    now: float = 0.0
+    # Every Optuna trial, and the numbers of those that a since-mended bug made fail.
+    trials: Sequence["FrozenTrial"] = ()
+    void: Sequence[int] = ()
+
+    def is_new(self, key: str) -> bool:
+        return key not in self.ended and key not in self.running
+
+
+# Returns what to start now. None means wait while anything is running, and otherwise that all is done.
+Policy = Callable[[History], Job | Proposal | None]
+
+
+def in_order(jobs: Sequence[Job]) -> Policy:
+    """Return the policy that runs each of these jobs once."""
+    return lambda history: next((job for job in jobs if history.is_new(job.key)), None)

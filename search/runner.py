@@ -1,0 +1,141 @@
+"""Trains a job, in this process."""
+
+import dataclasses
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ganforge.compat.checkpoints import read_checkpoint
+from ganforge.compat.weight_files import passes_checksums
+from ganforge.config.record import run_name
+from ganforge.config.spec import Spec
+from ganforge.console import log, quiet
+from ganforge.errors import UserError
+from ganforge.metrics.extractors import _load_network
+from ganforge.results import Result
+from ganforge.tasks.launch import train_rank
+from ganforge.tasks.registry import build_task, task_class
+from ganforge.training.checkpoint import capture, load_networks, restore, write_checkpoint
+from ganforge.training.devices import gpu_count, pick_device, release
+from ganforge.training.engine import Engine
+from ganforge.training.pacing import SavedPace
+from ganforge.training.run_folder import RunFolder
+from ganforge.training.settings import MachineSettings
+from ganforge.training.task import Inputs
+from ganforge.world import World
+
+from .jobs import Job, Outcome, Scores
+from .work import step_work
+
+_MOST_INPUTS = 3
+
+
+class Runner:
+    """Trains jobs on the device of worker number `slot`. Jobs share their data and extractors."""
+
+    def __init__(self, machine: MachineSettings, slot: int = 0) -> None:
+        any_gpu = machine.device in ("auto", "cuda") and machine.gpu is None
+        self.world = World(pick_device(machine, slot % max(gpu_count(machine), 1) if any_gpu else 0))
+        # Called after every training step, with the step.
+        self.on_step: Callable[[int], None] = lambda step: None
+        self._inputs: dict[str, Inputs] = {}
+
+    def inputs(self, spec: Spec) -> Inputs:
+        """Load a job's data and extractors. Calling this early shows a mistake in them before training."""
+        key = repr((spec.run.task, dataclasses.replace(spec.data, flip=False), spec.scoring))
+        found = self._inputs.pop(key, None) or task_class(spec).load_inputs(spec, self.world)
+        self._inputs = dict([*self._inputs.items(), (key, found)][-_MOST_INPUTS:])
+        return found
+
+    def stand_by(self) -> None:
+        """Let go of the data and the extractors, in a process that is about to watch its workers."""
+        self._inputs = {}
+        if self.world.device.type != "cpu":
+            _load_network.cache_clear()
+            release(self.world.device)
+
+    def __call__(self, job: Job, goes_on: Callable[[int, Scores], bool]) -> Outcome:
+        """Train a job. A brief one asks `goes_on` after each of its scores."""
+        release(self.world.device, job.spec.machine.compile)
+        parent = job.parent if job.parent and job.parent.is_file() and passes_checksums(job.parent) else None
+        with quiet():
+            return self._brief(job, parent, goes_on) if job.brief else self._run(job, parent)
+
+    def _run(self, job: Job, parent: Path | None) -> Outcome:
+        begun = RunFolder.newest(job.folder, run_name(job.spec))
+        source = begun.latest if begun else parent
+        spec, started, on_step = job.spec.replace(load_path=source and str(source)), None, self.on_step
+        if (until := job.until) and (budget := spec.run.budget_seconds):
+            # A run counts the time that its checkpoint took against its budget.
+            spent = read_checkpoint(source).task_state(SavedPace).spent_seconds if source else 0
+            started = until - budget + spent
+        elif until:
+
+            def on_step(step: int) -> None:
+                if time.time() > until and step < (spec.steps.max_iter or math.inf):
+                    raise UserError("It ran out of time.")
+                self.on_step(step)
+
+        summary = train_rank(spec, self.world, self.inputs(spec), on_step, started)
+        return Outcome(Result.read(RunFolder(Path(summary["run_dir"])).result).to_json())
+
+    def _brief(self, job: Job, parent: Path | None, goes_on: Callable[[int, Scores], bool]) -> Outcome:
+        task = build_task(job.spec, self.world, self.inputs(job.spec))
+        outcome = Outcome(step_work=step_work(task) if job.unit else None)
+        steps_per_unit = job.unit / outcome.step_work if job.unit and outcome.step_work else 1
+        rungs = sorted({max(round(point * steps_per_unit), 1) for point in job.brief})
+        if checkpoint := parent and read_checkpoint(parent):
+            load_networks(task, checkpoint)
+        engine, compiling = Engine(task), 0.0
+        if checkpoint:
+            restore(engine, checkpoint)
+            engine.scored_at = -1
+        first_step = engine.step
+        for event in engine.run(score_at=rungs):
+            if job.spec.machine.compile and event.step == first_step + 1:
+                compiling = engine.clock.total("train")
+            self.on_step(event.step)
+            late = time.time() > (job.until or math.inf) and not event.about_to_score
+            # A job that is cut short is scored where it stands, so even the shortest search has a pick.
+            if scores := event.scores or (late and engine.evaluate()):
+                outcome.rungs.append((event.step, scores))
+                if not goes_on(event.step, scores) or late or event.step >= rungs[-1]:
+                    break
+        outcome.cut_short = engine.step < rungs[-1]
+        trained = engine.clock.total("train")
+        outcome.seconds = {"train": trained - compiling, "score": engine.clock.total("score")}
+        if job.save_to:
+            seconds = trained + ((checkpoint and checkpoint.train_seconds) or 0)
+            write_checkpoint(dataclasses.replace(capture(engine), train_seconds=seconds), job.save_to)
+        return outcome
+
+
+def remove_damaged(job: Job) -> bool:
+    """Remove what is damaged in a run's folder, and say whether anything was."""
+    checkpoints = [path for path in job.folder.glob("*/Model/checkpoint*.pth") if not passes_checksums(path)]
+    for path in checkpoints:
+        log.warning(f"{path} is damaged, so this run is trained again.")
+        shutil.rmtree(path.parents[1], ignore_errors=True)
+    results = [path for path in job.folder.rglob("result.json") if not _is_json(path)]
+    for path in results:
+        log.warning(f"{path} is damaged, so this run is scored again.")
+        path.unlink()
+    return bool(checkpoints or results)
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return True
+
+
+def fetch_result(job: Job, outcome: Outcome) -> None:
+    """Make sure that a run's folder has its result, even if another host's disk has its files."""
+    if not any(job.folder.rglob("result.json")):
+        path = job.folder / "result.json"
+        dataclasses.replace(Result.from_json(outcome.result, path), checkpoint=None, samples=None).write(path)
