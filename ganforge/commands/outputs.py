@@ -15,12 +15,14 @@ from torchvision.transforms.functional import to_pil_image
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.spec import DEFAULTS, marked
 from ganforge.data.folders import walk_files
-from ganforge.data.listing import IMAGE_SUFFIXES
+from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.training.checkpoint import settings_of
 
 FOLDER = ""
+# What Pillow raises on a file that is no whole picture.
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 # What follows the dot in `samples_v1.2` or `lr0.001_run` is no extension.
 _EXTENSION = re.compile(r"\.(?=.*[a-z])([a-z][a-z0-9]*|\d[a-z]{1,2})")
 
@@ -61,9 +63,11 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _files_of(source: Path) -> Iterator[Path]:
-    """Yield a file itself, a folder's images and arrays, or a pattern's matches."""
+    """Yield a file itself, a folder's images and data files, or a pattern's matches."""
     if source.is_dir():
-        names = (name for name in walk_files(source) if name.lower().endswith((*IMAGE_SUFFIXES, ".npy")))
+        names = (
+            name for name in walk_files(source) if name.lower().endswith(IMAGE_SUFFIXES) or data_kind(name)
+        )
         with contextlib.suppress(UserError):
             yield from (source / name for name in names)
     else:
@@ -90,19 +94,25 @@ def keep_outside(out: str, targets: Iterable[Path], source: Path) -> None:
         raise UserError(f"--out {out} would write among the images of {source}. Choose a folder outside it.")
 
 
+def is_marked(path: Path, command: str) -> bool:
+    """Say whether `write_png` wrote this file for this command."""
+    with contextlib.suppress(*UNREADABLE), Image.open(path, formats=["PNG"]) as picture:
+        return picture.info.get("Software") == f"ganforge {command}"
+    return False
+
+
 def protect_strangers(out: str, targets: Iterable[Path], command: str) -> None:
     """Refuse to write any of `targets` that exists, unless `write_png` wrote it for this command."""
     for target in filter(os.path.lexists, targets):
-        with (
-            contextlib.suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
-            Image.open(target, formats=["PNG"]) as picture,
-        ):
-            if picture.info.get("Software") == f"ganforge {command}":
-                continue
-        raise UserError(
-            f"--out {out} already holds {target.name}, which is not marked as `ganforge {command}`'s. "
-            "Choose another folder, or pass --overwrite."
-        )
+        if not is_marked(target, command):
+            raise stranger_error(out, target, command)
+
+
+def stranger_error(out: str, target: Path, command: str, note: str = "") -> UserError:
+    return UserError(
+        f"--out {out} already holds {target.name}, which is not marked as `ganforge {command}`'s. "
+        f"Choose another folder, or pass --overwrite.{note}"
+    )
 
 
 def write_png(picture: Tensor, path: Path, command: str) -> None:

@@ -17,7 +17,7 @@ from ganforge.files import digest
 
 _FROZEN = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 _DESIGN_DEFAULTS = without(_FROZEN["networks"] | _FROZEN["others"], "max_iter", "max_epoch")
-MODEL_FILE_SETTINGS = [*_FROZEN["networks"], *names(InertSettings)]
+MODEL_FILE_SETTINGS = [*_FROZEN["networks"], *names(InertSettings), "n_classes"]
 
 
 def released_design(settings: Values, defining: Collection[str], **facts: Any) -> str | None:

@@ -26,7 +26,6 @@ class InertSettings(Group):
     dynamic_reset_threshold: float = option(0.001)
     dynamic_reset_window: int = option(500)
     loca_rank: int = option(-1)
-    n_classes: int = option(0)
     D_downsample: str = option("avg")
     num_landmarks: int = option(64)
     ministd: bool = option(False)
