@@ -1,12 +1,14 @@
-"""`ganforge export`: the averaged generator, for use without ganforge."""
+"""`ganforge export`: the averaged generator, to share or for use without ganforge."""
 
 import io
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ganforge.commands.hub_export import export_folder
 from ganforge.commands.outputs import inputs_of, output_kind, protect_inputs
 from ganforge.errors import UserError, import_extra
 from ganforge.files import atomic_write, expanded
@@ -14,38 +16,56 @@ from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.tasks.unconditional.stored import open_generator
 
 _TOLERANCE = 1e-3
+_INPUT_NAMES = ("z", "label")
+# Latents, and class numbers if there are classes.
+Inputs = tuple[Tensor, ...]
 # The file's bytes, and a function that runs those very bytes.
-Exported = tuple[bytes, Callable[[Tensor], Tensor]]
+Exported = tuple[bytes, Callable[..., Tensor]]
 
 
 class _WithFixedNoise(nn.Module):
-    """Gives every image the per-layer noise of seed 0's first, so that the export takes latents alone."""
+    """Takes latents and any labels alone. Every image gets the per-layer noise of seed 0's first."""
 
     def __init__(self, generator: GeneratorInterface) -> None:
         super().__init__()
         self.network, self._generator = generator.network, generator
         self._noise = generator.inputs(range(1), seed=0).noise
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         noise = tuple(layer.expand(z.shape[0], *layer.shape[1:]) for layer in self._noise)
-        return self._generator(GeneratorInput(z, noise=noise))
+        return self._generator(GeneratorInput(z, label, noise))
 
 
-def export(flags: Mapping[str, Any], *, out: str, **later: Any) -> str:
+def export(
+    flags: Mapping[str, Any],
+    *,
+    out: str,
+    format: str | None = None,
+    held_out: str | None = None,
+    overwrite: bool = False,
+) -> str:
+    if format == "hub":
+        return export_folder(flags, out, held_out, overwrite)
+    if held_out:
+        raise UserError("--held_out is for the model card, which only --format hub writes.")
     converters, path = {".onnx": _to_onnx, ".pt2": _to_pt2}, expanded(out)
-    convert = converters[output_kind(out, converters)]
+    try:
+        convert = converters[output_kind(out, [f".{format}"] if format else converters)]
+    except UserError as error:
+        raise UserError(f"{error} For a folder to share, give --format hub.") from error
     stored = open_generator({**flags, "device": "cpu"})
     protect_inputs(out, [path], inputs_of(flags, stored.checkpoint))
-    generator = stored.generator
-    network, width = (
-        _WithFixedNoise(generator) if generator.noise_shapes else generator.network,
-        generator.latent_dim,
-    )
-    content, run = convert(network, generator.inputs(range(2), seed=0).latent)
+    generator, classes = stored.generator, stored.classes
+    network = _WithFixedNoise(generator) if generator.noise_shapes or classes else generator.network
 
+    def inputs(count: int, seed: int) -> Inputs:
+        drawn = generator.inputs(range(count), seed)
+        return (drawn.latent,) if drawn.label is None else (drawn.latent, drawn.label)
+
+    content, run = convert(network, inputs(2, seed=0), classes)
     # Batches of other sizes than the traced one show that the batch really is dynamic.
-    inputs = [generator.inputs(range(count), seed=1).latent for count in (1, 5)]
-    gap = max((run(z) - network(z)).abs().max().item() for z in inputs)
+    checked = [inputs(count, seed=1) for count in (1, 5)]
+    gap = torch.stack([(run(*each) - network(*each)).abs().max() for each in checked]).max().item()
     if not gap <= _TOLERANCE:
         raise UserError(
             f"The exported generator differs from PyTorch's output by {gap:.2g}, so {out} was not written. "
@@ -53,31 +73,42 @@ def export(flags: Mapping[str, Any], *, out: str, **later: Any) -> str:
         )
     with atomic_write(path) as file:
         file.write(content)
-    return f"Wrote {out}: N×{width} latents to N×C×H×W images, within {gap:.1g} of PyTorch's output."
+    labels = f" and N class numbers from 0 to {len(classes) - 1}" * bool(classes)
+    return (
+        f"Wrote {out}: N×{generator.latent_dim} latents{labels} to N×C×H×W images, "
+        f"within {gap:.1g} of PyTorch's output."
+    )
 
 
-def _trace(network: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
+def _trace(network: nn.Module, example: Inputs) -> torch.export.ExportedProgram:
+    batch = torch.export.Dim("batch", min=1)
     try:
-        return torch.export.export(
-            network, (example,), dynamic_shapes=({0: torch.export.Dim("batch", min=1)},)
-        )
+        return torch.export.export(network, example, dynamic_shapes=({0: batch},) * len(example))
     except RuntimeError as error:
         raise UserError(f"torch.export cannot trace this generator with a dynamic batch: {error}") from error
 
 
-def _to_pt2(network: nn.Module, example: Tensor) -> Exported:
-    content = io.BytesIO()
-    torch.export.save(_trace(network, example), content)
+def _to_pt2(network: nn.Module, example: Inputs, classes: Sequence[str]) -> Exported:
+    content, names = io.BytesIO(), {"classes.json": json.dumps(classes)} if classes else None
+    torch.export.save(_trace(network, example), content, extra_files=names)
     return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
 
 
-def _to_onnx(network: nn.Module, example: Tensor) -> Exported:
+def _to_onnx(network: nn.Module, example: Inputs, classes: Sequence[str]) -> Exported:
     import_extra("onnxscript", "onnx", "Exporting to ONNX")
     runtime = import_extra("onnxruntime", "onnx", "Exporting to ONNX")
+    names = _INPUT_NAMES[: len(example)]
     program = torch.onnx.export(
-        _trace(network, example), input_names=["z"], output_names=["images"], verbose=False
+        _trace(network, example), input_names=names, output_names=["images"], verbose=False
     )
     assert program is not None
+    if classes:
+        program.model.metadata_props["classes"] = json.dumps(classes)
     content = program.model_proto.SerializeToString()
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    return content, lambda z: torch.from_numpy(session.run(None, {"z": z.numpy()})[0])
+
+    def run(*inputs: Tensor) -> Tensor:
+        feed = {name: each.numpy() for name, each in zip(names, inputs, strict=True)}
+        return torch.from_numpy(session.run(None, feed)[0])
+
+    return content, run

@@ -1,4 +1,4 @@
-"""Opening checkpoints: ours, AutoGAN's, TransGAN's and state dicts, bare or wrapped."""
+"""Opening checkpoints: ours, shared folders, AutoGAN's, TransGAN's and state dicts, bare or wrapped."""
 
 from pathlib import Path
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 import torch
 
 from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
+from ganforge.compat.hub import read_shared, shared_folder
 from ganforge.compat.supernet import drop_untrained_branches
 from ganforge.compat.weight_files import read_weight_file
 from ganforge.compat.wrappers import find_networks, is_state_dict
 from ganforge.errors import UserError
-from ganforge.files import check_format_version, expanded
+from ganforge.files import check_format_version, expanded, read_json
 
+_WHAT_TO_GIVE = (
+    "Give a run folder, a finished search's folder, a checkpoint file, an exported folder or hf://OWNER/NAME."
+)
 _STATE_DICTS = ("gen_state_dict", "avg_gen_state_dict", "dis_state_dict")
 # What is kept of another tool's file, if it has the right type.
 _UPSTREAM_ENTRIES: dict[str, Any] = {
@@ -24,13 +28,20 @@ _UPSTREAM_ENTRIES: dict[str, Any] = {
 def find_checkpoint(path: str | Path) -> Path:
     """`path` if it is a file; for a run folder or its Model/ folder, the latest checkpoint there."""
     path = expanded(path)
+    if (
+        pointer := path / "best_model.json"
+    ).is_file():  # A search's folder names the model that it handed over.
+        named = read_json(pointer)
+        if not isinstance(named, dict) or not isinstance(named.get("checkpoint"), str):
+            raise UserError(f"{pointer} is damaged. Run the search's command again, which writes it anew.")
+        path = path / named["checkpoint"]
     latest = [folder / name for folder in (path / "Model", path) for name in ("checkpoint.pth", "checkpoint")]
     for candidate in (path, *latest):
         if candidate.is_file():
             return candidate
     if path.is_dir():
-        raise UserError(f"{path} holds no Model/checkpoint.pth. Give a run folder or a checkpoint file.")
-    raise UserError(f"There is no checkpoint at {path}. Give a run folder or a checkpoint file.")
+        raise UserError(f"{path} holds no Model/checkpoint.pth. {_WHAT_TO_GIVE}")
+    raise UserError(f"There is no checkpoint at {path}. {_WHAT_TO_GIVE}")
 
 
 def _from_another_tool(content: Any, path: Path) -> dict[str, Any]:
@@ -56,7 +67,9 @@ def _from_another_tool(content: Any, path: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    """Read a checkpoint, or the latest one of a run's folder, onto the CPU."""
+    """Read a checkpoint, the latest one of a run's folder, or a shared generator, onto the CPU."""
+    if folder := shared_folder(path):
+        return read_shared(folder)
     path = find_checkpoint(path)
     content = read_weight_file(path)
     if not (isinstance(content, dict) and "format_version" in content):

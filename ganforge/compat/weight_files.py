@@ -60,7 +60,7 @@ def passes_checksums(path: Path) -> bool:
     return True
 
 
-def read_weight_file(path: Path) -> Any:
+def read_weight_file(path: Path, only_safetensors: bool = False) -> Any:
     """Return the file's content, with its tensors on the CPU."""
     with _open(path) as file:
         head = file.read(32)
@@ -73,7 +73,7 @@ def read_weight_file(path: Path) -> Any:
             )
         file.seek(0)
         try:
-            if head[8:9] == b"{" and not head.startswith(b"PK\x03\x04"):
+            if only_safetensors or (head[8:9] == b"{" and not head.startswith(b"PK\x03\x04")):
                 return safetensors.torch.load_file(path)
             with torch.serialization.safe_globals(_ALLOWED), warnings.catch_warnings(action="ignore"):
                 return torch.load(file, map_location="cpu", weights_only=True)
@@ -85,7 +85,7 @@ def read_weight_file(path: Path) -> Any:
                     f"{path} holds a pickled {name[1]}, and loading that could run code. "
                     "Save it again with only state dicts, tensors and plain values."
                 ) from error
+            kinds = "a PyTorch checkpoint or " * (not only_safetensors) + "a safetensors file"
             raise UserError(
-                f"{path} is damaged, or is not a PyTorch checkpoint or a safetensors file. "
-                "Copy it again, or use an earlier one."
+                f"{path} is damaged, or is not {kinds}. Copy it again, or use an earlier one."
             ) from error

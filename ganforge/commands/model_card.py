@@ -1,0 +1,142 @@
+"""Writes a shared generator's model card: its scores, the check for copies, and how it was trained."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ganforge.commands.drawing import classes_flag
+from ganforge.commands.evaluate import evaluate
+from ganforge.config.catalog import models
+from ganforge.config.option import names
+from ganforge.config.record import command_line
+from ganforge.config.resolve import explicit, resolve
+from ganforge.config.spec import DEFAULTS, marked
+from ganforge.console import log
+from ganforge.data.named import DATASETS
+from ganforge.data.sources import open_dataset
+from ganforge.errors import UserError
+from ganforge.leaderboard.cells import count, visible
+from ganforge.leaderboard.text import escape_markdown
+from ganforge.metrics.flattery import flattery_note
+from ganforge.metrics.memorization import MIN_IMAGES
+from ganforge.metrics.protocol import Protocol
+from ganforge.metrics.scorer import wanted_metrics
+from ganforge.metrics.settings import ScoreSettings
+from ganforge.results import SCORE_SIGNS, Result
+from ganforge.tasks.pictures import class_rows
+from ganforge.tasks.unconditional.stored import StoredGenerator
+from ganforge.training.checkpoint import settings_of
+from ganforge.training.run_folder import RunFolder
+
+SAMPLES = "samples.png"
+_TEMPLATE = Path(__file__).with_suffix(".md.j2")
+# What stands in the command for a path. Any other goes by its setting's name.
+_PLACEHOLDERS = {"data_path": "IMAGES", "gen_model": "GENERATOR.py", "dis_model": "DISCRIMINATOR.py"}
+# Scores with their `protocol`, and any `flattered_by`, as `ganforge eval` reports them.
+Report = Mapping[str, Any]
+
+
+def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str | None, tunable: bool) -> str:
+    """Return the card as Markdown. `tunable` says that the discriminator is shared too."""
+    checkpoint, spec, classes = stored.checkpoint, stored.spec, stored.classes
+    images = _training_images(stored)
+    if held_out and not images:
+        raise UserError("--held_out needs the training images too. Say where they are with --data_path.")
+    asked = explicit(flags).keys() & (set(names(ScoreSettings)) - {"eval_batch_size", "stats_dir"})
+    recorded = [] if asked else _recorded_scores(stored)
+    to_score = bool(images and wanted_metrics(spec.scoring) and not recorded)
+    report: Report = {}
+    if to_score or images >= MIN_IMAGES:
+        again = {**flags, "load_path": str(checkpoint.path)} | ({} if to_score else {"metrics": "none"})
+        report = evaluate(again, memorization=images >= MIN_IMAGES, held_out=held_out, store=False)
+    if (found := report.get("memorization")) and found["flagged"]:
+        log.warning("This generator copies training images, so sharing it shares them. The card says so.")
+
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"text": escape_markdown, "count": count, "code": visible}
+    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8") + "\n").render(
+        spec=spec,
+        checkpoint=checkpoint,
+        facts=stored.result_fields(),
+        generator=Path(spec.networks.gen_model).stem,
+        dataset=spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else None,
+        images=images,
+        classes=classes,
+        pictured=[classes[row] for row in class_rows(len(classes), spec.data.img_size)[0]],
+        classes_flag="".join(f" {words}" for words in classes_flag(classes[:2])),
+        samples=SAMPLES,
+        scores=list(_score_rows([report, *report.get("judges", {}).values()] if to_score else recorded)),
+        memorization=found,
+        min_images=MIN_IMAGES,
+        held_out=bool(held_out),
+        command=_command(stored) if checkpoint.format_version else None,
+        tunable=tunable,
+    )
+
+
+def _training_images(stored: StoredGenerator) -> int:
+    """Return how many images the generator trained on, or 0 if those very images are not at hand."""
+    if not stored.checkpoint.data:
+        return 0
+    with contextlib.suppress(UserError):
+        if (images := open_dataset(stored.spec.data)).fingerprint == stored.checkpoint.data:
+            return len(images)
+    log.warning(
+        "The training images have moved or changed, so the card has no check for copies. "
+        "Say where they are with --data_path."
+    )
+    return 0
+
+
+def _recorded_scores(stored: StoredGenerator) -> list[Report]:
+    """Return the scores in the run's result, if they are those of this very checkpoint."""
+    checkpoint = stored.checkpoint
+    try:
+        result = Result.read(RunFolder(checkpoint.path.resolve().parent.parent).result)
+    except UserError:
+        return []
+    own = (checkpoint.design, checkpoint.settings.get("random_seed"))
+    if (result.design, result.seed) != own or not result.scores:
+        return []
+    if result.step != checkpoint.step:
+        log.info(
+            f"This is step {checkpoint.step}. The run's best, step {result.step}, is {result.checkpoint}."
+        )
+        return []
+    judged: list[Any] = [result, *result.judges.values()]
+    return [each.scores | {"protocol": each.protocol, "flattered_by": each.flattered_by} for each in judged]
+
+
+def _score_rows(reports: list[Report]) -> Iterator[tuple[str, str, str]]:
+    """Yield each score's name, its value and its protocol."""
+    for report in reports:
+        protocol = Protocol(**report["protocol"])
+        note = f" ({flattery_note(report['flattered_by'])})" if report.get("flattered_by") else ""
+        for metric in (metric for metric in SCORE_SIGNS if metric in report):
+            better = "lower" if SCORE_SIGNS[metric] > 0 else "higher"
+            name = f"{protocol.label(metric)} ({better} is better)"
+            yield name, f"{report[metric]:.4g}{note}", protocol.describe()
+
+
+def _command(stored: StoredGenerator) -> str:
+    """Return the training command, with a word in capitals in place of each path."""
+    spec = resolve({}, settings_of(stored.checkpoint))
+    hidden: dict[str, Any] = {"init_from": "PARENT"} if stored.checkpoint.origin else {}
+    for name in marked("path"):
+        value = spec.value(name)
+        if value and not (name.endswith("_model") and value in models()):
+            hidden[name] = _PLACEHOLDERS.get(name, name.upper())
+    if spec.data.dataset != "folder":
+        hidden["data_path"] = DEFAULTS["data_path"]
+    if options := spec.networks.model_options:
+        hidden["model_options"] = {key: _without_paths(key, value) for key, value in options.items()}
+    return re.sub(r"^python \S+", "ganforge train", command_line(spec.replace(**hidden)))
+
+
+def _without_paths(key: str, value: Any) -> Any:
+    """Hide a model option unless it is a number: only the user's code knows which of its texts are paths."""
+    return value if isinstance(value, int | float | None) else key.upper()
