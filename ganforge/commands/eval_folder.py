@@ -7,18 +7,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import torch
-from PIL import Image, PngImagePlugin
-from torchvision.transforms.functional import to_pil_image
-
+from ganforge.commands.outputs import is_marked
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded, read_json
+from ganforge.files import expanded, read_json
 from ganforge.results import Result
 from ganforge.training.run_folder import RunFolder
 
 RESULT, SAMPLES, MEMORIZATION = "result.json", "samples.png", "memorization.png"
-
-_SOFTWARE = "ganforge eval"
 
 
 def new_folder(log_dir: Path, name: str | None) -> Path:
@@ -50,21 +45,12 @@ def check_out(out: str, names: Iterable[str], inputs: Iterable[object]) -> None:
             raise UserError(f"{path} was not written by ganforge eval. Move it, or choose another --out.")
 
 
-def write_signed(picture: torch.Tensor, path: Path) -> None:
-    """Write a uint8 C×H×W picture as a PNG that a later evaluation will know for its own."""
-    signature = PngImagePlugin.PngInfo()
-    signature.add_text("Software", _SOFTWARE)
-    with atomic_write(path) as file:
-        to_pil_image(picture).save(file, "PNG", pnginfo=signature)
-
-
 def _is_ours(path: Path) -> bool:
-    with contextlib.suppress(UserError, OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    with contextlib.suppress(UserError):
         if path.name == RESULT:
             return Result.read(path).evaluation
-        with Image.open(path, formats=["PNG"]) as picture:
-            if picture.info.get("Software") == _SOFTWARE:
-                return True
+        if is_marked(path, "eval"):
+            return True
         # The first release signed no pictures, so its result vouches for them.
         result = Result.from_json(stored := read_json(path.with_name(RESULT), own=True), path)
         pictured = path.name == SAMPLES or "--memorization" in (result.command or "")

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ganforge.commands.eval_folder import MEMORIZATION, RESULT, SAMPLES, check_out, new_folder, write_signed
+from ganforge.commands.eval_folder import MEMORIZATION, RESULT, SAMPLES, check_out, new_folder
+from ganforge.commands.outputs import write_png
 from ganforge.commands.subjects import (
     Images,
     Subject,
@@ -20,19 +21,22 @@ from ganforge.commands.subjects import (
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
+from ganforge.data.listing import printable
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.results import Judgement, Result
-from ganforge.tasks.pictures import grid
+from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World
 
-_REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall")
+_REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall", "density", "coverage", "class_fid")
 _GRID_IMAGES = 64
+_CLASSES_LISTED = 20
 
 
 def evaluate(
@@ -43,6 +47,7 @@ def evaluate(
     memorization: bool = False,
     held_out: Images | None = None,
     out: str | None = None,
+    store: bool = True,
 ) -> dict[str, Any]:
     """The metrics asked for and their "protocol", those of any "judges", and any "memorization" findings."""
     if (generated is not None) == bool(flags.get("load_path")):
@@ -65,7 +70,7 @@ def evaluate(
     real = open_reference(reference, spec, subject) if needs_reference(metrics) else None
     training = open_training_images(reference, real, subject, flags) if memorization else None
     controls = open_held_out(held_out, subject) if held_out is not None else None
-    scorer = Scorer(spec.scoring, real, World(subject.device)) if metrics else None
+    scorer = Scorer(spec.scoring, real, World(subject.device), subject.classes) if metrics else None
 
     report: dict[str, Any] = {}
     pictures = {}
@@ -79,7 +84,7 @@ def evaluate(
             spec.scoring.eval_batch_size,
         )
         report["memorization"] = dataclasses.asdict(found)
-        pictures[MEMORIZATION] = grid(rows.flatten(0, 1), columns=rows.shape[1])
+        pictures[MEMORIZATION] = preview(rows.flatten(0, 1), columns=rows.shape[1])
 
     result = None
     if scorer:
@@ -97,7 +102,8 @@ def evaluate(
             memorized=training is not None and found.flagged,
             **subject.fields,
         )
-    _store(result, pictures, out, spec)
+    if store:
+        _store(result, pictures, out, spec)
     return report
 
 
@@ -108,7 +114,8 @@ def _judge(scorer: Scorer, subject: Subject) -> tuple[Judgement, dict[str, Judge
     def judgement(judge: Protocol | None) -> Judgement:
         protocol = judge or scorer.protocol
         backbone = flattered_by(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
-        return Judgement(protocol.to_dict(), scores_of(judge, scores), flattered_by=backbone)
+        whole, per_class = split_per_class(scores_of(judge, scores))
+        return Judgement(protocol.to_dict(), whole, flattered_by=backbone, per_class=per_class)
 
     return judgement(None), {judge.network: judgement(judge) for judge in scorer.protocol.judges}
 
@@ -116,7 +123,8 @@ def _judge(scorer: Scorer, subject: Subject) -> tuple[Judgement, dict[str, Judge
 def _reported(found: Judgement) -> dict[str, Any]:
     scores = {key: found.scores[key] for key in _REPORTED if key in found.scores}
     mark = {"flattered_by": found.flattered_by} if found.flattered_by else {}
-    return {**scores, "protocol": found.protocol, **mark}
+    per_class = {"per_class": found.per_class} if found.per_class else {}
+    return {**scores, **per_class, "protocol": found.protocol, **mark}
 
 
 def _describe_scores(report: Mapping[str, Any]) -> str:
@@ -128,6 +136,12 @@ def _describe_scores(report: Mapping[str, Any]) -> str:
     for key, label in labels.items():
         spread = f" ± {report['is_std']:.2g}" if key == "is" else ""
         lines.append(f"{label:<{width}}  {report[key]:.5g}{spread}{mark}")
+    worst_first = sorted(report.get("per_class", {}).items(), key=lambda item: -item[1])
+    lines += [
+        f"  {printable(name):<{width - 2}}  {value:.5g}" for name, value in worst_first[:_CLASSES_LISTED]
+    ]
+    if (more := len(worst_first) - _CLASSES_LISTED) > 0:
+        lines.append(f"  and {more:,} nearer classes, which --json and {RESULT} list")
     return "\n".join([*lines, f"Protocol: {protocol.describe()}."])
 
 
@@ -155,10 +169,19 @@ def _command(
 
 
 def _sample_grid(subject: Subject) -> torch.Tensor:
-    shown = range(min(_GRID_IMAGES, subject.spec.scoring.num_eval_imgs))
+    side = max(subject.shape[1:])
+    if subject.classes:
+        members = list(subject.classes.members().values())
+        rows, columns = class_rows(len(members), side)
+        picture = torch.zeros(len(rows), columns, *subject.shape, dtype=torch.uint8)
+        for row, number in enumerate(rows):
+            for column, index in enumerate(members[number][:columns]):
+                picture[row, column] = subject.draw(range(index, index + 1))[0]
+        return preview(picture.flatten(0, 1), columns)
+    shown = range(min(_GRID_IMAGES, preview_count(side), subject.spec.scoring.num_eval_imgs))
     step = subject.spec.scoring.eval_batch_size
     with isolated(subject.device):
-        return grid(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
+        return preview(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
 
 
 def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], out: str | None, spec: Spec) -> None:
@@ -166,7 +189,7 @@ def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], out: str
     try:
         folder = expanded(out) if out else new_folder(expanded(spec.run.log_dir), spec.run.exp_name)
         for name, picture in pictures.items():
-            write_signed(picture, folder / name)
+            write_png(picture, folder / name, "eval")
         if result:
             result.write(folder / RESULT)
     except UserError as error:

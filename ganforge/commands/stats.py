@@ -18,7 +18,7 @@ from ganforge.training.devices import pick_device
 
 
 def write_statistics(flags: Mapping[str, Any], *, reference: str, out: str) -> dict[str, Any]:
-    """Write the mean and covariance of the images' features, and with kid or pr the features too."""
+    """Write the mean and covariance of the images' features, and with kid, pr or dc the features too."""
     spec, path = resolve(flags), expanded(out)
     metrics = wanted_metrics(spec.scoring)
     if path.suffix != ".npz":
@@ -38,7 +38,11 @@ def write_statistics(flags: Mapping[str, Any], *, reference: str, out: str) -> d
 
 
 def open_as_given(
-    source: str | Path, settings: DataSettings, flags: Mapping[str, Any], split: str = "train"
+    source: str | Path,
+    settings: DataSettings,
+    flags: Mapping[str, Any],
+    split: str = "train",
+    labels: bool | str = False,
 ) -> ImageSet:
     """Images with their own size and channels, unless `flags` sets those."""
     return open_images(
@@ -49,5 +53,6 @@ def open_as_given(
         root=settings.data_path,
         split=split,
         skip_bad=settings.skip_bad_images,
+        labels=labels,
         workers=settings.num_workers,
     )

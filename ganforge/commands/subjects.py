@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from ganforge.data.named import DATASETS
 from ganforge.data.sources import dataset_source, open_dataset
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.metrics.class_distance import Classes
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.reference import described_shape, upstream_file
@@ -43,11 +45,22 @@ class Subject:
     fields: dict[str, Any]
     # The fingerprint of a checkpoint's training images.
     trained_on: str | None = None
+    # The class of each image that is drawn, where there are classes.
+    classes: Classes | None = None
 
 
 def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
     spec, reading = resolve(flags), explicit(flags)
-    images = open_as_given(source, spec.data, reading)
+    if spec.data.has_classes or "class_fid" in wanted_metrics(spec.scoring):
+        try:
+            images = open_as_given(source, spec.data, reading, labels=True)
+        except UserError:
+            if not (file := reading.pop("labels", None)):
+                raise
+            # The file is the reference's, unless these images have no labels of their own.
+            images = open_as_given(source, spec.data, reading, labels=file)
+    else:
+        images = open_as_given(source, spec.data, reading)
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
         name = source if isinstance(source, str) else images.name
@@ -56,9 +69,22 @@ def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
             "Add images, or leave out --num_eval_imgs to score all that there are."
         )
     spec = spec.replace(num_eval_imgs=count)
-    fields = {"name": spec.run.exp_name or images.name, "design": f"images-{images.fingerprint}"}
+    fields: dict[str, Any] = {
+        "name": spec.run.exp_name or images.name,
+        "design": f"images-{images.fingerprint}",
+    }
+    if labels := images.labels_fingerprint:
+        fields |= {"design": f"images-{images.fingerprint}-{labels}", "architecture": {"conditional": True}}
     draw = draw_stored(images.pixels, count)
-    return Subject(spec, pick_device(spec.machine), draw, images.pixels.shape[1:], reading, fields)
+    return Subject(
+        spec,
+        pick_device(spec.machine),
+        draw,
+        images.pixels.shape[1:],
+        reading,
+        fields,
+        classes=Classes.of(images, count),
+    )
 
 
 def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
@@ -66,7 +92,12 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
     spec = stored.spec
     if "metrics" not in flags and not wanted_metrics(spec.scoring):  # It was trained without scores.
         spec = spec.replace(metrics=None)
-    draw = draw_from(stored.generator, spec.run.random_seed)
+    classes = None
+    if names := stored.classes:
+        counts, labels = stored.checkpoint.class_counts, stored.checkpoint.labels
+        counts = counts if len(counts) == len(names) and any(counts) else [1] * len(names)
+        classes = Classes.to_draw(names, counts, spec.scoring.num_eval_imgs, fingerprint=labels or "none")
+    draw = draw_from(stored.generator, spec.run.random_seed, classes.numbers if classes else None)
     size = explicit(flags).get("img_size", spec.data.img_size)
     fields = {
         "name": spec.run.exp_name or _name_of(stored.checkpoint.path),
@@ -79,9 +110,10 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
         if size == spec.data.img_size
         else lambda part: resize(draw(part), [size, size], InterpolationMode.BICUBIC),
         (spec.data.channels, size, size),
-        {"img_size": size, "channels": spec.data.channels},
+        {"img_size": size, "channels": spec.data.channels, "labels": explicit(flags).get("labels")},
         fields | stored.result_fields(),
         stored.checkpoint.data,
+        classes,
     )
 
 
@@ -93,23 +125,44 @@ def _name_of(checkpoint: Path) -> str:
     return (folder.parent if folder.name == "Model" else folder).name or checkpoint.stem
 
 
+def _open_real(source: Images | None, spec: Spec, subject: Subject) -> ImageSet:
+    """Open the reference, or else the data set. For a conditional subject it comes with any labels."""
+    images, file = dataset_source(spec.data) if source is None else source, spec.data.labels
+    read = functools.partial(open_as_given, images, spec.data, subject.reading)
+    if not subject.classes:
+        return read()
+    if typed := subject.reading.get("labels"):
+        return read(labels=typed)
+    # Any other file came with the subject. It describes a checkpoint's data, and perhaps these images too.
+    choices: list[bool | str] = (
+        [file or True] if source is None and subject.trained_on else [True, *filter(None, [file])]
+    )
+    errors = []
+    for labels in choices:
+        try:
+            return read(labels=labels)
+        except UserError as error:
+            errors.append(error)
+    if "class_fid" in wanted_metrics(spec.scoring):
+        raise errors[0]
+    return read()
+
+
 def open_reference(source: Images | None, spec: Spec, subject: Subject) -> ImageSet | Path:
     metrics = wanted_metrics(spec.scoring)
     # Without fid, nothing reads the mean and covariance in a file that has images too.
     as_images = not holds_statistics(source) or ("fid" not in metrics and holds_images_too(source))
     if source is not None and as_images:
-        return _compared(open_as_given(source, spec.data, subject.reading), subject)
+        return _compared(_open_real(source, spec, subject), subject)
     if source and spec.scoring.fid_stat:
         raise UserError("--reference and --fid_stat both name statistics. Give only one.")
-    judged = bool(judge_settings(spec.scoring))
-    # Judges need images, which a checkpoint can lead to even if it trained with --fid_stat.
+    judged = bool(judge_settings(spec.scoring)) or "class_fid" in metrics
+    # Judges and class_fid need images, which a checkpoint can lead to even if it trained with --fid_stat.
     if path := source or (None if judged and subject.trained_on else spec.scoring.fid_stat):
         return _compared(expanded(path), subject)
     # With upstream's statistics at hand, the data set need not be downloaded.
     published = None if judged else upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics)
-    return published or _compared(
-        open_as_given(dataset_source(spec.data), spec.data, subject.reading), subject
-    )
+    return published or _compared(_open_real(None, spec, subject), subject)
 
 
 def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:

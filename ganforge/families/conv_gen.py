@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.option import Group, names, option
+from ganforge.config.words import listed
 from ganforge.diagram import Diagram
 from ganforge.errors import UserError
 from ganforge.families.settings import GENERATOR_SETTINGS
 from ganforge.families.stages import stage_sides
-from ganforge.objectives.settings import listed
 
 UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")
 NORMS = ("batch", "group", "none")

@@ -99,3 +99,8 @@ def _load_network(
             f"{chosen or 'The download'} does not hold {name} weights: {error}. "
             "Check --extractor_weights against --feature_extractor."
         ) from error
+
+
+def forget_extractors() -> None:
+    """Let go of the networks that this process has loaded."""
+    _load_network.cache_clear()

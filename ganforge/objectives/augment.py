@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ganforge.objectives.settings import listed
+from ganforge.config.words import listed
 
 _ERASED_SHARE_OF_BATCHES = 0.3
 

@@ -6,21 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.option import Group, Values, option, without
-from ganforge.errors import UserError, suggestion
+from ganforge.config.words import listed
+from ganforge.errors import UserError
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.regularizers import REGULARIZERS, Regularizer
 
 _INTERVALS = {"discriminator": "d_reg_interval", "generator": "g_reg_interval"}
 _AUGMENT_GROUPS = ("blit", "geometry", "color", "cutout")
 _BGC = "blit,geometry,color"
-
-
-def listed(text: str | None, flag: str = "", known: Collection[str] = ()) -> list[str]:
-    """Split a comma list. With `known`, refuse any other word."""
-    words = [word for part in (text or "").split(",") if (word := part.strip().lower()) not in ("", "none")]
-    for word in (word for word in words if known and word not in known):
-        raise UserError(f"{flag} has no {word!r}: choose from {', '.join(known)}.{suggestion(word, known)}")
-    return words
 
 
 def _group_and_factor(word: str) -> tuple[str, float]:

@@ -34,6 +34,7 @@ def preview(images: Tensor, columns: int | None = None) -> Tensor:
     """Return a `grid` of bounded size, whose images are shrunk if they would not fit."""
     columns = columns or math.ceil(math.sqrt(len(images)))
     room = max(_PREVIEW_SIDE // max(columns, math.ceil(len(images) / columns)), 1)
-    if images.shape[-1] > room:
-        images = F.interpolate(images.cpu(), room, mode="bilinear", antialias=True)
+    if (longest := max(images.shape[2:])) > room:
+        size = [max(side * room // longest, 1) for side in images.shape[2:]]
+        images = F.interpolate(images.cpu(), size, mode="bilinear", antialias=True)
     return grid(images, columns)

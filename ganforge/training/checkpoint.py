@@ -94,9 +94,9 @@ def load_networks(task: Task, checkpoint: Checkpoint) -> None:
     found = checkpoint.averages | checkpoint.networks
     if found.keys().isdisjoint(task.networks):
         raise UserError(f"{checkpoint.path} holds no networks of --task {task.spec.run.task}.")
-    for name, network in task.networks.items():
+    for name in task.networks:
         if name in found:
-            load_weights(network, found[name], _role(name))
+            task.load_network(name, found[name], _role(name), checkpoint)
         else:
             log.warning(f"{checkpoint.path} has no weights for {name}, which starts from scratch.")
 
@@ -119,9 +119,8 @@ def origin_of(checkpoint: Checkpoint, task: Task) -> str | None:
     if run.load_path and run.random_seed != (earlier_seed := checkpoint.settings.get("random_seed")):
         # A branch shares its past with its parent and its siblings, so it is nobody's independent seed.
         return digest([*parent, earlier_seed, run.random_seed])
-    carries_on = (
-        run.load_path and checkpoint.data == task.fingerprint and not earlier_recipe(checkpoint, task)
-    )
+    same_data = (checkpoint.data, checkpoint.labels) == (task.fingerprint, task.inputs.labels)
+    carries_on = run.load_path and same_data and not earlier_recipe(checkpoint, task)
     return checkpoint.origin if carries_on else digest(parent)
 
 

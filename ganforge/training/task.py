@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganforge.checkpoint_format import Checkpoint
+from ganforge.checkpoint_format import Checkpoint, Weights
+from ganforge.compat.weights import Role, load_weights
 from ganforge.config.design import design, released_design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
@@ -164,6 +165,10 @@ class Task(abc.ABC):
 
     def calibrate(self, name: str) -> None:  # noqa: B027
         """Pass typical inputs through `averaged[name]`, while the engine collects its statistics."""
+
+    def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
+        """Load one of a checkpoint's networks into `networks[name]`."""
+        load_weights(self.networks[name], weights, role)
 
     def saved_state(self) -> object | None:
         """Return a dataclass of further top-level entries for the checkpoint."""

@@ -48,17 +48,26 @@ class StoredGenerator:
 
 def classes_of(checkpoint: Checkpoint, spec: Spec) -> tuple[str, ...]:
     """Name a checkpoint's classes. Another tool's has no names, so `--n_classes` numbers them."""
-    if checkpoint.format_version or checkpoint.classes:
-        return tuple(checkpoint.classes)
-    return tuple(map(str, range(spec.data.n_classes)))
+    given = spec.data.n_classes
+    classes = tuple(checkpoint.classes or ([] if checkpoint.format_version else map(str, range(given))))
+    if (spec.data.has_classes and not classes) or given not in (0, len(classes)):
+        fix = (
+            "Leave out the flags about classes"
+            if checkpoint.format_version
+            else "Give their number as --n_classes"
+        )
+        raise UserError(f"{checkpoint.path} records {len(classes) or 'no'} classes. {fix}.")
+    return classes
 
 
 def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:
     checkpoint, spec = open_checkpoint(flags, "unconditional", own_size)
     if not (weights := checkpoint.averages.get("gen") or checkpoint.networks.get("gen")):
         raise UserError(f"{checkpoint.path} holds no generator.")
+    classes = classes_of(checkpoint, spec)
+    spec = spec.replace(conditional=bool(classes))
     with torch.random.fork_rng(devices=[]):
-        network = build_generator(spec.replace(n_classes=len(classes_of(checkpoint, spec))))
+        network = build_generator(spec.replace(n_classes=len(classes)))
     load_weights(network, weights, "generator")
     fold_spectral_norm(network.eval())
     set_epoch(network, checkpoint.task_state(SavedState).growth_epoch)

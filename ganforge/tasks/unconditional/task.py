@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ganforge.checkpoint_format import Checkpoint
+from ganforge.checkpoint_format import Checkpoint, Weights
+from ganforge.compat.weights import Role
 from ganforge.config.spec import Spec
 from ganforge.data.batches import Batch, Batches
 from ganforge.data.images import ImageSet
@@ -26,6 +27,7 @@ from ganforge.objectives.path_length import PathLength
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional import collapse
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
+from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.training.phase import Context
 from ganforge.training.seeds import derive_seed
@@ -182,6 +184,9 @@ class UnconditionalTask(Task):
         ]
         # A generator that is still growing draws smaller images.
         return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size))
+
+    def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
+        load_for_classes(self.networks[name], weights, role, checkpoint, self.inputs.classes, self.spec)
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
