@@ -9,13 +9,15 @@ import pytest
 import torch
 from torch import nn
 
+from ganforge.config.spec import Spec
 from ganforge.generator import GeneratorInterface
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.unconditional import task as unconditional
 from ganforge.training.engine import Engine
 from ganforge.world import World
+from models_search.registry import build_generator
 from tests.support import CHEAP_SCORES
-from tests.training.helpers import MLP, latest, settings_for, words
+from tests.training.helpers import MLP, latest, settings_for, trained, words
 
 MODEL = """
 import torch
@@ -102,3 +104,19 @@ def test_the_augmentations_state_survives_a_resume(cli, tiny_images, monkeypatch
     run = json.loads(cli("train", *words(tiny_images, f"{MLP} --max_iter 2 --json")).out)["run_dir"]
     cli("train", "--load_path", run, "--max_iter", 3)
     assert latest(run)["stateful"]["augment"]["calls"] == 3 * 3
+
+
+@pytest.mark.parametrize("model", ["dcgan", "fastgan"])
+def test_batch_norm_over_a_map_trains_on_one_image_at_a_time(tiny_images, model):
+    flags = f"--gen_model {model} --dis_model {model} --gf_dim 2 --df_dim 2 -gen_bs 1 -dis_bs 1"
+    assert np.isfinite(list(trained(tiny_images, flags, steps=1).collect_stats().values())).all()
+
+
+def test_truncation_moves_styles_to_the_mean_of_their_own_class():
+    spec = Spec(gen_model="stylegan2", img_size=8, gf_dim=4, latent_dim=4, n_classes=2)
+    generator = GeneratorInterface(build_generator(spec), 4)
+    inputs = generator.inputs(range(4), seed=0)
+    typical = generator.truncated(inputs, 0)
+    torch.testing.assert_close(typical[:2], typical[2:])
+    assert not torch.allclose(typical[0], typical[1], atol=1e-2)
+    torch.testing.assert_close(generator.truncated(inputs, 0.9999), generator(inputs), atol=1e-2, rtol=0)

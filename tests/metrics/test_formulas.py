@@ -1,11 +1,13 @@
 """Each metric, from features, against a closed form or another implementation."""
 
 import numpy as np
+import prdc
 import pytest
 import torch
 from torch_fidelity import metric_fid, metric_isc, metric_prc
 
 from ganforge.metrics import precision_recall as manifolds
+from ganforge.metrics.class_distance import Classes, class_distances, scored_classes, split_per_class
 from ganforge.metrics.frechet import Gaussian, Moments, frechet_distance
 from ganforge.metrics.inception_score import InceptionScore
 from ganforge.metrics.kid import kernel_distance
@@ -84,3 +86,44 @@ def test_precision_and_recall_are_torch_fidelitys_in_blocks_of_any_size(block, m
     assert manifolds.precision_recall(generated, real) == pytest.approx(
         {"precision": precision, "recall": recall}
     )
+
+
+@pytest.mark.parametrize("block", [33, 2048])
+def test_density_and_coverage_are_prdcs_in_blocks_of_any_size(block, monkeypatch):
+    monkeypatch.setattr(manifolds, "_BLOCK", block)
+    generated, real = features(100, 8, seed=8), features(130, 8, seed=1)
+    expected = prdc.compute_prdc(real.numpy(), generated.numpy(), nearest_k=5)
+    assert 0 < expected["coverage"] < 1
+    found = manifolds.density_coverage(generated, real)
+    assert found == pytest.approx({key: expected[key] for key in ("density", "coverage")})
+
+
+def test_each_classs_distance_is_torch_fidelitys_and_classes_pair_by_name():
+    generated, real = features(120, 16, seed=1), features(91, 16, seed=2)
+    ours = Classes(["a/b", "class:100%", "extra"], np.repeat([0, 1, 2], [100, 10, 10]))
+    theirs = Classes(["class:100%", "a/b", "single"], np.repeat([0, 1, 2], [80, 10, 1]))
+    expected = {}
+    for name, pair in {
+        "a/b": (generated[:100], real[80:90]),
+        "class:100%": (generated[100:110], real[:80]),
+    }.items():
+        statistics = (metric_fid.fid_features_to_statistics(side.double()) for side in pair)
+        expected[name] = metric_fid.fid_statistics_to_metric(*statistics, verbose=False)[
+            metric_fid.KEY_METRIC_FID
+        ]
+    whole, per_class = split_per_class(class_distances(generated, ours, real, scored_classes(theirs)))
+    assert per_class == pytest.approx(expected, rel=1e-6)
+    assert whole == pytest.approx({"class_fid": sum(expected.values()) / 2}, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("frequencies", "count", "expected"),
+    [
+        ([6, 3, 1], 100, [60, 30, 10]),
+        ([998, 1, 1], 100, [96, 2, 2]),
+        ([1, 1, 1], 6, [2, 2, 2]),
+        ([9, 1, 1], 2, [2, 0, 0]),
+    ],
+)
+def test_generated_classes_are_as_frequent_as_real_ones_and_rare_ones_get_two(frequencies, count, expected):
+    assert np.bincount(Classes.to_draw("abc", frequencies, count).numbers, minlength=3).tolist() == expected

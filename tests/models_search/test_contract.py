@@ -12,6 +12,7 @@ from ganforge.config.catalog import models
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.families.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
+from models_search.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator, measure
 
 VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"
@@ -50,7 +51,7 @@ PAIRS = {
 WITHOUT_TANH = (VIT_G, "r3gan", "stylegan2")
 # These add a stage for each doubling, from any side of 4 to 7.
 DEEPENING = ["r3gan", "stylegan2", "fastgan", "conv_gen"]
-# It needs a download, and has a suite of its own.
+# It needs a backbone's weights, and has a suite of its own.
 TESTED_APART = {"projected"}
 every_pair = pytest.mark.parametrize("pair", PAIRS)
 
@@ -74,16 +75,16 @@ def build(settings):
     return build_generator(settings), build_discriminator(settings)
 
 
-def scores_of(discriminator, images):
+def scores_of(discriminator, images, **label):
     """All of a discriminator's outputs, side by side."""
-    outputs = discriminator(images)
+    outputs = discriminator(images, **label)
     return outputs if torch.is_tensor(outputs) else torch.cat(outputs, 1)
 
 
-def own_loss(discriminator, images):
+def own_loss(discriminator, images, **label):
     losses = []
     if getattr(discriminator, "self_supervised", False):
-        discriminator(images.detach(), losses=losses)
+        discriminator(images.detach(), losses=losses, **label)
     return sum(losses)
 
 
@@ -171,6 +172,36 @@ def test_parameters_are_contiguous_as_fused_optimizers_and_flat_buffers_assume(p
     assert all(p.is_contiguous() for network in build(settings_for(pair)) for p in network.parameters())
 
 
+@pytest.mark.parametrize("pair", [pair for pair in PAIRS if not pair.startswith("vit")])
+def test_with_classes_a_label_reaches_its_own_image_and_score_through_its_own_rows(pair):
+    generator, discriminator = build(settings_for(pair).replace(n_classes=5))
+    for parameter in (*generator.parameters(), *discriminator.parameters()):
+        parameter.data += 0.1 * torch.randn_like(parameter)  # Some start at zero.
+    z, label, other = torch.randn(3, 7), torch.tensor([0, 3, 3]), torch.tensor([0, 3, 1])
+    with torch.autocast("cpu", torch.bfloat16):
+        images = generator(z, label=label)
+        scores = scores_of(discriminator, images, label=label)
+        (scores.float().square().sum() + own_loss(discriminator, images, label=label)).backward()
+    for network in (generator, discriminator):
+        assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    tables = [p for name, p in generator.named_parameters() if name in class_tables(generator, 5)]
+    assert torch.cat([table.grad for table in tables], 1).any(1).tolist() == [True, False, False, True, False]
+    assert class_tables(discriminator, 5)
+
+    generator.eval(), discriminator.eval()
+    images = generator(z, label=label)
+    assert (images != generator(z, label=other)).flatten(1).any(1).tolist() == [False, False, True]
+    first, second = (scores_of(discriminator, images, label=each) for each in (label, other))
+    assert (first != second).any(1).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("pair", ["r3gan", "stylegan2", "fastgan"])
+def test_with_classes_a_discriminator_still_gives_several_outputs(pair):
+    _, discriminator = build(settings_for(pair).replace(n_classes=5, d_outputs=3))
+    scores = scores_of(discriminator, torch.randn(2, 3, 16, 16), label=torch.tensor([0, 4]))
+    assert scores.shape == (2, 6 if pair == "fastgan" else 3)
+
+
 class DeviceLog(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -247,6 +278,7 @@ def test_baselines_have_their_usual_parameter_counts(settings, counts):
         ("deconv cells", {"arch": None}, "needs --arch with 14 integers"),
         ("deconv cells", {"grow_steps": (3, 1)}, "--grow_steps takes two epochs"),
         ("a", {"grow_steps": (1, 2)}, "--dis_model conv_dis cannot grow"),
+        ("vit", {"n_classes": 3}, f"--gen_model {VIT_G} cannot be conditioned"),
         ("vit", {"g_depth": "1;1"}, "--g_depth takes"),
         ("vit", {"gf_dim": 48}, "--gf_dim 48 .* multiple of 32"),
         ("vit", {"df_dim": 12}, "--df_dim 12 .* multiple of 8"),

@@ -1,15 +1,30 @@
 """The projected discriminator, on a ResNet-18 with random weights."""
 
+import functools
 import json
+import shutil
 from argparse import Namespace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torchvision.models import resnet18
 
 from ganforge.errors import UserError
 from ganforge.metrics.backbone import resnet18_layers
+from ganforge.tasks.unconditional.stored import open_generator
 from models_search.projected import Discriminator
+from tests.training.helpers import (
+    assert_identical,
+    engine_for,
+    latest,
+    learned,
+    on_ranks,
+    trained,
+    weights,
+    words,
+)
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +36,10 @@ def reference(tmp_path_factory):
     return net.eval(), path
 
 
-def settings(weights, **changes):
+def settings(backbone, **changes):
     usual = {"backbone_layers": (0, 1, 2), "backbone_blocks": 1, "backbone_size": None, "pixel_dim": 8}
     shared = {"img_size": 32, "channels": 3, "df_dim": 8, "n_classes": 0, "d_spectral_norm": False}
-    return Namespace(**usual | shared | changes, backbone_weights=str(weights))
+    return Namespace(**usual | shared | changes, backbone_weights=str(backbone))
 
 
 def test_the_folded_backbone_gives_torchvisions_features(reference):
@@ -67,3 +82,52 @@ def test_sharing_the_fakes_features_between_the_updates_changes_no_weight(
     shared = trained()
     monkeypatch.setattr(Discriminator, "frozen_features", False)
     torch.testing.assert_close(shared, trained())
+
+
+PAIR = (
+    "--gen_model conv_gen --dis_model projected --img_size 8 --gf_dim 2 --pixel_dim 2 --backbone_layers 0 1"
+)
+# With SGD, a step's change in the weights is its gradient. Without a norm, that is the same on any ranks.
+RECIPE = "--optimizer sgd --g_lr 0.05 --d_lr 0.05 --stage_norm none --n_critic 1"
+CASES = ["--share_fakes", "--share_fakes --conditional", "--balance_classes"]
+
+
+@pytest.fixture(scope="module")
+def inputs(reference, tiny_images):
+    """Labelled images, and the flags of a small pair."""
+    np.savez(
+        path := reference[1].with_name("images.npz"), images=np.load(tiny_images), labels=np.arange(100) % 3
+    )
+    return path, f"{PAIR} {RECIPE} --backbone_weights {reference[1]}"
+
+
+def every_case(flags, images, world):
+    return [weights(trained(images, f"{flags} {case}", world)) for case in CASES]
+
+
+def test_two_ranks_take_the_steps_of_one_with_and_without_classes(inputs, tmp_path_factory):
+    images, flags = inputs
+    first, second = on_ranks(
+        functools.partial(every_case, flags), images, f"{flags} --nproc 2", tmp_path_factory
+    )
+    assert_identical(first, second)
+    torch.testing.assert_close(first, every_case(flags, images, None), atol=1e-5, rtol=1e-4)
+    start = weights(engine_for(images, f"{flags} --conditional"))
+    assert (first[1]["gen"]["centres.weight"] != start["gen"]["centres.weight"]).any(1).all()
+    assert all(
+        not torch.equal(first[1]["dis"][key], start["dis"][key]) for key in start["dis"] if "weight" in key
+    )
+
+
+def test_a_run_resumes_exactly_and_its_generator_exports_without_the_backbone(cli, inputs, reference):
+    shutil.copy(reference[1], "backbone.pth")
+    flags = words(inputs[0], f"{PAIR} --share_fakes --n_critic 1 --backbone_weights backbone.pth --json")
+    whole, halved = (json.loads(cli("train", *flags, "--max_iter", n).out)["run_dir"] for n in (4, 2))
+    cli("train", "--load_path", halved, "--max_iter", 4)
+    assert_identical(learned(latest(halved)), learned(latest(whole)))
+
+    Path("backbone.pth").unlink()
+    cli("export", "--load_path", whole, "--out", "G.pt2")
+    generator = open_generator({"load_path": whole, "device": "cpu"}).generator
+    given = generator.inputs(range(3), seed=0)
+    torch.testing.assert_close(torch.export.load("G.pt2").module()(given.latent), generator(given))

@@ -42,8 +42,7 @@ def shaken(network):
     ("flags", "counts"),
     [
         ({"config": "r3gan-ffhq64"}, [22_429_824, 22_381_440]),
-        # The published networks add ten class embeddings, a wider first layer, and 768 outputs.
-        ({"config": "r3gan", "d_outputs": 768}, [20_781_952 - (10 + 768) * 64, 21_280_512 - 10 * 768]),
+        ({"config": "r3gan", "n_classes": 10}, [20_781_952, 21_280_512]),
         # NVIDIA's configuration F, for FFHQ.
         ({"config": "stylegan2-ada", "img_size": 1024, "mapping_layers": 8}, [30_370_060, 29_012_513]),
     ],
