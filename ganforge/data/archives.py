@@ -5,10 +5,10 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ganforge.data.decode import check_file_size
 from ganforge.data.kinds import is_litter
 from ganforge.data.limits import check_expansion
 from ganforge.data.listing import Pictures, member_pictures
+from ganforge.data.opening import check_file_size
 from ganforge.errors import UserError
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800

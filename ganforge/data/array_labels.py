@@ -11,7 +11,7 @@ from ganforge.data.listing import some_of
 from ganforge.errors import UserError
 
 # A tuple from `torch.save` has the keys 0 and 1, and `numpy.savez` without names arr_0 and arr_1.
-_LABEL_KEY = re.compile(r"(?<![a-z])(labels?|targets?|class(es)?|categor(y|ies)|ys?)(?![a-z])|(^|arr_)1$")
+_LABEL_KEY = re.compile(r"(?<![a-z])(labels?|targets?|class(es)?|categor(y|ies)|ys?)(?![a-z])|(^|/|arr_)1$")
 _NAMES_KEY = re.compile(r"(.*/)?(classes|list_classes|(class|label|target)_?names)")
 _SPLIT = re.compile(r"train|test|t10k|val|(?<![a-z])dev(?![a-z])")
 

@@ -14,9 +14,11 @@ import numpy as np
 
 from ganforge.data.archives import check_members, open_zip
 from ganforge.data.array_labels import labels_beside
-from ganforge.data.decode import Picture, check_file_size
+from ganforge.data.folder_labels import subfolder_labels
+from ganforge.data.labels import Labels
 from ganforge.data.limits import reading
 from ganforge.data.listing import Pictures, joined, left_out, no_images
+from ganforge.data.opening import Picture, check_file_size
 from ganforge.data.stacks import Shape, choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.errors import UserError
 from ganforge.files import cache_dir
@@ -48,7 +50,17 @@ def npy_folder_pictures(folder: Path, names: Sequence[str]) -> Pictures:
     found = (
         joined([npy_pictures(folder / name) for name in used]) if used is stacks else _singles(folder, used)
     )
-    return found._replace(left_out=left_out(sorted(set(names) - set(used))))
+    rest = sorted(set(names) - set(used))
+
+    def labels() -> Labels:
+        if used is singles:
+            return subfolder_labels(str(folder), used)
+        arrays = {used[0]: (found.total,)} | {name: shapes[name] for name in rest}
+        stems = {name[:-4]: name for name in arrays}
+        by_stem = {stem: arrays[name] for stem, name in stems.items()}
+        return labels_beside(folder, used[0][:-4], by_stem, lambda stem: load_npy(folder / stems[stem]))
+
+    return found._replace(left_out=left_out(rest), labels=labels)
 
 
 def npz_pictures(path: Path, key: str | None = None) -> Pictures:

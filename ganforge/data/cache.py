@@ -75,13 +75,13 @@ def cached(
         return _read(path, stamp, verify=False)
 
 
-def cached_json(key: str, stamp: str, make: Callable[[], Any], folder: Path | None = None) -> Any:
+def cached_json(key: str, stamp: str, make: Callable[[], Any]) -> Any:
     """Return what `make` returns, through a cache file that holds it as JSON in place of pixels."""
 
     def fill(out: BinaryIO) -> Index:
         return Index([out.write(json.dumps(make()).encode())], "", [], [], [])
 
-    return json.loads(cached(key, stamp, fill, folder)[0].tobytes())
+    return json.loads(cached(key, stamp, fill)[0].tobytes())
 
 
 def passing_folder() -> Path:

@@ -28,9 +28,9 @@ def number_classes(
             f"give every image a class there, or remove the image.{f' {absent}' * bool(labels.unmatched)}"
         )
     if labels.unmatched:
-        if not (skip_bad and all(names)):
+        if not (skip_bad and any(names)):
             # Labels that go by position cannot be trusted once their count is wrong.
-            way_out = ", or pass --skip_bad_images to go on without it" * all(names)
+            way_out = ", or pass --skip_bad_images to go on without it" * any(names)
             raise UserError(f"{absent} Add the image to {source} or remove its label{way_out}.")
         log.warning(absent)
 

@@ -12,22 +12,15 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from ganforge.console import log, progress
+from ganforge.data.appearance import EIGHT_BIT_MODES, is_gray
 from ganforge.data.cache import Index, require_room
-from ganforge.data.decode import (
-    EIGHT_BIT_MODES,
-    BadImage,
-    Picture,
-    Seen,
-    Style,
-    as_bad_image,
-    is_gray,
-    quietly,
-    to_pixels,
-)
+from ganforge.data.decode import to_pixels
 from ganforge.data.findings import Findings
 from ganforge.data.images import fingerprint
 from ganforge.data.levels import likely_range
 from ganforge.data.listing import Pictures, printable
+from ganforge.data.opening import BadImage, Picture, as_bad_image, quietly
+from ganforge.data.style import Seen, Style
 from ganforge.errors import UserError
 
 READ_AS_SAMPLES = "floats read from -1 to 1, as `sample` writes them (--value_range)"

@@ -3,8 +3,8 @@
 import dataclasses
 from collections import Counter
 
-from ganforge.data.decode import Seen, Style
 from ganforge.data.levels import likely_range
+from ganforge.data.style import Seen, Style
 
 
 @dataclasses.dataclass

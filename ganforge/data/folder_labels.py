@@ -1,10 +1,45 @@
 """Finds the classes of image files, in a folder or an archive."""
 
-from collections.abc import Sequence
+import json
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
 
 from ganforge.data.labels import Labels, class_name, no_labels
+from ganforge.data.matching import Matcher
+from ganforge.data.opening import BadImage, as_bad_image
+from ganforge.errors import UserError
 
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
+_SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev)(?:ing|id|idation)?(?![a-z])")
+
+
+def file_labels(
+    source: str,
+    images: Sequence[str],
+    others: Sequence[str],
+    read: Callable[[str, int | None], bytes],
+    made_up_levels: int = 0,
+) -> Labels:
+    """Return the labels in StyleGAN's dataset.json, else in WebDataset's .cls files, else the sub-folders.
+
+    `others` are the files that are no images. The first `made_up_levels` folders of a name are ours.
+    """
+
+    def content(name: str) -> bytes:
+        try:
+            with as_bad_image():
+                return read(name, None)
+        except BadImage as error:
+            raise UserError(f"In {source}, {name!r} {error}.") from error
+
+    lists = {name: content(name) for name in others if posixpath.basename(name) == "dataset.json"}
+    if pairs := [pair for name, text in lists.items() for pair in _stylegan_pairs(source, name, text)]:
+        return Matcher(images).labels(f"the dataset.json of {source}", pairs)
+    if notes := [name for name in others if name.endswith(".cls")]:
+        origin = f"the .cls files of {source}"
+        return Matcher(images).labels(origin, ((n[:-4], class_name(content(n), origin)) for n in notes))
+    return subfolder_labels(source, [name.split("/", made_up_levels)[-1] for name in images])
 
 
 def subfolder_labels(source: str, images: Sequence[str]) -> Labels:
@@ -12,16 +47,40 @@ def subfolder_labels(source: str, images: Sequence[str]) -> Labels:
 
     A level that holds only splits, such as train and test, is passed over.
     """
-    folders = [name.split("/")[:-1] for name in images]
-    origin, level = f"the sub-folders of {source}", None
+    folders = [unicodedata.normalize("NFC", name).split("/")[:-1] for name in images]
+    level = None
     for depth in range(max(map(len, folders))):
-        names = {parts[depth] if depth < len(parts) else None for parts in folders}
-        if not {name.lower() for name in names if name} <= _SPLITS:
+        if not _are_splits(names := {parts[depth] for parts in folders if depth < len(parts)}):
             level = depth
-            if len(names - {None}) > 1:
+            if len(names) > 1:
                 break
     if level is None:
         raise no_labels(f"{source} has no sub-folder for each class")
-    return Labels(
-        origin, [class_name(parts[level], origin) if level < len(parts) else None for parts in folders]
-    )
+    values = [parts[level] if level < len(parts) else None for parts in folders]
+    return Labels(f"the sub-folders of {source}", values)
+
+
+def _are_splits(names: Collection[str]) -> bool:
+    """Whether folders are splits, as seg_train and seg_test are, and steam_train and toy_train are not."""
+    found = [_SPLIT.search(name.lower()) for name in names]
+    kinds = {match[1] for match in found if match}
+    return all(match and (len(kinds) > 1 or match[0] == match.string) for match in found)
+
+
+def _stylegan_pairs(source: str, name: str, text: bytes) -> list[tuple[str, str | None]]:
+    """Return a dataset.json's images and classes. Other programs' files of that name have none."""
+    origin = f"the dataset.json of {source}"
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"In {source}, {name!r} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict) or "labels" not in content:
+        return []
+    # StyleGAN numbers its folders by the thousand images, so they must not pass for classes.
+    if not (entries := content["labels"]):
+        raise no_labels(f"{origin} has no labels")
+    entries = [list(entry) for entry in entries.items()] if isinstance(entries, dict) else entries
+    if not isinstance(entries, list) or any(not isinstance(pair, list) or len(pair) != 2 for pair in entries):
+        raise UserError(f'In {origin}, "labels" must be a list of pairs, such as ["00000/img0.png", 6].')
+    folder = name.removesuffix("dataset.json")
+    return [(f"{folder}{image}", class_name(label, origin)) for image, label in entries]

@@ -8,8 +8,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ganforge.data.decode import BadImage, check_file_size
 from ganforge.data.kinds import is_litter, is_pattern
+from ganforge.data.opening import BadImage, check_file_size
 from ganforge.errors import UserError
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from ganforge.data.archives import zip_pictures
 from ganforge.data.arrays import npy_folder_pictures, npy_pictures, npz_pictures
 from ganforge.data.classics import IDX_IMAGES, cifar_pictures, idx_pictures
-from ganforge.data.decode import looks_like_image
-from ganforge.data.folder_labels import subfolder_labels
+from ganforge.data.folder_labels import file_labels
 from ganforge.data.folders import read_file
 from ganforge.data.hdf5 import hdf5_pictures
 from ganforge.data.kinds import DATA_KINDS, IMAGE_SUFFIXES, data_kind
 from ganforge.data.limits import reading
 from ganforge.data.listing import Pictures, choose_images, file_pictures, joined, left_out, no_images
+from ganforge.data.opening import looks_like_image
 from ganforge.data.parquet import parquet_pictures
 from ganforge.data.stacks import training_split
 from ganforge.data.tars import tar_pictures
@@ -73,7 +73,7 @@ def pictures_of_files(
         packed = [name for name in others if data_kind(name)]
         rest = [name for name in others if not data_kind(name)]
         found = file_pictures(images, read, (*left_out(rest), *left_out(packed, "not image files")))
-        return found._replace(labels=lambda: subfolder_labels(str(source), images))
+        return found._replace(labels=lambda: file_labels(str(source), images, others, read))
 
     kinds = {name: data_kind(name) for name in shards or others if (folder / name).is_file()}
     if not (kind := next((kind for kind in DATA_KINDS if kind in kinds.values()), None)):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ganforge.data.array_labels import labels_beside
 from ganforge.data.limits import check_expansion, reading
 from ganforge.data.listing import Pictures
 from ganforge.data.stacks import Shape, choose_array, rows_per_slab, stack_pictures
@@ -25,14 +26,11 @@ def hdf5_pictures(path: Path) -> Pictures:
     with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
         file.visititems(note)
         key, others = choose_array(path, shapes)
-        data = file[key]
-        if data.external or data.is_virtual:
-            raise UserError(f"{path} keeps the values of {key} in other files. Name those, or copy them in.")
+        data = _checked(path, file, key)
         if data.dtype.hasobject:
             raise UserError(
                 f"{key} in {path} has rows of varying length. Save the images as one uint8 array."
             )
-        check_expansion(path, data.nbytes)
         shape, dtype, chunk_rows = data.shape, data.dtype, (data.chunks or (1,))[0]
 
     def slabs() -> Iterator[np.ndarray]:
@@ -43,4 +41,17 @@ def hdf5_pictures(path: Path) -> Pictures:
             for start in range(0, shape[0], step):
                 yield file[key][start : start + step]
 
-    return stack_pictures(path, shape, dtype, slabs)._replace(left_out=others)
+    def load(name: str) -> np.ndarray:
+        with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
+            return _checked(path, file, name)[()]
+
+    found = stack_pictures(path, shape, dtype, slabs)
+    return found._replace(left_out=others, labels=lambda: labels_beside(path, key, shapes, load))
+
+
+def _checked(path: Path, file: Any, key: str) -> Any:
+    data = file[key]
+    if data.external or data.is_virtual:
+        raise UserError(f"{path} keeps the values of {key} in other files. Name those, or copy them in.")
+    check_expansion(path, data.nbytes)
+    return data

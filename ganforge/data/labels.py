@@ -3,12 +3,18 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ganforge.errors import UserError
 
 GIVE_A_FILE = "give --labels FILE, a CSV or JSON table of each image's class"
+# The headings of a column of classes, as `heading` writes them. The earliest that a table has is used.
+LABEL_COLUMNS = (
+    *("label", "labels", "class", "classname", "labelname", "classlabel", "finelabel", "category"),
+    *("target", "classid", "labelid", "categoryid", "classes", "cls", "y"),
+)
 
 _NO_VALUE = ("", "#N/A", "nan", "NaN")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
@@ -31,8 +37,8 @@ def listed(origin: str, values: Iterable[Any], total: int, names: Iterable[Any] 
     """Return the labels of `total` pictures, from values in their order. Numbers count into `names`."""
     declared = [class_name(name, origin) or str(number) for number, name in enumerate(names)]
     # Two classes may share a name, as ImageNet's two cranes do.
-    repeated = {name for number, name in enumerate(declared) if name in declared[:number]}
-    declared = [f"{name} {number}" if name in repeated else name for number, name in enumerate(declared)]
+    uses = Counter(declared)
+    declared = [f"{name} {number}" if uses[name] > 1 else name for number, name in enumerate(declared)]
 
     def name_of(value: Any) -> str | None:
         name = class_name(value, origin)
@@ -78,6 +84,11 @@ def class_name(value: Any, origin: str) -> str | None:
     raise UserError(
         f"There is a label {str(value)[:60]} in {origin}. An image has one class: a name or a whole number."
     )
+
+
+def heading(text: str) -> str:
+    """Return a column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 def no_labels(reason: str) -> UserError:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from ganforge.data.decode import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
-from ganforge.data.folder_labels import subfolder_labels
+from ganforge.data.folder_labels import file_labels
 from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind, is_litter
 from ganforge.data.labels import Labels, joined_labels, no_labels
+from ganforge.data.opening import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
 from ganforge.data.outputs import PEEK_BYTES, own_outputs
 from ganforge.errors import UserError
 
@@ -78,7 +78,9 @@ def file_pictures(images: Sequence[str], read: Read, left_out: tuple[str, ...] =
     )
 
 
-def member_pictures(source: Path | str, members: Collection[str], read: Read) -> Pictures:
+def member_pictures(
+    source: Path | str, members: Collection[str], read: Read, made_up_levels: int = 0
+) -> Pictures:
     """Return the images among an archive's members, as if it had been unpacked."""
 
     def peek(name: str) -> bytes | None:
@@ -93,7 +95,7 @@ def member_pictures(source: Path | str, members: Collection[str], read: Read) ->
         packed = any(map(data_kind, others))
         raise no_images(source, others, "Unpack it, and name what comes out." if packed else None)
     found = file_pictures(images, read, (*left_out(others), *own))
-    return found._replace(labels=lambda: subfolder_labels(str(source), images))
+    return found._replace(labels=lambda: file_labels(str(source), images, others, read, made_up_levels))
 
 
 def without_outputs(

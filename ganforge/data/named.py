@@ -14,6 +14,7 @@ from ganforge.data.arrays import npz_pictures
 from ganforge.data.cache import locked
 from ganforge.data.folders import stamp, walk_files
 from ganforge.data.kinds import IMAGE_SUFFIXES, holds_images
+from ganforge.data.labels import Labels, listed
 from ganforge.data.listing import Pictures
 from ganforge.data.stacks import array_pictures
 from ganforge.errors import UserError
@@ -50,6 +51,11 @@ def locate(name: str, root: Path) -> tuple[Path, str]:
     return folder, stamp(folder, walk_files(folder))
 
 
+def labelled_split(name: str, split: str) -> str:
+    """Return the part of a split that has labels. STL-10's training split takes in unlabelled images."""
+    return "labelled" if (name, split) == ("stl10", "train") else split
+
+
 def load(name: str, root: Path, split: str) -> Pictures:
     if name == "demo":
         demo = npz_pictures(_DEMO, split)
@@ -58,14 +64,23 @@ def load(name: str, root: Path, split: str) -> Pictures:
 
     which: dict[str, Any] = {"train": split == "train"}
     if name == "stl10":
-        which = {"split": "train+unlabeled" if split == "train" else "test"}
+        which = {"split": {"train": "train+unlabeled", "labelled": "train", "test": "test"}[split]}
     dataset = getattr(datasets, _DOWNLOADS[name].class_name)
     try:
         with locked(f"download {name} {root.resolve()}"), contextlib.redirect_stdout(sys.stderr):
-            return array_pictures(root, np.asarray(dataset(root, download=True, **which).data))
+            loaded = dataset(root, download=True, **which)
     except (OSError, RuntimeError, EOFError, http.client.HTTPException, tarfile.TarError) as error:
         raise UserError(
             f"Could not get {name} into {root} ({' '.join(str(error).split())}). Check the connection, or "
             "set --data_path to a folder that has torchvision's copy. Without a download, use "
             "--dataset demo, or --dataset folder --data_path IMAGES."
         ) from error
+
+    def labels() -> Labels:
+        numbers = np.asarray(loaded.labels if name == "stl10" else loaded.targets).tolist()
+        # torchvision calls MNIST's classes "0 - zero" and so on.
+        return listed(
+            "the data set", numbers, len(numbers), () if name == "mnist" else getattr(loaded, "classes", ())
+        )
+
+    return array_pictures(root, np.asarray(loaded.data))._replace(labels=labels)

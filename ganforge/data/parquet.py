@@ -1,6 +1,8 @@
 """Encoded images in a column of a parquet file, as Hugging Face keeps them. pyarrow reads it."""
 
+import contextlib
 import functools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -8,13 +10,16 @@ from typing import Any
 
 from PIL import Image
 
-from ganforge.data.decode import BadImage, Picture, check_file_size, open_bytes
+from ganforge.console import log
+from ganforge.data.labels import LABEL_COLUMNS, Labels, heading, listed, no_labels
 from ganforge.data.limits import check_expansion, reading
 from ganforge.data.listing import Pictures, left_out, some_of
+from ganforge.data.opening import BadImage, Picture, check_file_size, open_bytes
 from ganforge.errors import UserError, import_extra
 
 _USUAL_COLUMNS = ("image", "img", "jpg", "png")
-_ROWS_PER_BATCH = 16
+_ROWS_PER_BATCH, _LABELS_PER_BATCH = 16, 1024
+_LARGE_PAGE_BYTES = 256 * 2**20
 
 
 def parquet_pictures(path: Path) -> Pictures:
@@ -31,8 +36,11 @@ def parquet_pictures(path: Path) -> Pictures:
         about = file.metadata
         check_expansion(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
 
+    warn_once = functools.cache(lambda: _warn_of_large_pages(path, about))
+
     def each() -> Iterator[Picture]:
         unpacked = 0
+        warn_once()
         with reading(path, "a parquet file"), open_file() as file:
             for batch in file.iter_batches(_ROWS_PER_BATCH, columns=[column], use_threads=False):
                 # The index counts a value once, however many rows repeat it.
@@ -41,7 +49,44 @@ def parquet_pictures(path: Path) -> Pictures:
                     stored = cell if isinstance(cell, dict) else {"bytes": cell}
                     yield Picture(str(stored.get("path") or ""), functools.partial(_open, stored["bytes"]))
 
-    return Pictures(about.num_rows, each, left_out=others)
+    def labels() -> Labels:
+        values, unpacked = [], 0
+        with reading(path, "a parquet file"), open_file() as file:
+            name, classes = _label_column(path, file.schema_arrow)
+            for batch in file.iter_batches(_LABELS_PER_BATCH, columns=[name], use_threads=False):
+                check_expansion(path, unpacked := unpacked + batch.nbytes)
+                values += batch.column(0).to_pylist()
+        return listed(f"the column {name} of {path}", values, about.num_rows, classes)
+
+    return Pictures(about.num_rows, each, left_out=others, labels=labels)
+
+
+def _label_column(path: Path, schema: Any) -> tuple[str, list[str]]:
+    """Return the column of classes, and the names that Hugging Face keeps for its numbers."""
+    named: dict[str, list[str]] = {}
+    with contextlib.suppress(KeyError, TypeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        named = {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    usual = [name for wanted in LABEL_COLUMNS for name in schema.names if heading(name) == wanted]
+    if len(found := usual[:1] or [name for name in named if name in schema.names]) != 1:
+        raise no_labels(f"{path} has no column called label, only {some_of(schema.names, 8)}")
+    return found[0], named.get(found[0], [])
+
+
+def _warn_of_large_pages(path: Path, about: Any) -> None:
+    """Warn if the file's pages are large. pyarrow decompresses a page whole, and holds up to four at once.
+
+    Only the first page of a column, its dictionary, has its size in the index.
+    """
+    chunks = [about.row_group(0).column(i) for i in range(about.num_columns)] if about.num_row_groups else []
+    page = max(
+        (c.data_page_offset - c.dictionary_page_offset for c in chunks if c.dictionary_page_offset), default=0
+    )
+    if page > _LARGE_PAGE_BYTES:
+        log.warning(
+            f"{path} was written in pages of {page >> 20:,} MiB, so reading it takes about four times "
+            "that much memory. To need less, write it with smaller row groups (row_group_size=100)."
+        )
 
 
 def _image_column(path: Path, schema: Any, types: ModuleType) -> tuple[str, tuple[str, ...]]:

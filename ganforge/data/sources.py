@@ -15,16 +15,20 @@ from ganforge.data import named
 from ganforge.data.cache import Index, cached, cached_json, passing_folder
 from ganforge.data.classes import number_classes
 from ganforge.data.convert import READ_AS_SAMPLES, bad_image_error, convert
-from ganforge.data.decode import BadImage, Picture, Style, formats, open_bytes, quietly, to_pixels
+from ganforge.data.decode import to_pixels
 from ganforge.data.folders import matching_files, read_file, stamp, walk_files
 from ganforge.data.formats import pictures_of_file, pictures_of_files
 from ganforge.data.images import ImageSet
-from ganforge.data.kinds import is_pattern
+from ganforge.data.kinds import data_kind, is_pattern
+from ganforge.data.label_tables import open_labels
 from ganforge.data.labels import Labels
 from ganforge.data.listing import Pictures, choose_images, left_out, no_images, some_of, without_outputs
+from ganforge.data.matching import Matcher
 from ganforge.data.named import DATASETS
+from ganforge.data.opening import BadImage, Picture, formats, open_bytes, quietly
 from ganforge.data.outputs import own_outputs
 from ganforge.data.settings import DataSettings
+from ganforge.data.style import Style
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
 
@@ -33,7 +37,8 @@ class _Source(NamedTuple):
     """Describes where images come from.
 
     `stamp` changes with the content. `open` is called only when the cache cannot serve, and leaves on
-    the stack what must be closed. `left_out` is about files that are no part of the stamp.
+    the stack what must be closed. `left_out` is about files that are no part of the stamp. Where
+    `open` is slow, the labels are cached too.
     """
 
     name: str
@@ -41,6 +46,7 @@ class _Source(NamedTuple):
     stamp: str
     open: Callable[[contextlib.ExitStack], Pictures]
     left_out: tuple[str, ...] = ()
+    slow_to_open: bool = False
 
 
 def dataset_source(settings: DataSettings) -> str | Path:
@@ -101,9 +107,12 @@ def open_images(
     is_named = isinstance(source, str) and source in DATASETS
     if split not in (("train", "test") if is_named else ("train",)):
         raise UserError(f"{source} has no {split} split. Name the held-out images themselves.")
+    if is_named and labels:
+        split = named.labelled_split(str(source), split)
     found = _data_set(str(source), expanded(root), split) if is_named else _on_disk(expanded(source))
     beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
-    own = _own_labels(found, split, beside) if labels else None
+    # Labels are read first, because a fault in them should not wait for the decoding.
+    labels_of = _open_labels(labels, found, split) if labels else None
     decoded_now = False
 
     def fill(out: BinaryIO) -> Index:
@@ -137,13 +146,14 @@ def open_images(
     for doubt in index.doubts:
         log.warning(f"In {source}, {doubt}.")
     images = ImageSet(found.name, pixels, index.fingerprint, tuple(index.files))
-    if own is None:
+    if not labels_of:
         return images
     names = list(index.files) or [""] * len(pixels)
     for place, name in index.skipped_at:
         names.insert(place, name)
+    given = labels_of(Matcher(names, found.name))
     numbers, classes = number_classes(
-        own, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad
+        given, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad
     )
     return dataclasses.replace(images, labels=numbers, classes=classes)
 
@@ -173,28 +183,33 @@ def read_image(path: str | Path, channels: int, style: Style | None = None) -> n
         raise UserError(f"{path} {error}.") from error
 
 
-def _own_labels(found: _Source, split: str, beside: Path | None) -> Labels:
+def _open_labels(labels: bool | str | Path, found: _Source, split: str) -> Callable[[Matcher], Labels]:
+    """Read a file of labels, or the source's own, and return what pairs them with the decoded images."""
+    if not isinstance(labels, bool):
+        return open_labels(expanded(labels))
+
     def read() -> Labels:
         with contextlib.ExitStack() as closing:
             return found.open(closing).labels()
 
-    return Labels(*cached_json(f"labels of {found.place.resolve()} {split}", found.stamp, read, beside))
+    key = f"labels of {found.place.resolve()} {split}"
+    own = Labels(*cached_json(key, found.stamp, read)) if found.slow_to_open else read()
+    return lambda _: own
 
 
 def _data_set(name: str, root: Path, split: str) -> _Source:
     if Path(name).is_dir():
         log.info(f"Reading the data set {name}. For the folder of that name, write ./{name}.")
     place, files = named.locate(name, root)
-    return _Source(name, place, files, lambda _: named.load(name, root, split))
+    return _Source(name, place, files, lambda _: named.load(name, root, split), slow_to_open=name != "demo")
 
 
 def _on_disk(path: Path) -> _Source:
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
     try:
         if path.is_file():
-            return _Source(
-                name, path, stamp(path.parent, [path.name]), functools.partial(pictures_of_file, path)
-            )
+            pictures = functools.partial(pictures_of_file, path)
+            return _Source(name, path, stamp(path.parent, [path.name]), pictures, (), _is_slow([path.name]))
         if path.is_dir():
             return _files(name, path, path, list(walk_files(path)))
         if is_pattern(path):
@@ -218,4 +233,9 @@ def _files(name: str, source: Path, folder: Path, names: list[str]) -> _Source:
                 raise
             raise UserError(f"{error} Also {own[0]}. For a model's images, use ganforge sample.") from error
 
-    return _Source(name, source, stamp(folder, kept), pictures, own)
+    return _Source(name, source, stamp(folder, kept), pictures, own, _is_slow(kept))
+
+
+def _is_slow(names: list[str]) -> bool:
+    """Whether opening the files reads them whole."""
+    return any(data_kind(name) in ("tar", "pt") for name in names)

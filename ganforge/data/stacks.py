@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ganforge.data.decode import MAX_PIXELS, Picture
 from ganforge.data.listing import Pictures, left_out, some_of
+from ganforge.data.opening import MAX_PIXELS, Picture
 from ganforge.errors import UserError
 
 Shape = tuple[int, ...]

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from ganforge.data.decode import BadImage, check_file_size
 from ganforge.data.limits import check_expansion, reading
 from ganforge.data.listing import Pictures, member_pictures
+from ganforge.data.opening import BadImage, check_file_size
 from ganforge.errors import UserError
 from ganforge.files import cache_dir
 
@@ -42,7 +42,7 @@ def tar_pictures(paths: Sequence[Path], closing: contextlib.ExitStack) -> Pictur
     expanded = closing.enter_context(tempfile.TemporaryFile(dir=cache_dir()))  # noqa: SIM115
     shards = [_members(path, expanded) for path in paths]
     members = {name: member for shard in shards for name, member in shard.items()}
-    if len(members) < sum(map(len, shards)):
+    if collide := len(members) < sum(map(len, shards)):
         # Shards that each number their files from zero would replace one another's.
         members = {
             f"{number:06d}/{name}": member
@@ -59,7 +59,7 @@ def tar_pictures(paths: Sequence[Path], closing: contextlib.ExitStack) -> Pictur
             file.seek(member.offset)
             return file.read(min(member.size, most or member.size))
 
-    return member_pictures(paths[0] if len(paths) == 1 else paths[0].parent, members, read)
+    return member_pictures(paths[0] if len(paths) == 1 else paths[0].parent, members, read, int(collide))
 
 
 def _members(path: Path, expanded: IO[bytes]) -> dict[str, _Member | None]:

@@ -1,5 +1,7 @@
 """Batches depend on the seed and their number alone."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -47,6 +49,35 @@ def test_the_ranks_together_get_the_batch_of_a_single_process(count, batch_size,
         for r in range(ranks)
     ]
     assert torch.equal(torch.cat(parts), Batches(images, batch_size * ranks, seed=1)[number].images)
+
+
+def lopsided():
+    """Classes of 40, 8 and 2 images."""
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [40, 8, 2]))
+    return dataclasses.replace(numbered(50), labels=labels, classes=("a", "b", "c"))
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_labels_go_with_their_images_on_every_rank_and_after_a_resume(balance):
+    images = lopsided()
+    used = Batches(images, 8, seed=1, balance=balance)
+    for number in range(14):
+        whole = used[number]
+        shown = ((whole.images[:, 0, 0, 0] + 1) * 127.5).round().long()
+        assert whole.labels.tolist() == images.labels[shown].tolist()
+        fresh = [
+            Batches(images, 4, seed=1, world=World(rank=r, size=2), balance=balance)[number] for r in (0, 1)
+        ]
+        assert all(map(torch.equal, map(torch.cat, zip(*fresh, strict=True)), whole))
+
+
+def test_balanced_batches_draw_classes_evenly_and_reach_every_image():
+    images = lopsided()
+    batches = Batches(images, 6, seed=0, balance=True)
+    drawn = np.stack([batches.indices(number) for number in range(20 * batches.per_epoch)])
+    assert (np.sort(images.labels[drawn]) == [0, 0, 1, 1, 2, 2]).all()
+    assert set(drawn.ravel()) == set(range(50))
+    assert len({tuple(row) for row in images.labels[drawn]}) > 6
 
 
 def test_fewer_images_than_a_batch_repeat_evenly_with_one_notice(caplog):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 from torchvision.transforms import functional as reference
 
-from ganforge.data import decode
+from ganforge.data import decode, opening
 from ganforge.data.sources import open_images, read_image
 from ganforge.errors import UserError
 
@@ -139,7 +139,7 @@ def test_a_bad_file_is_named_with_the_reason(content, reason):
 
 
 def test_heic_without_its_decoder_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(decode, "formats", lambda: ("JPEG",))
+    monkeypatch.setattr(opening, "formats", lambda: ("JPEG",))
     Path("a.HEIC").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     with pytest.raises(UserError, match="pillow-heif"):
         read_image("a.HEIC", 3)
@@ -157,7 +157,7 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 
 def test_a_huge_file_is_refused_unread():
     with Path("a.png").open("wb") as file:
-        file.truncate(decode.MAX_FILE_BYTES + 1)
+        file.truncate(opening.MAX_FILE_BYTES + 1)
     with pytest.raises(UserError, match="512 MiB"):
         read_image("a.png", 3)
 
@@ -167,10 +167,10 @@ def test_a_huge_file_is_refused_unread():
 )
 def test_any_damage_gives_pixels_or_a_reason(kind, place, junk):
     content = encoded(Image.fromarray(NOISE), kind)
-    picture = decode.Picture("a", lambda: decode.open_bytes(content[:place] + junk + content[place + 1 :]))
+    picture = opening.Picture("a", lambda: opening.open_bytes(content[:place] + junk + content[place + 1 :]))
     try:
         assert decode.to_pixels(picture, 8, 3).shape == (3, 8, 8)
-    except decode.BadImage as reason:
+    except opening.BadImage as reason:
         assert str(reason).startswith(("is ", "cannot be read: "))
 
 

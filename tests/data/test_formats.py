@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import pickle
+import re
 import shutil
 import struct
 import sys
@@ -22,7 +23,9 @@ from torchvision.datasets.mnist import read_image_file
 
 from ganforge.data import limits
 from ganforge.data.classics import idx_pictures
+from ganforge.data.parquet import parquet_pictures
 from ganforge.data.sources import open_images
+from ganforge.data.tensors import tensor_pictures
 from ganforge.errors import UserError
 
 NHWC = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), dtype=np.uint8)
@@ -301,7 +304,7 @@ def test_small_files_that_expand_without_measure_are_refused(monkeypatch):
 
 
 def test_the_limits_on_one_image_hold_inside_other_files(monkeypatch):
-    monkeypatch.setattr("ganforge.data.decode.MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("ganforge.data.opening.MAX_FILE_BYTES", 100)
     monkeypatch.setattr("ganforge.data.stacks.MAX_PIXELS", 100)
     for write in (parquet, tar_gz, hdf5, tensor, cifar_batches, one_npy_each, idx_gz):
         with pytest.raises(UserError, match=r"over the limit of .* for one image"):
@@ -328,6 +331,34 @@ def test_a_file_is_never_held_in_memory(name, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 100 and peak < images.nbytes / 2
+
+
+def test_pyarrow_holds_a_few_pages_however_long_a_row_group_is(monkeypatch, caplog):
+    monkeypatch.setattr("ganforge.data.parquet._LARGE_PAGE_BYTES", 2**19)
+    held = []
+    for rows in (4096, 16384):
+        cells = np.random.default_rng(0).integers(0, 256, (rows, 1000), np.uint8)
+        pq.write_table(pa.table({"image": list(map(bytes, cells))}), "a.parquet", write_batch_size=1024)
+        before = pa.total_allocated_bytes()
+        held.append(
+            max(pa.total_allocated_bytes() - before for _ in parquet_pictures(Path("a.parquet")).each())
+        )
+    assert held[1] < min(1.1 * held[0], cells.nbytes / 2) and "smaller row groups" in caplog.text
+
+
+@pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="needs Linux's list of mapped files")
+@pytest.mark.parametrize("keep", [lambda images: images, list])
+def test_the_pages_of_a_pt_file_do_not_stay_in_memory(keep, monkeypatch):
+    monkeypatch.setattr("ganforge.data.tensors._WINDOW_BYTES", 2**22)
+    images = torch.arange(48, dtype=torch.uint8).view(-1, 1, 1).repeat(1, 1024, 1024)
+    torch.save(keep(images), "big.pt")
+    resident_kib = []
+    for number, picture in enumerate(tensor_pictures(Path("big.pt")).each()):
+        assert (picture.open() == number).all()
+        if number % 16 == 15:
+            maps = re.findall(r"big\.pt\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
+            resident_kib.append(sum(map(int, maps)))
+    assert 0 < max(resident_kib) * 1024 < images.nbytes / 2
 
 
 class MakesAFolder:

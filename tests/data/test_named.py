@@ -18,6 +18,7 @@ from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 3, 96, 96), dtype=np.uint8)
+NUMBERS = [1, 0, 0, 1]
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
 
 
@@ -56,7 +57,7 @@ def serve_mnist(dataset, url, monkeypatch):
         count = len(images)
         for kind, content in (
             ("images-idx3", struct.pack(">4I", 2051, count, 28, 28) + images.tobytes()),
-            ("labels-idx1", struct.pack(">2I", 2049, count) + bytes(count)),
+            ("labels-idx1", struct.pack(">2I", 2049, count) + bytes(NUMBERS[:count])),
         ):
             resources.append(put(f"served/{part}-{kind}-ubyte.gz", gzip.compress(content)))
     monkeypatch.setattr(dataset, "mirrors", [url])
@@ -69,9 +70,9 @@ def serve_cifar(dataset, url, monkeypatch):
     train, test, (meta, checksum) = (
         put(f"{dataset.base_folder}/{name}", pickle.dumps(content))
         for name, content in {
-            "train": {"data": pixels[:4].reshape(4, -1), "labels": [0] * 4},
+            "train": {"data": pixels[:4].reshape(4, -1), "labels": NUMBERS},
             "test": {"data": pixels[4:].reshape(1, -1), "labels": [0]},
-            "meta": {"names": ["thing"]},
+            "meta": {"names": ["thing", "other"]},
         }.items()
     )
     meta = {"filename": meta, "key": "names", "md5": checksum}
@@ -81,9 +82,10 @@ def serve_cifar(dataset, url, monkeypatch):
 
 def serve_stl10(dataset, url, monkeypatch):
     stored = RGB.transpose(0, 1, 3, 2)
-    parts = {"train_X": stored[:1], "train_y": np.ones(1, np.uint8), "unlabeled_X": stored[1:4]}
+    parts = {"train_X": stored[:3], "train_y": np.uint8(NUMBERS[:3]) + 1, "unlabeled_X": stored[3:4]}
     parts |= {"test_X": stored[4:], "test_y": np.ones(1, np.uint8)}
     files = [put(f"{dataset.base_folder}/{name}.bin", array.tobytes()) for name, array in parts.items()]
+    put(f"{dataset.base_folder}/class_names.txt", b"airplane\nbird\n")
     point_at(dataset, url, monkeypatch, train_list=files[:3], test_list=files[3:])
     return RGB
 
@@ -104,6 +106,15 @@ def test_a_data_set_is_downloaded_once_and_split(name, dataset, serve, url, monk
     shutil.rmtree("served")
     assert np.array_equal(open_images(name, root="root", split="test").pixels, pixels[4:])
     assert capsys.readouterr().out == ""
+
+    labelled, count = open_images(name, root="root", labels=True), 3 if name == "stl10" else 4
+    assert np.array_equal(labelled.pixels, pixels[:count]) and labelled.labels.tolist() == NUMBERS[:count]
+    classes = {
+        "mnist": ("0", "1"),
+        "fashion_mnist": ("T-shirt/top", "Trouser"),
+        "stl10": ("airplane", "bird"),
+    }
+    assert labelled.classes == classes.get(name, ("thing", "other"))
 
 
 def test_a_failed_download_names_the_ways_out_and_can_be_retried(url, monkeypatch):
@@ -129,6 +140,14 @@ def test_the_demo_set_has_held_out_images_that_training_never_sees():
 def test_the_demo_set_is_the_start_of_fashion_mnist():
     with gzip.open(FASHION_MNIST) as original:
         assert open_images("demo").pixels.tobytes() == original.read(16 + 10_000 * 784)[16:]
+    with gzip.open(FASHION_MNIST.with_name("train-labels-idx1-ubyte.gz")) as original:
+        assert open_images("demo", labels=True).labels.tolist() == list(original.read()[8:10_008])
+
+
+def test_the_demo_set_has_classes_and_keeps_its_released_fingerprint():
+    train, test = (open_images("demo", split=split, labels=True) for split in ("train", "test"))
+    assert train.classes == test.classes == tuple(datasets.FashionMNIST.classes)
+    assert train.fingerprint == "74a880d2cc796b81" and len(test.labels) == 1_000
 
 
 def test_a_download_into_or_among_images_draws_a_warning(url, monkeypatch, caplog):
