@@ -44,7 +44,7 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
         fitting = max(int((budget - 2 * validation) / (step_seconds + validation / interval)), 1)
         task.planned_steps = min(fitting, spec.steps.max_iter or fitting)
     steps, scorings = task.total_steps, costs.scorings(task)
-    params, macs = task.measure(spec)
+    params, macs = task.measure(task.inputs.sized(spec))
     lines = [
         command_line(spec),
         f"Generator: {count(params)} parameters, {count(macs)} multiply-accumulates an image.",

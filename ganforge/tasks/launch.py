@@ -26,6 +26,7 @@ from ganforge.training.pacing import Pacer
 from ganforge.training.run import Run
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs, Task
+from ganforge.training.trackers import tracker_library
 from ganforge.world import World
 
 
@@ -38,6 +39,8 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
     spec.run.budget_seconds  # noqa: B018 (a mistake in it, like a conflict below, shows before any data is read)
     if spec.machine.backend == "deepspeed":
         deepspeed_config(spec)
+    if spec.run.tracker:
+        tracker_library(spec.run.tracker)
     if dry_run:
         return describe_plan(spec)
     return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started))
@@ -122,8 +125,8 @@ def _own_folder(engine: Engine, checkpoint: Checkpoint) -> RunFolder | None:
     """The folder that the checkpoint lies in, if training may continue there."""
     task, path = engine.task, checkpoint.path
     protocol = task.protocol.to_dict() if task.protocol else None
-    comparable = checkpoint.data == task.fingerprint and checkpoint.protocol == protocol
-    if comparable and (folder := RunFolder.of_latest(path)):
+    same_data = (checkpoint.data, checkpoint.labels) == (task.fingerprint, task.inputs.labels)
+    if same_data and checkpoint.protocol == protocol and (folder := RunFolder.of_latest(path)):
         return folder
     if engine.step >= task.total_steps:
         other_way = (

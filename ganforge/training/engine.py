@@ -40,7 +40,7 @@ class Engine:
         self.task, self.spec, self.world = task, task.spec, task.world
         self.step = self.scored_at = self.images_seen = 0
         self.clock = Clock(self.world.device, synchronize=self.spec.run.profile)
-        prepare_for_training(self.world.device)
+        prepare_for_training(self.world.device, 0 if self.spec.run.budget_seconds else task.total_steps)
         owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
         check_param_groups(self.spec.optimizer.param_groups, owned)
         self.averages = {name: Average(task.networks[name], copy) for name, copy in task.averaged.items()}
@@ -59,7 +59,8 @@ class Engine:
         self._schedule = Schedule(self.spec)
         self._rates: dict[str, float] = {}
         self._window = (self.step, time.perf_counter())
-        self._averages_ready_at = -1
+        # Until the first step the average is a copy, statistics and all.
+        self._averages_ready_at = 0
 
     def continue_from(self, step: int, scored_at: int, images_seen: int | None = None) -> None:
         """Take up a checkpoint's place in the run. A growing network returns to the size that it had."""

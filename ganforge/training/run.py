@@ -112,6 +112,7 @@ class Run:
         engine = self._engine
         self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
         write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._spec)))
+        stack.enter_context(self._journal.tracking(self._spec))
 
     def _announce(self) -> None:
         task, world = self._task, self._world

@@ -43,6 +43,9 @@ class RunSettings(Group):
     val_iter: int | None = option(None, "generator steps between validations; overrides --val_freq", least=1)
     save_iter: int | None = option(None, "generator steps between saves (default: ten minutes)", least=1)
     keep_checkpoints: int = option(0, "also keep this many numbered snapshots, the newest", least=0)
+    tracker: Literal["wandb", "mlflow"] | None = option(
+        None, "also send the settings, curves and grids there", per_launch=True
+    )
     print_freq: int = option(100, "generator steps between log lines", least=1)
     profile: bool = option(
         False, "write where the time went to profile.csv in the run folder", per_launch=True
