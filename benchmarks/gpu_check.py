@@ -1,36 +1,35 @@
 """Checks a GPU with one command: the GPU tests, a search, a resume, and training and scoring speed.
 
-python -m benchmarks.gpu_check --out gpu_check.json [--only PART ...] [--device cpu --small]
+python -m benchmarks.gpu_check --out gpu_check.json [--only PART ...] [--seconds N] [--device cpu --small]
 
-It runs offline on the embedded data, in under eight minutes. Each part has its own process and time limit,
-and the JSON file is written again as each ends.
+It runs offline on the embedded data, in under eight minutes. Each part has its own process, and all start at
+once. A part that is timed first warms up, and then waits until it can have the machine to itself. The JSON
+file is written again as each part ends.
 """
 
 import argparse
+import contextlib
 import dataclasses
-import json
+import faulthandler
 import multiprocessing
 import multiprocessing.connection
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ganforge.files import write_json
 
-# Each stage's parts and their limits in seconds. A stage's parts run side by side, so a timed one is alone.
-STAGES = [
-    {"machine": 45},
-    dict.fromkeys(["tests", "model_tests", "compile_tests", "search", "resume"], 210),
-    {"train_autogan": 45},
-    {"train_transgan": 45},
-    {"inception": 60},
-    {"train_autogan_compiled": 120},
-]
+PARTS = (
+    *("machine", "tests", "model_tests", "compile_tests", "compile_transformer", "search", "resume"),
+    *("train_autogan", "train_transgan", "inception", "train_autogan_compiled"),
+)
 TOTAL_SECONDS = 465
+# The share of the time in which the parts run side by side. The timings get the rest.
+_SHARED = 0.85
 _TAIL = 12_000
 _WEIGHTS_NOTE = "The extractors' weights are random: speeds are real, but no score measures image quality."
 
@@ -42,17 +41,27 @@ class Setup:
     device: str
     small: bool
     scratch: Path
+    pipe: Any
+
+    def wait_until_alone(self) -> None:
+        """Return once every other part has ended or is waiting too."""
+        faulthandler.cancel_dump_traceback_later()
+        self.pipe.send(None)
+        self.pipe.recv()
 
 
-def _serve(name: str, setup: Setup) -> None:
-    """Run one part in this process, with its output and its figures in files."""
-    with (setup.scratch / f"{name}.log").open("wb") as log:
-        for stream in (1, 2):
-            os.dup2(log.fileno(), stream)
+def _serve(name: str, setup: Setup, cut_off_at: float) -> None:
+    """Run one part in this process, with its output in a file, and send back its figures."""
+    log = (setup.scratch / f"{name}.log").open("ab")
+    for stream in (1, 2):
+        os.dup2(log.fileno(), stream)
+    # The output of a part that runs out of time then ends with where it was.
+    faulthandler.dump_traceback_later(max(cut_off_at - time.time() - 1, 1), file=log)
     os.environ |= {"HF_HUB_OFFLINE": "1", "GANFORGE_CACHE": str(setup.scratch / "cache")}
+    os.environ["OMP_NUM_THREADS"] = "1"
     from benchmarks import gpu_parts
 
-    write_json(setup.scratch / f"{name}.json", getattr(gpu_parts, name)(setup))
+    setup.pipe.send(getattr(gpu_parts, name)(setup))
 
 
 def _context(device: str) -> Any:
@@ -61,61 +70,97 @@ def _context(device: str) -> Any:
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["torch", "torchvision", "optuna", "pytest", "scipy.stats", "ganforge.tasks.launch"]
+        ["ganforge.cli.main", "ganforge.tasks.launch", "ganforge.search.command", "pytest"]
     )
     return context
 
 
-def _outcome(name: str, setup: Setup, exit_code: int | None) -> dict[str, Any]:
-    figures, log = (setup.scratch / f"{name}.{kind}" for kind in ("json", "log"))
-    result = json.loads(figures.read_text()) if figures.is_file() else None
-    if result is not None and not result.get("failed"):
-        return {"status": "ok", "result": result}
-    tail = log.read_text(errors="replace")[-_TAIL:] if log.is_file() else ""
-    return {"status": "timed out" if exit_code is None else "failed", "result": result, "output": tail}
+class _Part:
+    """Runs a part in a process, and holds what it has reported so far."""
+
+    def __init__(self, name: str, device: str, small: bool, scratch: Path, cut_off_at: float) -> None:
+        self.name, self._log = name, scratch / f"{name}.log"
+        self.pipe, far_end = multiprocessing.Pipe()
+        setup = Setup(device, small, scratch, far_end)
+        self._process = _context(device).Process(target=_serve, args=(name, setup, cut_off_at))
+        self._process.start()
+        far_end.close()
+        self._status, self._result = "timed out", None
+        self.is_waiting = False
+
+    def listen(self) -> None:
+        try:
+            self._result = self.pipe.recv()
+        except (EOFError, OSError):
+            self._status = "failed"
+            return
+        if self._result is None:
+            self.is_waiting = True
+        else:
+            self._status = "failed" if self._result.get("failed") else "ok"
+
+    def take_turn(self) -> None:
+        self.is_waiting = False
+        with contextlib.suppress(OSError):
+            self.pipe.send(None)
+
+    def end(self) -> dict[str, Any]:
+        self._process.kill()
+        self._process.join()
+        outcome = {"status": self._status, "result": self._result}
+        if self._status != "ok" and self._log.is_file():
+            outcome["output"] = self._log.read_text(errors="replace")[-_TAIL:]
+        return outcome
+
+
+def _as_they_end(parts: Sequence[_Part], deadline: float) -> Iterator[_Part]:
+    """Yield each part that ends or runs out of time, but none that is waiting for its turn."""
+    busy = {part.pipe: part for part in parts}
+    while busy and (ready := multiprocessing.connection.wait(list(busy), deadline - time.time())):
+        for part in map(busy.pop, ready):
+            part.listen()
+            if not part.is_waiting:
+                yield part
+    yield from busy.values()
+
+
+def _in_turn(parts: Sequence[_Part], cut_off_at: float, deadline: float) -> Iterator[_Part]:
+    yield from _as_they_end(parts, cut_off_at)
+    for part in [part for part in parts if part.is_waiting]:
+        part.take_turn()
+        yield from _as_they_end([part], deadline)
 
 
 def check(
-    stages: Sequence[dict[str, int]], device: str, small: bool, out: Path, seconds: float = TOTAL_SECONDS
+    names: Sequence[str], device: str, small: bool, out: Path, seconds: float = TOTAL_SECONDS
 ) -> dict[str, Any]:
-    """Run the stages in turn, within `seconds` in all. Return the report, which is also in `out`."""
-    parts: dict[str, Any] = {name: {"status": "not run"} for stage in stages for name in stage}
-    report = {"format_version": 1, "device": device, "small": small, "note": _WEIGHTS_NOTE, "parts": parts}
+    """Run the named parts, within `seconds` in all. Return the report, which is also in `out`."""
+    found: dict[str, Any] = {name: {"status": "not finished"} for name in names}
+    report = {"format_version": 1, "device": device, "small": small, "note": _WEIGHTS_NOTE, "parts": found}
     write_json(out, report)
-    began, context = time.monotonic(), _context(device)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        setup = Setup(device, small, Path(scratch))
-        for stage in stages:
-            if (started := time.monotonic()) >= began + seconds:
-                break
-            running = {name: context.Process(target=_serve, args=(name, setup)) for name in stage}
-            for process in running.values():
-                process.start()
-            while running:
-                multiprocessing.connection.wait([process.sentinel for process in running.values()], 0.2)
-                now = time.monotonic()
-                for name, process in list(running.items()):
-                    if process.is_alive() and now < min(started + stage[name], began + seconds):
-                        continue
-                    parts[name] = _outcome(name, setup, process.exitcode) | {"seconds": now - started}
-                    process.kill()
-                    running.pop(name).join()
-                    report["seconds"] = now - began
-                    write_json(out, report)
-                    print(f"{name}: {parts[name]['status']} after {now - started:.0f} s", flush=True)
+    began = time.time()
+    cut_off_at = began + _SHARED * seconds
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stack:
+        parts = [_Part(name, device, small, Path(scratch), cut_off_at) for name in found]
+        for part in parts:
+            stack.callback(part.end)
+        for part in _in_turn(parts, cut_off_at, began + seconds):
+            report["seconds"] = spent = time.time() - began
+            found[part.name] = part.end() | {"ended_after_seconds": spent}
+            write_json(out, report)
+            print(f"{part.name}: {found[part.name]['status']} after {spent:.0f} s", flush=True)
     return report
 
 
 def main() -> int:
-    names = [name for stage in STAGES for name in stage]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="gpu_check.json", help="the JSON file to write")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--small", action="store_true", help="shrink every part, to check the check itself")
-    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="PART", help=str(names))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=str(PARTS))
+    parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="the limit on the whole check")
     flags = parser.parse_args()
-    stages = [{name: stage[name] for name in stage if name in flags.only} for stage in STAGES]
-    report = check([stage for stage in stages if stage], flags.device, flags.small, flags.out)
+    report = check(flags.only, flags.device, flags.small, flags.out, flags.seconds)
     return int(any(part["status"] != "ok" for part in report["parts"].values()))
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
+from filelock import FileLock
 from torch import nn
 
 import ganforge
 from benchmarks import timing
 from benchmarks.gpu_check import Setup
+from ganforge.console import show_messages
 from ganforge.data.sources import open_images
 from ganforge.files import atomic_write
 
@@ -26,7 +28,9 @@ _TINY = {"img_size": 16, "latent_dim": 8, "gen_batch_size": 4, "dis_batch_size":
 
 def _random_weights(setup: Setup, extractor: str) -> Path:
     """Write an extractor's weights file, scaled so that its features neither vanish nor overflow."""
-    if not (path := setup.scratch / f"{extractor}.pth").is_file():
+    with FileLock(setup.scratch / f"{extractor}.lock"):
+        if (path := setup.scratch / f"{extractor}.pth").is_file():
+            return path
         torch.manual_seed(0)
         network = (
             torchvision.models.resnet18()
@@ -42,11 +46,11 @@ def _random_weights(setup: Setup, extractor: str) -> Path:
 
 
 def machine(setup: Setup) -> Figures:
-    _random_weights(setup, "resnet18")
     device = torch.device(setup.device)
     found = {"machine": timing.machine(device), "python": platform.python_version()}
     if setup.small:
         return found
+    setup.wait_until_alone()
     peaks = {"conv_gflops": timing.conv_peak(device), "matmul_gflops": timing.matmul_peak(device)}
     return found | {"gpus": torch.cuda.device_count(), "cuda": torch.version.cuda} | peaks
 
@@ -57,10 +61,14 @@ class _Tally:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.failures: dict[str, str] = {}
+        self.seconds: dict[str, float] = {}
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.when == "call" or not report.passed:
             self.counts[report.outcome] += 1
+        if report.when == "call":
+            self.seconds[report.nodeid.partition("::")[2]] = round(report.duration, 1)
+            print(f" {report.duration:.1f} s", end="", flush=True)
         if report.failed:
             self.failures[report.nodeid] = report.longreprtext[-2500:]
             # A run that is cut off never prints its summary.
@@ -75,10 +83,11 @@ def _pytest(setup: Setup, name: str, *words: str) -> Figures:
     if setup.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     tally = _Tally()
-    options = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={setup.scratch / name}"]
+    options = ["-v", "--tb=short", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
+    options += [f"--basetemp={setup.scratch / name}"]
     status = pytest.main([*options, *words], plugins=[tally])
     failed = status != 0 or (setup.device != "cpu" and not tally.counts["passed"])
-    return {"counts": tally.counts, "failures": tally.failures, "failed": failed}
+    return {"counts": tally.counts, "failures": tally.failures, "seconds": tally.seconds, "failed": failed}
 
 
 def tests(setup: Setup) -> Figures:
@@ -91,10 +100,15 @@ def model_tests(setup: Setup) -> Figures:
 
 
 def compile_tests(setup: Setup) -> Figures:
-    return _pytest(setup, "compile_tests", _CUDA_TESTS, "-k", "compiled")
+    return _pytest(setup, "compile_tests", _CUDA_TESTS, "-k", "compiled and not transformer")
+
+
+def compile_transformer(setup: Setup) -> Figures:
+    return _pytest(setup, "compile_transformer", _CUDA_TESTS, "-k", "compiled_transformer")
 
 
 def _run_settings(setup: Setup, name: str) -> dict[str, Any]:
+    show_messages()
     folder = setup.scratch / name
     common = {"config": "demo", "device": setup.device, "log_dir": folder, "stats_dir": folder / "stats"}
     common["extractor_weights"] = _random_weights(setup, "resnet18")
@@ -135,14 +149,20 @@ def resume(setup: Setup) -> Figures:
 
 def _compare(ours: timing.Work, peer: timing.Work, images: int, setup: Setup) -> Figures:
     """Time both sides in this process, so under the same TF32 and cuDNN switches."""
-    device, calls = torch.device(setup.device), 1 if setup.small else 10
+    device, calls = torch.device(setup.device), 1 if setup.small else 3
+    first = {}
+    if not setup.small:
+        first = {"first_call_seconds": [timing.seconds(work, device) for work in (ours, peer)]}
+        ours()
+        torch.cuda.empty_cache()
+    setup.wait_until_alone()
     found = timing.compare(
         lambda: [ours() for _ in range(calls)],
         lambda: [peer() for _ in range(calls)],
         device,
         rounds=1 if setup.small else 5,
     )
-    figures = {
+    figures: Figures = first | {
         "images_per_second": images * calls / found.ours,
         "peer_images_per_second": images * calls / found.peer,
         "timings": dataclasses.asdict(found),
@@ -160,7 +180,8 @@ def _train(setup: Setup, work: str, **changes: object) -> Figures:
     from benchmarks import training
 
     if setup.small:
-        changes = {"gen_batch_size": 2, "dis_batch_size": 2, "n_critic": 1, "gf_dim": 64, "df_dim": 16}
+        changes = {"gen_batch_size": 2, "dis_batch_size": 2, "n_critic": 1, "df_dim": 16}
+        changes |= {"gf_dim": 8} if work == "autogan" else {"gf_dim": 64, "g_depth": "1,1,1", "img_size": 16}
     spec, device = training.spec_of(work, **changes), torch.device(setup.device)
     images = spec.steps.n_critic * spec.steps.dis_batch_size
     return _compare(training.ours(spec, device), training.peer(spec, device), images, setup)

@@ -14,6 +14,8 @@ from ganforge.errors import UserError
 from ganforge.training.settings import MachineSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# cuDNN's tuner tries every algorithm on each new shape of convolution, which only a long run repays.
+_STEPS_WORTH_TUNING = 20_000
 
 
 def pick_device(settings: MachineSettings, slot: int | None = None) -> torch.device:
@@ -74,8 +76,8 @@ def gpu_count(settings: MachineSettings) -> int:
     return torch.cuda.device_count() if pick_device(settings).type == "cuda" else 0
 
 
-def prepare_for_training(device: torch.device) -> None:
-    """Turn on the device's fast paths. Scoring turns TF32 off again for as long as it runs."""
+def prepare_for_training(device: torch.device, steps: int = 0) -> None:
+    """Turn on the fast paths for so many steps. Scoring turns TF32 off again for as long as it runs."""
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default glibc returns each step's activations to the kernel, and the next step faults
         # every page in again.
@@ -85,7 +87,8 @@ def prepare_for_training(device: torch.device) -> None:
     if device.type == "cuda":
         if device.index is not None:
             torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = not torch.are_deterministic_algorithms_enabled()
+        exact = torch.are_deterministic_algorithms_enabled()
+        torch.backends.cudnn.benchmark = steps >= _STEPS_WORTH_TUNING and not exact
         # Only the `fp32_precision` switches, as in scoring: PyTorch refuses a mix of them and `allow_tf32`.
         backends: Any = torch.backends
         for kernel in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):

@@ -1,8 +1,10 @@
 import json
 import subprocess
 import sys
+import time
+from pathlib import Path
 
-from benchmarks.gpu_check import STAGES, TOTAL_SECONDS, check
+from benchmarks.gpu_check import PARTS, TOTAL_SECONDS, check
 from tests.support import ROOT
 
 
@@ -13,16 +15,42 @@ def test_the_check_runs_every_part_when_shrunk_on_the_cpu(tmp_path):
     report = json.loads(out.read_text())
     parts = report["parts"]
     assert {name: part for name, part in parts.items() if part["status"] != "ok"} == {}
-    assert done.returncode == 0 and list(parts) == [name for stage in STAGES for name in stage]
+    assert done.returncode == 0 and tuple(parts) == PARTS
     assert "random" in report["note"] and TOTAL_SECONDS < 8 * 60
     assert parts["model_tests"]["result"]["counts"]["skipped"] >= 10
     assert parts["resume"]["result"]["largest_weight_difference"] == 0
     assert parts["train_transgan"]["result"]["images_per_second"] > 0
 
 
-def test_a_part_that_fails_or_overruns_costs_only_its_own_figures(tmp_path):
-    out = tmp_path / "check.json"
-    check([{"search": 0}, {"no_such_part": 60}], "cpu", True, out)
-    parts = json.loads(out.read_text())["parts"]
-    assert [part["status"] for part in parts.values()] == ["timed out", "failed"]
-    assert "has no attribute 'no_such_part'" in parts["no_such_part"]["output"]
+def pretended_part(name, setup, cut_off_at):
+    """Takes the place of a part's process, and reports whether another was at work in its turn."""
+    busy = setup.scratch / "busy"
+    if name == "broken":
+        (setup.scratch / "broken.log").write_text("the cause")
+        return
+    if name == "endless":
+        time.sleep(600)
+    if name.startswith("timed"):
+        setup.wait_until_alone()
+    alone = not busy.exists()
+    busy.touch()
+    time.sleep(0.5)
+    busy.unlink()
+    setup.pipe.send({"alone": alone})
+
+
+def outcomes(monkeypatch, names, seconds):
+    monkeypatch.setattr("benchmarks.gpu_check._serve", pretended_part)
+    check(names, "cpu", True, Path("check.json"), seconds)
+    return json.loads(Path("check.json").read_text())["parts"]
+
+
+def test_timed_parts_go_last_and_alone_and_a_failure_costs_only_its_own_figures(monkeypatch):
+    parts = outcomes(monkeypatch, ["timed 1", "timed 2", "broken", "untimed"], 300)
+    assert parts.pop("broken").items() >= {"status": "failed", "output": "the cause"}.items()
+    assert [part["result"] for part in parts.values()] == [{"alone": True}] * 3
+    assert min(parts, key=lambda name: parts[name]["ended_after_seconds"]) == "untimed"
+
+
+def test_a_part_that_overruns_is_cut_off(monkeypatch):
+    assert outcomes(monkeypatch, ["endless"], 0.5)["endless"]["status"] == "timed out"

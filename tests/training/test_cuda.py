@@ -3,6 +3,7 @@ import math
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,7 +16,10 @@ from models_search.attention import attend
 from tests.support import CHEAP_SCORES, RESNET18
 from tests.training.helpers import MLP, TRANSFORMER, latest, learned, records, trained
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.usefixtures("fresh_interpreters"),
+]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
@@ -92,6 +96,27 @@ def test_each_built_in_model_trains_scores_and_resumes_in_bf16(name, tiny_images
     train_score_and_resume(name, tiny_images, capfd)
 
 
+@pytest.mark.parametrize("flags", ["--config auto", "--config demo --conditional --metrics fid,class_fid"])
+def test_a_gpu_trains_on_the_demo_set_and_samples(cli, flags):
+    backbone = ["--backbone_weights", RESNET18] if RESNET18 else []
+    words = ["--dataset", "demo", *CHEAP_SCORES, "--num_eval_imgs", 200, *backbone, *flags.split()]
+    run = json.loads(cli("train", *words, "--max_iter", 3, "--device", "cuda", "--json").out)
+    assert run["step"] == 3 and 0 < run["best_fid"] < math.inf
+    for name in ("cpu", "cuda"):
+        cli(
+            "sample",
+            "--load_path",
+            run["run_dir"],
+            "--num_images",
+            4,
+            "--device",
+            name,
+            "--out",
+            f"{name}.npy",
+        )
+    np.testing.assert_allclose(np.load("cuda.npy"), np.load("cpu.npy"), atol=0.02)
+
+
 @pytest.mark.parametrize("tokens", [64, 256])
 @pytest.mark.parametrize("learned_bias", [True, False])
 def test_attention_with_a_bias_has_the_gradients_of_the_formula(tokens, learned_bias):
@@ -127,4 +152,4 @@ def test_a_compiled_run_is_scored_between_its_steps(train, precision):
 
 
 def test_a_compiled_transformer_trains(train):
-    assert latest(train(f"{TRANSFORMER} --device cuda --compile --max_iter 2"))["step"] == 2
+    assert latest(train(f"{TRANSFORMER} --device cuda --compile --share_fakes --max_iter 2"))["step"] == 2
