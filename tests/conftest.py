@@ -1,26 +1,33 @@
 """Fixtures that the whole suite shares. Every test runs in a scratch folder, on one thread."""
 
+import gc
+import multiprocessing
 import os
-import subprocess
-import sys
+import runpy
 import tarfile
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from tests.support import SHARED, require
+from tests.support import SHARED, require, shared_folder
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+_CHILD = "ganforge.training.processes._Process"
+_CALIBRATION = "ganforge.tasks.unconditional.task._CALIBRATION_IMAGES"
+
+
+def pytest_collection_finish():
+    # A full garbage collection would otherwise walk through all of PyTorch's modules.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
 def session_dir(tmp_path_factory):
-    """One folder for the whole run, shared by parallel workers."""
-    base = tmp_path_factory.getbasetemp()
-    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return shared_folder(tmp_path_factory)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,6 +38,29 @@ def _private_cache(session_dir):
 @pytest.fixture(autouse=True)
 def _scratch_cwd(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_runs():
+    """Saves what costs a tiny run the most: its children's imports, and calibrating on 512 images."""
+    from tests.forks import Fork
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_CHILD, Fork)
+        patch.setattr(_CALIBRATION, 32)
+        yield
+
+
+@pytest.fixture
+def fresh_interpreters(monkeypatch):
+    """Ranks and workers start as they do outside the tests."""
+    monkeypatch.setattr(_CHILD, multiprocessing.get_context("spawn").Process)
+
+
+@pytest.fixture
+def full_calibration(monkeypatch):
+    """The averaged generator's batch norm is calibrated as it is outside the tests."""
+    monkeypatch.setattr(_CALIBRATION, 512)
 
 
 @pytest.fixture(scope="session")
@@ -65,7 +95,7 @@ def inception_weights(shared, session_dir):
     """The real FID network's convolutions, with a classifier that is noise."""
     path = os.environ.get("GANFORGE_TEST_INCEPTION") or session_dir / "inception.pth"
     with FileLock(f"{path}.lock"):
-        subprocess.run([sys.executable, shared / "tools" / "inception_test_weights.py", path], check=True)
+        runpy.run_path(str(shared / "tools" / "inception_test_weights.py"))["main"](Path(path))
     return str(path)
 
 

@@ -15,6 +15,12 @@ def require(present, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def shared_folder(tmp_path_factory):
+    """One folder for the whole run, shared by parallel workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 # A GAN that takes milliseconds a step, for `ganforge train` on the `tiny_images` fixture.
 TINY = (
     "--dataset folder --img_size 16 --gen_model autogan_cifar10_a --dis_model conv_dis --gf_dim 8 --df_dim 8 "

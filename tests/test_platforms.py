@@ -2,15 +2,20 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
 import torch
+from packaging.requirements import Requirement
 
 from ganforge.errors import UserError
+from ganforge.metrics.isolation import isolated
 from ganforge.training.devices import pick_device, prepare_for_training, release
 from ganforge.training.settings import MachineSettings
 from tests.support import ROOT, TINY
@@ -23,7 +28,7 @@ WITHOUT_UNIX = f"import os, signal, socket\ndel {', '.join(UNIX_ONLY)}\n"
 
 
 @pytest.fixture
-def without_unix(monkeypatch):
+def without_unix(monkeypatch, fresh_interpreters):
     """Removes the Unix-only calls from this process and from those that it starts."""
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(WITHOUT_UNIX)
@@ -37,7 +42,9 @@ def test_two_ranks_train_without_unix_calls_in_a_temporary_folder_with_a_space_a
     cli, tiny_images, without_unix, monkeypatch
 ):
     (scratch := Path("Jos\u00e9 M #1").resolve()).mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    assert tempfile.gettempdir() == str(scratch)
     flags = [
         "--data_path",
         tiny_images,
@@ -108,18 +115,44 @@ def test_mps_is_taken_when_asked_for_and_present(monkeypatch):
         pick_device(settings, slot=1)
 
 
-def test_training_leaves_the_old_tf32_switch_alone(gpu, monkeypatch):
+@pytest.fixture
+def cuda(gpu, monkeypatch):
+    """A pretended GPU. PyTorch's switches are put back afterwards."""
     gpu((9, 0), "sm_90")
-    matmul, before = torch.backends.cuda.matmul, torch.backends.cuda.matmul.fp32_precision
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    try:
-        prepare_for_training(torch.device("cuda", 0))
-        assert matmul.fp32_precision == "tf32"
-        # As while scoring. Had the old switch been set, reading it now would raise.
-        matmul.fp32_precision = "ieee"
-        assert matmul.allow_tf32 is False
-    finally:
-        matmul.fp32_precision = before
+    with isolated(torch.device("cpu")):
+        yield torch.device("cuda", 0)
+
+
+def test_training_leaves_the_old_tf32_switch_alone(cuda):
+    prepare_for_training(cuda)
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    # Had the old switch been set, reading it while scoring would raise.
+    with isolated(torch.device("cpu")):
+        assert torch.backends.cuda.matmul.allow_tf32 is False
+
+
+def test_only_a_long_run_waits_for_cudnns_tuner(cuda):
+    for steps, tuned in ((50_000, True), (450, False)):
+        prepare_for_training(cuda, steps)
+        assert torch.backends.cudnn.benchmark == tuned
+
+
+@pytest.mark.parametrize(("package", "broken"), [("sqlalchemy", "1.4.54"), ("deepspeed", "0.19.4")])
+def test_no_version_that_is_known_to_break_can_be_installed(package, broken):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    declared = map(Requirement, [*(ROOT / "requirements.txt").read_text().splitlines(), *extras["deepspeed"]])
+    assert [broken in each.specifier for each in declared if each.name == package] == [False]
+
+
+def test_an_intel_mac_is_told_why_nothing_installs():
+    shutil.copytree(ROOT / "scripts", "scripts")
+    Path("requirements.txt").touch(), Path("pyproject.toml").touch()
+    (python := Path(".venv/bin/python")).parent.mkdir(parents=True)
+    python.write_text('#!/bin/sh\necho Darwin x86_64\n[ "$2" != "import torch" ]\n')
+    python.chmod(0o755)
+    done = subprocess.run(["bash", "scripts/setup.sh"], capture_output=True, text=True)
+    assert done.returncode == 2 and "no wheel past 2.2 for an Intel Mac" in done.stderr
 
 
 def test_each_trial_is_compiled_however_many_came_before():

@@ -1,6 +1,7 @@
 """Starts and supervises child processes: a run's ranks, or a search's workers. None outlives its parent."""
 
 import contextlib
+import gc
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
@@ -18,6 +19,7 @@ from ganforge.training.signals import handling_signals
 
 _SECONDS_TO_EXIT = 5
 _POLL_SECONDS = 1.0
+_Process = multiprocessing.get_context("spawn").Process
 
 
 def _has_posix_signals() -> bool:
@@ -43,10 +45,9 @@ class Child:
     """Runs `work(*arguments)` in a fresh interpreter, with `threads` threads for PyTorch."""
 
     def __init__(self, name: str, threads: int, work: Callable[..., Any], *arguments: Any) -> None:
-        context = multiprocessing.get_context("spawn")
         self.name = name
-        self.pipe, far_end = context.Pipe(duplex=False)
-        self._process = context.Process(target=_serve, args=(far_end, name, threads, work, arguments))
+        self.pipe, far_end = multiprocessing.Pipe(duplex=False)
+        self._process = _Process(target=_serve, args=(far_end, name, threads, work, arguments))
         with _holding_back_ctrl_c():
             self._process.start()
         far_end.close()
@@ -157,6 +158,8 @@ def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], argumen
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         pipe.send(outcome)
+    # Or the interpreter would spend a second of its exit collecting PyTorch's modules.
+    gc.freeze()
 
 
 def _exit_with_parent() -> None:

@@ -19,7 +19,7 @@ with tarfile.open(ARCHIVE) as _archive:
 
 
 @pytest.fixture(autouse=True)
-def _unpacked(_scratch_cwd):
+def _unpacked(_scratch_cwd, full_calibration):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(filter="data")
 

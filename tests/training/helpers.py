@@ -7,6 +7,7 @@ import pickle
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from ganforge.cli.parser import parse
 from ganforge.tasks.launch import training_spec
@@ -14,7 +15,7 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
 from ganforge.world import World
-from tests.support import TINY
+from tests.support import TINY, shared_folder
 
 TRANSFORMER = (
     "--gen_model ViT_custom_rp --dis_model ViT_custom_scale2_rp_noise --gf_dim 64 --df_dim 16 "
@@ -81,7 +82,14 @@ def _gathered(work, images, world):
 
 
 def on_ranks(work, images, flags, tmp_path_factory):
-    """What `work(images, team)` returns in each of the processes that `flags` start."""
-    with contextlib.chdir(tmp_path_factory.mktemp("ranks")):
-        settings = settings_for(images, flags)
-        return pickle.loads(run_on_all_ranks(settings.machine, functools.partial(_gathered, work, images)))
+    """What `work(images, team)` returns in each of the processes that `flags` start.
+
+    Each `work` is done once, however many workers share the test run.
+    """
+    folder = shared_folder(tmp_path_factory) / f"{work.__module__}.{work.__name__}"
+    folder.mkdir(exist_ok=True)
+    with FileLock(f"{folder}.lock"), contextlib.chdir(folder):
+        if not (answer := Path("answer")).exists():
+            machine = settings_for(images, flags).machine
+            answer.write_bytes(run_on_all_ranks(machine, functools.partial(_gathered, work, images)))
+        return pickle.loads(answer.read_bytes())

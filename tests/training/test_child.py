@@ -2,6 +2,8 @@ import operator
 import signal
 import time
 
+import pytest
+
 from ganforge.errors import Interrupted, ProcessFailed
 from ganforge.training.processes import Child
 from ganforge.training.signals import handling_signals
@@ -20,6 +22,7 @@ def test_a_childs_bug_comes_back_with_its_traceback():
     assert "Rank 1 failed" in str(outcome) and "ZeroDivisionError" in str(outcome)
 
 
+@pytest.mark.usefixtures("fresh_interpreters")
 def test_ctrl_c_while_a_child_is_starting_prints_no_traceback(capfd):
     # In a background job SIGINT is ignored, and a child would inherit that.
     with handling_signals(signal.default_int_handler):

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ganforge.errors import UserError
 from ganforge.tasks.launch import train_rank
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.engine import Engine
+from tests.forks import Job
 from tests.support import CHEAP_SCORES, require
 from tests.training.helpers import (
     MLP,
@@ -146,9 +146,9 @@ def test_its_checkpoint_samples_scores_and_resumes_without_deepspeed(found, cli,
 @pytest.mark.usefixtures("_deepspeed")
 def test_one_process_needs_no_launcher(tiny_images, train):
     flags = words(tiny_images, f"{DCGAN} --backend deepspeed --zero_stage 2 --json")
-    job = subprocess.run([sys.executable, "-m", "ganforge", "train", *flags], capture_output=True, text=True)
-    assert job.returncode == 0, job.stderr
-    assert_alike(json.loads(job.stdout)["run_dir"], train(DCGAN))
+    out, err = (job := Job("train", *flags)).communicate(timeout=300)
+    assert job.returncode == 0, err
+    assert_alike(json.loads(out)["run_dir"], train(DCGAN))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Two real ranks. One pair of processes runs every case, because starting them is what takes time."""
+"""Two real ranks. One pair of processes runs every case."""
 
 import time
 from unittest import mock
@@ -42,7 +42,7 @@ AGREEING = [
     "--gen_model fastgan --dis_model fastgan --gf_dim 2 --df_dim 2 --max_iter 2",
 ]
 SCORED = f"{MLP} {SGD} --max_iter 2 --val_iter 1 {' '.join(CHEAP_SCORES)}"
-TIMEOUT = 10
+TIMEOUT = 6
 
 
 def slow_once(function, world):

@@ -44,6 +44,7 @@ def test_the_average_moves_once_for_each_generator_step(tiny_images, flags, beta
     torch.testing.assert_close(dict(engine.task.averaged["gen"].named_parameters()), expected)
 
 
+@pytest.mark.usefixtures("full_calibration")
 def test_running_statistics_describe_the_averaged_weights(tiny_images):
     engine = trained(tiny_images, "--g_lr 0.05 --ema 0.9 -gen_bs 32", steps=5)
     engine.prepare_averages()

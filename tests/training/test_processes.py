@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.forks import Job
 from tests.support import ROOT
 from tests.training.helpers import MLP, MLP_FILE, assert_identical, latest, learned, records, words
 
@@ -27,7 +28,7 @@ PATIENCE = 180
 
 @pytest.fixture
 def start(tiny_images, monkeypatch):
-    """`start(flags)` runs train_derived.py in its own process group, which holds still in step `pause_in`."""
+    """`start(flags)` trains in a process group of its own, which holds still in step `pause_in`."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     jobs = []
 
@@ -35,11 +36,12 @@ def start(tiny_images, monkeypatch):
         for flag in (*Path().glob("paused-*"), Path("go")):
             flag.unlink(missing_ok=True)
         fault = f"pause@{(pause_in - 1) * PASSES_IN_A_STEP + 2}" if pause_in else ""
-        command = [sys.executable, *launcher.split(), ROOT / "train_derived.py", *words(tiny_images, flags)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        jobs.append(
-            subprocess.Popen(command, env=os.environ | {"MLP_FAULT": fault}, start_new_session=True, **pipes)
-        )
+        if launcher:
+            command = [sys.executable, *launcher.split(), ROOT / "train_derived.py"]
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            jobs.append(subprocess.Popen([*command, *words(tiny_images, flags)], **pipes))
+        else:
+            jobs.append(Job("train", *words(tiny_images, flags), env={"MLP_FAULT": fault}))
         return jobs[-1]
 
     yield launch
