@@ -1,5 +1,6 @@
 """`ganforge translate`: a CycleGAN's translation of each image, as a PNG of the same size."""
 
+import dataclasses
 import itertools
 import unicodedata
 from collections import Counter
@@ -20,7 +21,10 @@ from ganforge.commands.outputs import (
 )
 from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
-from ganforge.data.sources import list_images, read_image
+from ganforge.data.folders import matching_files
+from ganforge.data.kinds import IMAGE_SUFFIXES, is_pattern
+from ganforge.data.sources import list_images, read_image, style_of
+from ganforge.data.style import Style
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.tasks.cyclegan.scoring import translate_pixels
@@ -43,7 +47,7 @@ def translate(
 ) -> str:
     output_kind(out, [FOLDER])
     source, folder = expanded(input), expanded(out)
-    root, files = (source.parent, [source]) if source.is_file() else (source, list_images(source))
+    root, files = _inputs(source)
     names = [file.relative_to(root) for file in files]
     suffixes = ("", "_reconstructed") if reconstruct else ("",)
     targets = {
@@ -52,17 +56,27 @@ def translate(
     }
     written = list(itertools.chain(*targets.values()))
     keep_outside(out, written, source)
-    checkpoint, networks = open_translators(flags, direction, reconstruct)
+    checkpoint, spec, networks = open_translators(flags, direction, reconstruct)
     protect_inputs(out, written, [*files, *inputs_of(flags, checkpoint)])
     if not overwrite:
         protect_strangers(out, written, "translate")
-    usable = _usable(files, networks, resolve(flags).data.skip_bad_images)
+    usable, style = _usable(files, networks, style_of(spec.data), resolve(flags).data.skip_bad_images)
 
     with progress("translating", len(usable)) as bar:
         for file in usable:
-            _translate_file(file, networks, targets[file])
+            _translate_file(file, networks, style, targets[file])
             bar.advance()
     return f"Translated {len(usable):,} image{'s' * (len(usable) != 1)} into {folder}"
+
+
+def _inputs(source: Path) -> tuple[Path, list[Path]]:
+    """Return the folder that names are relative to, and the image files of a file, folder or pattern."""
+    if source.is_file():
+        return source.parent, [source]
+    if not is_pattern(source):
+        return source, list_images(source)
+    root, names = matching_files(source)
+    return root, [root / name for name in names if name.lower().endswith(IMAGE_SUFFIXES)]
 
 
 def output_names(names: Sequence[Path], suffixes: Sequence[str]) -> list[list[Path]]:
@@ -90,16 +104,19 @@ def output_names(names: Sequence[Path], suffixes: Sequence[str]) -> list[list[Pa
     return [list(outputs) for outputs in zip(*by_suffix, strict=True)]
 
 
-def _usable(files: Sequence[Path], networks: Sequence[Translator], skip_bad: bool) -> list[Path]:
-    """Read every file first, so that a bad one shows before the slow part and not in the middle of it."""
+def _usable(
+    files: Sequence[Path], networks: Sequence[Translator], style: Style, skip_bad: bool
+) -> tuple[list[Path], Style]:
+    """Read every file first, so that a bad one shows early. Return the usable ones, and their style."""
     most = _MAX_FEATURES // max(network.width for network in networks)
-    usable = []
+    usable, brightest = [], 0
     with progress("reading images", len(files)) as bar:
         for file in files:
             try:
-                if read_image(file, networks[0].inputs)[0].size > most:
+                if (pixels := read_image(file, networks[0].inputs, style))[0].size > most:
                     raise UserError(f"{file} is over this generator's limit of {most:,} pixels.")
                 usable.append(file)
+                brightest = max(brightest, int(pixels.max()))
             except UserError as error:
                 if not skip_bad:
                     raise UserError(f"{error} Replace or remove it, or pass --skip_bad_images.") from error
@@ -107,11 +124,15 @@ def _usable(files: Sequence[Path], networks: Sequence[Translator], skip_bad: boo
             bar.advance()
     if not usable:
         raise UserError("None of the images in --input can be translated.")
-    return usable
+    # As in training, a range rescales 8-bit images only if all of them stay within it.
+    low, high = style.value_range or (0, 255)
+    return usable, dataclasses.replace(style, rescales_8_bits=low >= 0 and brightest <= high < 255)
 
 
-def _translate_file(file: Path, networks: Sequence[Translator], targets: Sequence[Path]) -> None:
-    pixels = torch.from_numpy(read_image(file, networks[0].inputs))[None]
+def _translate_file(
+    file: Path, networks: Sequence[Translator], style: Style, targets: Sequence[Path]
+) -> None:
+    pixels = torch.from_numpy(read_image(file, networks[0].inputs, style))[None]
     for network, target in zip(networks, targets, strict=True):
         try:
             pixels = translate_pixels(network, pixels)

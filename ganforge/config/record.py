@@ -1,5 +1,6 @@
 """Writes settings down, for a checkpoint or as a command line, and reads a checkpoint's back."""
 
+import glob
 import json
 import shlex
 from collections.abc import Mapping
@@ -45,9 +46,15 @@ def _found_again(name: str, value: str, typed_in: Path, checkpoint: Path) -> str
         if value in models():
             return value
         here = Path("models_search", f"{value}.py")
-    original = typed_in / here
     project_is_here = typed_in == Path.cwd() or checkpoint.resolve().is_relative_to(Path.cwd())
-    return value if not original.exists() or (project_is_here and here.exists()) else str(original)
+    if not _is_in(typed_in, here) or (project_is_here and _is_in(Path(), here)):
+        return value
+    return str(typed_in / here)
+
+
+def _is_in(folder: Path, path: Path) -> bool:
+    """Say whether a path, or anything that matches it as a pattern, exists when typed in `folder`."""
+    return (folder / path).exists() or any(glob.iglob(str(path), root_dir=folder, recursive=True))  # noqa: PTH207
 
 
 def command_line(spec: Spec, genotype: Path | None = None) -> str:

@@ -184,3 +184,29 @@ def test_a_users_image_in_the_output_folder_is_replaced_only_when_asked(run):
     run("G.pth")
     assert_translates(network, "in/a.png", "out/a.png")
     assert "must be a folder" in run("G.pth", out="x.mp4", status=2).err
+
+
+def test_a_pattern_chooses_the_images(run):
+    foreign("G.pth")
+    picture("in/deep/1_real_A.png"), picture("in/deep/1_fake_B.png")
+    run("G.pth", source="in/**/*_real_A.png")
+    assert files_in("out") == {"deep/1_real_A.png"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "stored", "shown"),
+    [
+        ("--background red", np.zeros((8, 8, 4), "u1"), "red"),
+        ("--value_range 0 4095", np.full((8, 8), 4095, "u2"), "white"),
+        ("--value_range 0 1", np.ones((8, 8), "u1"), "white"),
+    ],
+)
+def test_images_are_read_as_training_read_them(cli, run, flags, stored, shown):
+    picture("pair/trainA/0.png"), picture("pair/trainB/0.png")
+    tiny = "--img_size 8 --gf_dim 2 --df_dim 2 --res_blocks 1 --patch_layers 1 --input_skip --metrics none"
+    cli(*f"train --task cyclegan --data_path pair --max_iter 1 {tiny} {flags}".split())
+    Image.fromarray(stored).save("stored.png")
+    Image.new("RGB", (8, 8), shown).save("shown.png")
+    for name in ("stored.png", "shown.png"):
+        run(next(Path("logs").iterdir()), source=name)
+    assert torch.equal(pixels("out/stored.png"), pixels("out/shown.png"))

@@ -145,8 +145,10 @@ def test_max_epoch_is_multiplied_by_n_critic(tiny_images):
     ("flags", "message"),
     [
         (f"{MLP} --loss wgangp-mode -gen_bs 1", "halves. Raise --gen_batch_size"),
-        ("--gen_model sngan --img_size 8 -gen_bs 1", "sngan has batch norm. Raise --gen_batch_size"),
-        (f"{MLP} --dis_model dcgan -dis_bs 1", "dcgan has batch norm. Raise --dis_batch_size"),
+        (
+            "--gen_model sngan --img_size 8 -gen_bs 1",
+            "sngan has batch norm over single values. Raise --gen_batch_size",
+        ),
         (f"{MLP} --loss mmd -dis_bs 1", "within a batch. Raise --dis_batch_size"),
         ("--loss mmd", "--dis_model conv_dis gives one"),
         ("--loss mmd --augment ada", "Use --augment fixed"),

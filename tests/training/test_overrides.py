@@ -58,11 +58,12 @@ def test_an_unfinished_run_cannot_end_before_its_step(train, cli):
     assert "--max_iter 3" in cli("train", "--load_path", run, "--max_iter", 2, status=2).err
 
 
-def test_from_another_folder_a_run_finds_its_own_data_and_model(cli, tiny_images, resume, monkeypatch):
+@pytest.mark.parametrize("data", ["images.npy", "ima*.npy"])
+def test_from_another_folder_a_run_finds_its_own_data_and_model(cli, tiny_images, resume, monkeypatch, data):
     Path("models_search").mkdir()
     shutil.copy(MLP_FILE, "models_search/mine.py")
     shutil.copy(tiny_images, "images.npy")
-    flags = words("images.npy", "--gen_model mine --dis_model mine --max_iter 1 --json")
+    flags = words(data, "--gen_model mine --dis_model mine --max_iter 1 --json")
     run = Path(json.loads(cli("train", *flags).out)["run_dir"]).resolve()
     Path("other").mkdir()
     monkeypatch.chdir("other")

@@ -4,7 +4,9 @@ import csv
 import json
 import resource
 import signal
+import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -12,11 +14,15 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX.record_writer import RecordWriter
 
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import journal, run_folder
+from ganforge.training.engine import Progress
+from ganforge.training.run import Run
+from ganforge.training.signals import StopRequest
 from tests.support import CHEAP_SCORES
-from tests.training.helpers import MLP, assert_identical, latest, learned, records, words
+from tests.training.helpers import MLP, assert_identical, engine_for, latest, learned, records, words
 
 SCORED = " ".join(CHEAP_SCORES)
 UPSTREAM_KEYS = (
@@ -200,3 +206,34 @@ def test_a_generator_that_stops_getting_gradient_is_reported_once(cli, tiny_imag
     assert "no gradient" not in cli("train", *flags).err
     monkeypatch.setenv("MLP_FAULT", "dead@7")
     assert cli("train", *flags).err.count("the generator is getting no gradient") == 1
+
+
+def test_a_damaged_result_is_written_again_by_resuming(train, resume):
+    result = (run := train(f"{MLP} --max_iter 2 {SCORED}")) / "result.json"
+    scores = json.loads(result.read_text())["scores"]
+    result.write_bytes(result.read_bytes()[:100])
+    assert resume(run) == run and json.loads(result.read_text())["scores"] == scores
+
+
+def test_resuming_never_holds_the_log_in_memory(train, resume):
+    log = (run := train(f"{MLP} --max_iter 1")) / "metrics.jsonl"
+    log.write_text(8000 * (json.dumps({"step": 1, "kind": "training", "x" * 2000: 0.5}) + "\n"))
+    tracemalloc.start()
+    resume(run, "--max_iter 2")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(records(run)) == 8001 and peak < log.stat().st_size / 4
+
+
+def test_ranks_on_gpus_confer_twice_a_second_and_before_each_score(tiny_images):
+    engine = engine_for(tiny_images, f"{MLP} --max_iter 200")
+    engine.world = mock.Mock(
+        size=2, device=torch.device("cuda"), is_main=True, sum=mock.Mock(side_effect=abs)
+    )
+    pacer = mock.Mock(budget=None, step_seconds=0.01, validation_steps=1, plan=lambda: (200, 0))
+    run, conferred = Run(engine, pacer, run_folder.RunFolder(Path()), Checkpoint(), continues=False), []
+    for step in range(1, 131):
+        engine.world.sum.reset_mock()
+        run._agree(StopRequest(""), Progress(step, about_to_score=step == 60))
+        conferred += [step] * engine.world.sum.call_count
+    assert conferred == [1, 51, 60, 110]

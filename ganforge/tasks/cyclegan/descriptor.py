@@ -38,7 +38,7 @@ class CycleModelSettings(Group):
     """CycleGAN's networks"""
 
     role = "networks"
-    res_blocks: int = option(9, "residual blocks in each generator", least=1)
+    res_blocks: int = option(9, "residual blocks in each generator", least=1, most=1000)
     upsampling: Literal["transposed", "nearest", "bilinear"] = option("transposed", "how the side doubles")
     input_skip: bool = option(False, "add the input to the output, so a small generator starts sharp")
     patch_layers: int = option(3, "times a discriminator halves the side; 3 judges 70×70 patches", least=1)

@@ -18,15 +18,16 @@ from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.training.devices import pick_device
 from models_search.cyclegan import Translator, build_translator
+from models_search.registry import check_size
 from models_search.spectral import fold_spectral_norm
 
 
 def open_translators(
     flags: Mapping[str, Any], direction: str | None, and_back: bool
-) -> tuple[Checkpoint, list[Translator]]:
+) -> tuple[Checkpoint, Spec, list[Translator]]:
     """Load the generator for `direction` (None: the file's own), then if asked its opposite, in eval mode.
 
-    The checkpoint comes with them, without its tensors.
+    The checkpoint, without its tensors, and its settings come with them.
     """
     source = resolve(flags).run.load_path
     if source and (latest := foreign.latest_generator_in(expanded(source))):
@@ -41,12 +42,13 @@ def open_translators(
     if not all(weight.isfinite().all() for network in networks for weight in network.parameters()):
         raise UserError(f"The weights in {path} are not finite. Use an earlier checkpoint.")
     ready = [network.eval().requires_grad_(False).to(pick_device(spec.machine)) for network in networks]
-    return dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={}), ready
+    return dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={}), spec, ready
 
 
 def _ours(checkpoint: Checkpoint, spec: Spec, direction: str) -> Translator:
     if not (weights := checkpoint.averages.get(f"gen_{direction}")):
         raise UserError(f"{checkpoint.path} holds no {direction} generator.")
+    check_size(lambda: build_translator(spec, *DIRECTIONS[direction]), spec, "generator")
     with torch.random.fork_rng(devices=[]):
         network = build_translator(spec, *DIRECTIONS[direction])
     load_weights(network, weights, "generator")

@@ -32,6 +32,7 @@ from models_search.cyclegan import (
     domain_channels,
     measure_translator,
 )
+from models_search.registry import check_size
 
 _SAMPLES = 8
 
@@ -50,6 +51,9 @@ class CycleTask(Task):
         gen_size, dis_size = self.rank_batch("gen_batch_size"), self.rank_batch("dis_batch_size")
         batches = {size: self._batches_of(size) for size in {gen_size, dis_size}}
         self.batches_per_epoch = max(stream.per_epoch for stream in batches[dis_size].values())
+
+        check_size(lambda: build_translator(spec, "A", "B"), spec, "generator")
+        check_size(lambda: build_patch_discriminator(spec, "A"), spec, "discriminator")
 
         def translator(direction: str) -> nn.Module:
             return build_translator(spec, *DIRECTIONS[direction]).to(world.device)
