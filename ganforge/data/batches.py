@@ -1,5 +1,6 @@
 """Training batches as a pure function of (seed, number), so that a resumed run sees the same data."""
 
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from ganforge.world import World
 _RESIDENT_SHARE = 0.25
 # A smaller batch is read sooner than it is handed to a thread.
 _BYTES_WORTH_PREFETCHING = 2**19
+# A search's trials share one ImageSet, and with it one copy on each GPU, which is freed with the set.
+_uploads = weakref.WeakKeyDictionary[ImageSet, dict[torch.device, torch.Tensor]]()
 
 
 class Batch(NamedTuple):
@@ -44,7 +47,7 @@ class Batches:
                 "so each batch repeats some."
             )
         self._pixels = np.asarray(images.pixels)
-        self._resident = _upload(self._pixels, world.device) if _fits(self._pixels, world.device) else None
+        self._resident = _resident_copy(images, world.device)
         worthwhile = (
             self._resident is None and batch_size * self._pixels[0].nbytes >= _BYTES_WORTH_PREFETCHING
         )
@@ -102,6 +105,13 @@ def _balanced(
     _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
     rounds = np.arange(-(-count // len(sizes)))[:, None]
     return random.permuted(by_class[starts + rounds % sizes], axis=1).ravel()[:count]
+
+
+def _resident_copy(images: ImageSet, device: torch.device) -> torch.Tensor | None:
+    copies, pixels = _uploads.setdefault(images, {}), np.asarray(images.pixels)
+    if device not in copies and _fits(pixels, device):
+        copies[device] = _upload(pixels, device)
+    return copies.get(device)
 
 
 def _fits(pixels: np.ndarray, device: torch.device) -> bool:

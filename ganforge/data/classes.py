@@ -1,5 +1,6 @@
 """Checks that images and labels pair up, and numbers the classes."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -63,7 +64,7 @@ def _describe(classes: Sequence[str], counts: Counter[str], labels: Labels, sour
         log.warning(f"{source} has no usable image of {some_of(empty)}, so there is no such class.")
     spellings = defaultdict(list)
     for name in classes:
-        spellings[name.casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")].append(name)
     # Letters are classes of their own in both cases.
     if alike := [name for same in spellings.values() if len(same) > 1 for name in same if len(name) > 1]:
         log.warning(f"{some_of(alike, 4)} count as different classes. Spell each class in one way.")

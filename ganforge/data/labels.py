@@ -17,7 +17,10 @@ LABEL_COLUMNS = (
 )
 
 _NO_VALUE = ("", "#N/A", "nan", "NaN")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+# Padding, byte-order marks, zero-width spaces and a terminal's colours would each make a second class.
+_INVISIBLE = re.compile(r"[\x00\ufeff\u200b]|\x1b\[[\d;]*m")
+# As spreadsheets and numpy.savetxt write one. 1,000 and 1.000 may mean a thousand, so they stay as typed.
+_WHOLE_NUMBER = re.compile(r"-?\d{1,15}([.,](?!000$)0+|(\.\d+)?[eE]\+\d\d)")
 
 
 class Labels(NamedTuple):
@@ -74,8 +77,9 @@ def class_name(value: Any, origin: str) -> str | None:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if isinstance(value, str):
-        text = " ".join(unicodedata.normalize("NFC", value).split())
-        text = whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+        text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", value)).split())
+        if _WHOLE_NUMBER.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
+            return str(int(number))
         return None if text in _NO_VALUE else text
     if value is None or value == -1 or (isinstance(value, float) and math.isnan(value)):
         return None

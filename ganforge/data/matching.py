@@ -1,5 +1,6 @@
 """Pairs the names in a table of labels with images, however the table spells their paths."""
 
+import contextlib
 import functools
 import posixpath
 import re
@@ -80,6 +81,8 @@ def has_image_suffix(name: str) -> bool:
 
 
 def _parts(name: str) -> list[str]:
+    with contextlib.suppress(UnicodeError):  # Under an ASCII locale, Python leaves file names undecoded.
+        name = name.encode(errors="surrogateescape").decode()
     path = unicodedata.normalize("NFC", name).strip().replace("\\", "/")
     return posixpath.normpath(path).strip("/").split("/")
 

@@ -20,11 +20,20 @@ from ganforge.files import atomic_write, cache_dir
 
 def kept_file(name: str, images: Any) -> Path:
     """Return a file that is named after its content and stays, so that a run on it can be resumed."""
-    array = _as_array(name, images)
-    digest = hashlib.sha256(f"{array.shape} {array.dtype}".encode())
-    for image in array:
-        digest.update(image.tobytes())
-    return _written(array, cache_dir() / "arrays" / f"array_{digest.hexdigest()[:16]}.npy")
+    return _kept(_as_array(name, images))
+
+
+def kept_labels(labels: Any) -> Path:
+    """Return such a file for a list, array or tensor that has each image's class, as a number or a name."""
+    try:
+        array = np.array(labels.tolist() if hasattr(labels, "tolist") else labels)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"labels cannot be made into one array: {error}.") from error
+    if array.dtype.kind not in "buifSU" or array.ndim not in (1, 2):
+        raise UserError(
+            "labels takes a path, or a list, array or tensor with a number or name for each image."
+        )
+    return _kept(array)
 
 
 @contextlib.contextmanager
@@ -60,6 +69,13 @@ def _as_array(name: str, images: Any) -> np.ndarray:
         )
     array_pictures(Path(name), array)  # Refuses a wrong shape by the argument's name.
     return array
+
+
+def _kept(array: np.ndarray) -> Path:
+    digest = hashlib.sha256(f"{array.shape} {array.dtype}".encode())
+    for row in array:
+        digest.update(row.tobytes())
+    return _written(array, cache_dir() / "arrays" / f"array_{digest.hexdigest()[:16]}.npy")
 
 
 def _written(array: np.ndarray, path: Path) -> Path:

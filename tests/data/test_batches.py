@@ -1,6 +1,7 @@
 """Batches depend on the seed and their number alone."""
 
 import dataclasses
+import weakref
 
 import numpy as np
 import pytest
@@ -49,6 +50,15 @@ def test_the_ranks_together_get_the_batch_of_a_single_process(count, batch_size,
         for r in range(ranks)
     ]
     assert torch.equal(torch.cat(parts), Batches(images, batch_size * ranks, seed=1)[number].images)
+
+
+def test_trials_share_one_upload_which_is_freed_with_the_images(monkeypatch):
+    monkeypatch.setattr(module, "_fits", lambda pixels, device: True)
+    images = numbered(50)
+    first, second = (weakref.ref(Batches(images, size, seed=0)._resident) for size in (4, 8))
+    assert first() is second() is not None
+    del images
+    assert first() is None
 
 
 def lopsided():

@@ -16,6 +16,7 @@ import torch
 from torchvision.datasets import ImageFolder
 
 from ganforge.data import convert, tars
+from ganforge.data.passed import kept_file, kept_labels
 from ganforge.data.settings import DataSettings
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.errors import UserError
@@ -207,6 +208,7 @@ TABLES = {
     "pandas' index": lines("{n},{i:03}.PNG,{name},train", ",filename,class,split\n"),
     "Windows paths": lines("C:\\Users\\me\\set\\all\\{i:03}.png,{name}"),
     "ids that lost their zeros": lines("{i}.0,{name}", "id,breed\n") + ",\n\n",
+    "padded cells": lines("{i:03}.png , {name}").replace("cat", "cat\0", 1),
     "Caffe's list": lines("./all/{i:03}.png {name}"),
     "JSON Lines": lines('{{"file_name": "{i:03}.png", "box": [1, 2], "label": "{name}"}}'),
     "JSON by image": json.dumps({f"{i:03}.png": NAMES[i] for i in range(6)}),
@@ -234,6 +236,21 @@ def test_the_labels_of_an_array_go_by_order_or_by_row_number(text):
     np.save("y.npy", NUMBERS)
     images = open_images("a.npy", labels=put("y.csv", text.encode()) if text else "y.npy")
     assert classes_by_image(images) == dict(enumerate(DIGITS))
+
+
+@pytest.mark.parametrize(("labels", "names"), [(NAMES, NAMES), (torch.tensor(NUMBERS), DIGITS)])
+def test_labels_in_memory_go_with_images_in_memory(labels, names):
+    images = open_images(kept_file("data_path", IMAGES), labels=kept_labels(labels))
+    assert classes_by_image(images) == dict(enumerate(names))
+    with pytest.raises(UserError, match="a number or name for each image"):
+        kept_labels({"a.png": "cat"})
+
+
+def test_a_whole_number_is_one_class_in_any_spelling_but_a_thousand_is_not_one():
+    np.save("a.npy", IMAGES)
+    text = 'label\n1\n1.0\n"1,00"\n1.000000000000000000e+00\n"1,000"\n1.5'
+    images = open_images("a.npy", labels=put("y.csv", text.encode()))
+    assert list(classes_by_image(images).values()) == ["1", "1", "1", "1", "1,000", "1.5"]
 
 
 def test_a_table_for_two_splits_labels_the_folder_that_was_named():
