@@ -83,7 +83,9 @@ def _split_header(rows: Rows, images: Matcher) -> tuple[list[str], Rows]:
     """Return the headings, if there are any, and the rows below. A title may stand above them."""
 
     def is_data(row: list[str]) -> bool:
-        return any(has_image_suffix(cell) or (cell and images.find(cell)[0]) for cell in row)
+        # The heading "image" does not stand for a file called image.png.
+        cells = [cell for cell in row if cell and heading(cell) not in (*LABEL_COLUMNS, *_IMAGE_COLUMNS)]
+        return any(has_image_suffix(cell) or images.find(cell)[0] for cell in cells)
 
     def likeness(number: int) -> tuple[int, int, int]:
         row = rows[number]

@@ -253,6 +253,12 @@ def test_a_whole_number_is_one_class_in_any_spelling_but_a_thousand_is_not_one()
     assert list(classes_by_image(images).values()) == ["1", "1", "1", "1", "1,000", "1.5"]
 
 
+def test_a_header_is_not_taken_for_the_image_of_that_name():
+    source = folder(files("image.png", [0]) | files("label.png", [1]))
+    images = open_images(source, labels=put("a.csv", b"image,label\nlabel,b\nimage.png,a"))
+    assert classes_by_image(images) == {0: "a", 1: "b"}
+
+
 def test_a_table_for_two_splits_labels_the_folder_that_was_named():
     put("labels.csv", (lines("train/{i}.png,{name}") + lines("test/{i}.png,zebra")).encode())
     images = open_images(folder(files("{i}.png"), "train"), labels="labels.csv", skip_bad=True)
