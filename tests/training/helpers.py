@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import pickle
+import zlib
 from pathlib import Path
 
 import torch
@@ -86,7 +87,7 @@ def on_ranks(work, images, flags, tmp_path_factory):
 
     Each `work` is done once, however many workers share the test run.
     """
-    folder = shared_folder(tmp_path_factory) / f"{work.__module__}.{work.__name__}"
+    folder = shared_folder(tmp_path_factory) / f"ranks-{zlib.crc32(pickle.dumps((work, flags)))}"
     folder.mkdir(exist_ok=True)
     with FileLock(f"{folder}.lock"), contextlib.chdir(folder):
         if not (answer := Path("answer")).exists():
