@@ -5,9 +5,9 @@ Each imports its command when called, so `import ganforge` does not import PyTor
 
 import contextlib
 import importlib
-import inspect
 import os
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ganforge.config.values import checked_path, coerce
@@ -46,10 +46,29 @@ def run_search(config: PathLike | None = None, *, dry_run: bool = False, **setti
     """Search, retrain the finalists and rank them. Returns `run_dir`, `best_arch` and `trials`."""
     started = time.time()
     search = importlib.import_module("ganforge.search.command").search
-    more = (
-        {"started": started, "dry_run": dry_run} if "started" in inspect.signature(search).parameters else {}
-    )
-    return displayed(search(_flags(config, settings), **more).summary)
+    return displayed(search(_flags(config, settings), dry_run=dry_run, started=started).summary)
+
+
+def compare(
+    *entrants: PathLike | Sequence[PathLike],
+    seeds: int = 3,
+    equal: str | None = None,
+    tune: int = 0,
+    held_out: "Images | None" = None,
+    out: PathLike | None = None,
+    dry_run: bool = False,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train the entrants on equal terms and rank them. Returns `run_dir`, or a `plan`."""
+    started = time.time()
+    command = importlib.import_module("ganforge.search.compare.command")
+    listed: Any = entrants[0] if len(entrants) == 1 and isinstance(entrants[0], list | tuple) else entrants
+    words = [checked_path("An entrant", entrant) for entrant in listed]
+    options = {"seeds": seeds, "equal": equal, "tune": tune, "dry_run": dry_run, "started": started}
+    with contextlib.ExitStack() as files:
+        paths = {"held_out": _source("held_out", held_out, files), "out": out and checked_path("out", out)}
+        return displayed(command.compare(_flags(config, settings), words, **options, **paths)[0])
 
 
 def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ganforge.compat.settings import InertSettings
 from ganforge.config.option import Group
-from ganforge.config.spec import FAMILY_GROUPS, FIELDS, GROUPS, SEARCH_SETTINGS
+from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS
 from ganforge.families.settings import NetworkSettings
 from ganforge.metrics.settings import ScoreSettings
 
@@ -14,7 +14,6 @@ _TRAINING: tuple[type[Group], ...] = tuple(
     group for group in GROUPS if group not in (SEARCH_SETTINGS, InertSettings)
 )
 _DATA = ("dataset", "data_path", "img_size")
-_CLASSES = ("conditional",) if "conditional" in FIELDS else ()
 _SCORES = ("metrics", "feature_extractor", "extractor_size", "num_eval_imgs")
 _RUN = ("exp_name", "log_dir", "random_seed", "device")
 
@@ -31,6 +30,8 @@ class Command:
     more: tuple[type[Group] | str, ...] = ()
     # Options that are no settings, as argparse's keyword arguments.
     options: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # The words that belong to no flag: their option's name, what the usage calls one, and their help.
+    words: tuple[str, str, str] | None = None
 
 
 def _value(metavar: str, text: str, **more: Any) -> dict[str, Any]:
@@ -49,12 +50,15 @@ _DRY_RUN = {"dry_run": {"action": "store_true", "help": "print the plan and its 
 _IMAGES = "a folder, archive, data file, 'pattern' or data set name"
 _HELD_OUT = "real images that were not trained on, to calibrate the check for copies"
 _INPUT = {"input": _value("FOLDER", "the images", required=True)}
+_TABLE_OUT = {
+    "out": _value("FILE", "also write a table (.html, .md, .tex, .csv, .json) or plots (.pdf, .svg)")
+}
 
 COMMANDS = {
     "search": Command(
-        "Search for an architecture, retrain the finalists and a baseline, and rank them.",
+        "Search for a design, train the best, and rank it against the default.",
         (
-            *(*_DATA, *_CLASSES, "time_budget", "space", "n_trials", "timeout", "workers", "max_iter"),
+            *(*_DATA, "conditional", "time_budget", "space", "n_trials", "timeout", "workers", "max_iter"),
             *("max_params", "max_macs"),
             *(*_SCORES[1:], "finalists", "final_seeds", "final_iter", "final_extractor", *_RUN),
         ),
@@ -64,13 +68,38 @@ COMMANDS = {
     "train": Command(
         "Train one architecture. `python train_derived.py` is the same command.",
         (
-            *(*_DATA, *_CLASSES, "arch", "gen_model", "dis_model", "gf_dim", "df_dim"),
+            *(*_DATA, "conditional", "arch", "gen_model", "dis_model", "gf_dim", "df_dim"),
             *("max_iter", "max_epoch", "time_budget"),
             *("gen_batch_size", "dis_batch_size", "g_lr", "d_lr", "loss", "val_iter", *_SCORES, "judges"),
             *("load_path", "init_from", "nproc", *_RUN),
         ),
         _TRAINING,
         _DRY_RUN | _JSON,
+    ),
+    "compare": Command(
+        "Train some models on equal terms, over several seeds, and rank them.",
+        (*_DATA, "conditional", "time_budget", "max_iter", "workers", *_SCORES, "judges", "tracker", *_RUN),
+        ("storage", *_TRAINING),
+        {
+            "seeds": _value("N", "runs of each entrant (default: 3)", type=int, default=3),
+            "equal": {
+                "choices": ("time", "flops", "images", "steps"),
+                "help": "what every run gets as much of (default: time under --time_budget, else images)",
+            },
+            "tune": _value(
+                "N", "first give each entrant N trials of its learning rates", type=int, default=0
+            ),
+            "held_out": _value("IMAGES", "real images that score the floor (default: the test split)"),
+            **_TABLE_OUT,
+            **_DRY_RUN,
+            **_JSON,
+        },
+        (
+            "entrants",
+            "ENTRANT",
+            "a model's name, profile:NAME, auto, or a .py, .json or .yaml file; NAME=... renames it. "
+            "Flags override every entrant's own settings",
+        ),
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",
@@ -136,7 +165,8 @@ COMMANDS = {
     ),
     "leaderboard": Command(
         "Rank every result under some folders, in one table per protocol.",
-        options={"out": _value("FILE", "also write it as .html, .csv, .md or .json"), **_JSON},
+        options=_TABLE_OUT | _JSON,
+        words=("dirs", "DIR", "folders of runs, searches or comparisons (default: logs)"),
     ),
     "export": Command(
         "Write a checkpoint's averaged generator, to share it or to use it without ganforge.",

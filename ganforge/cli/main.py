@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 import io
 import json
 import os
@@ -41,12 +40,10 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
     started = time.time()  # Before PyTorch is imported, which --time_budget also covers.
     match command:
         case "search":
-            search = _module("search.command").search
-            more = (
-                {"started": started, **options} if "started" in inspect.signature(search).parameters else {}
-            )
-            outcome = search(flags, may_spawn=True, **more)
+            outcome = _module("search.command").search(flags, may_spawn=True, started=started, **options)
             return outcome.summary, outcome.summary.get("plan") or outcome.text
+        case "compare":
+            return _module("search.compare.command").compare(flags, started=started, **options)
         case "train":
             summary = _module("tasks.launch").train(flags, started=started, **options)
             if "plan" in summary:

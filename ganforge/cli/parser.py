@@ -64,7 +64,7 @@ def _build(name: str, defaults: Values = DEFAULTS, everything: bool = True) -> t
     command = COMMANDS[name]
     parser = _Parser(
         f"ganforge {name}",
-        usage=f"ganforge {name} [flags]" + ("" if command.common else " [DIR ...]"),
+        usage=f"ganforge {name} [flags]" + (f" [{command.words[1]} ...]" if command.words else ""),
         description=command.summary,
         epilog="Hyphens and underscores are the same in a flag, and a later flag overrides an earlier one.",
         allow_abbrev=False,
@@ -74,10 +74,9 @@ def _build(name: str, defaults: Values = DEFAULTS, everything: bool = True) -> t
     parser.add_argument("--help_all", "--help-all", action="store_true", help="show every flag")
     for option, details in command.options.items():
         parser.add_argument(f"--{option}", **details)
+    if command.words:
+        parser.add_argument(command.words[0], nargs="*", metavar=command.words[1], help=command.words[2])
     if not command.common:
-        parser.add_argument(
-            "dirs", nargs="*", metavar="DIR", help="folders of runs or searches (default: logs)"
-        )
         return parser, ["help", "help_all", *command.options]
 
     text = f"a YAML file of settings, or a profile: {', '.join(profile_names())}"
@@ -99,7 +98,7 @@ def _real_defaults(command: str, config: Values) -> Values:
     """Return what the command would use, under `--config` if that is given."""
     if command == "search":
         return importlib.import_module("ganforge.search.plan").make_plan(config).spec.flat()
-    if command == "train":
+    if command in ("train", "compare"):
         return resolve(config).flat()
     # The others take what they can from a checkpoint, or from the images.
     values = resolve(config).flat() | {"img_size": "their own", "channels": "their own"}
@@ -155,11 +154,14 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
     for name, details in COMMANDS[command].options.items():
         if isinstance(options.get(name), str) and _PATH_METAVAR.search(str(details.get("metavar"))):
             checked_path(f"--{name}", options[name])
-    for folder in options.get("dirs", ()):
-        checked_path("DIR", folder)
+    if loose := COMMANDS[command].words:
+        for word in options[loose[0]]:
+            checked_path(loose[1], word)
 
     # Training names these itself, with those that its networks and recipe ignore.
     without_effect = names(InertSettings) + ([] if command == "search" else names(SEARCH_SETTINGS))
+    if command == "compare":
+        without_effect = [name for name in without_effect if name not in ("workers", "storage")]
     if command != "train" and (inert := [f"--{name}" for name in flags if name in without_effect]):
         log.info(f"No effect here: {', '.join(inert)}.")
     return Invocation(flags, options)

@@ -1,4 +1,4 @@
-"""A run's record: the text log, `metrics.jsonl`, TensorBoard events and sample pictures."""
+"""A run's record: the text log, `metrics.jsonl`, TensorBoard events and sample pictures, and any tracker."""
 
 import contextlib
 import io
@@ -15,10 +15,13 @@ from tensorboardX.record_writer import RecordWriter
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
+from ganforge.config.record import run_name, stored
+from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
 from ganforge.training.run_folder import RunFolder
+from ganforge.training.trackers import Tracker
 
 # Protocol buffers make their classes at run time.
 _events: Any = event_pb2
@@ -84,6 +87,20 @@ class Journal:
             self._events = RecordWriter(str(self._events_path))
         self._text.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         log.addHandler(self._text)
+        self._tracker: Tracker | None = None
+
+    @contextlib.contextmanager
+    def tracking(self, spec: Spec) -> Iterator[None]:
+        """Copy what is recorded to `--tracker`, if one was asked for."""
+        if spec.run.tracker:
+            self._tracker = Tracker(spec.run.tracker, run_name(spec), stored(spec), self._events_path.parent)
+        failed = True
+        try:
+            yield
+            failed = False
+        finally:
+            if self._tracker:
+                self._tracker.close(failed)
 
     def start_after(self, step: int) -> None:
         self._event(0, file_version="brain.Event:2")
@@ -98,15 +115,20 @@ class Journal:
         with _writing(self._folder.metrics), self._folder.metrics.open("ab") as file:
             file.write(line.encode())
         group = "validation/" if line.kind == "validation" else ""
-        scalars = [{"tag": group + name, "simple_value": value} for name, value in line.values.items()]
+        values = {group + name: value for name, value in line.values.items()}
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
         self._event(line.step, summary=_summaries.Summary(value=scalars))
+        if self._tracker:
+            self._tracker.curves(line.step, values)
 
     def show(self, step: int, pictures: Mapping[str, Tensor]) -> None:
         for name, picture in pictures.items():
             image = dict(zip(("colorspace", "height", "width"), picture.shape, strict=True))
-            png = write_picture(picture, self._folder.picture(name, f"{step:08d}"))
+            png = write_picture(picture, path := self._folder.picture(name, f"{step:08d}"))
             entry = {"tag": name, "image": {**image, "encoded_image_string": png}}
             self._event(step, summary=_summaries.Summary(value=[entry]))
+            if self._tracker:
+                self._tracker.grid(step, name, path)
 
     def _event(self, step: int, **content: Any) -> None:
         with _writing(self._events_path):

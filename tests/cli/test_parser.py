@@ -123,10 +123,6 @@ def test_help_imports_no_heavy_library(command):
     assert not re.search(r"\| +(torch|optuna|numpy)$", result.stderr, re.M)
 
 
-def test_class_conditioning_is_refused_by_name(cli):
-    assert "--n_classes must be 0" in cli("train", "--n_classes", 10, status=2).err
-
-
 def test_no_message_repeats_a_password(cli, tmp_path):
     url = "postgresql://me:swordfish@127.0.0.1/studies"
     (tmp_path / "my.yaml").write_text(f"storage: {url}: oops")

@@ -1,0 +1,140 @@
+"""Reads a comparison's entrants, and the settings that they all share."""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ganforge.config.catalog import DEFAULT_TASK, models
+from ganforge.config.option import Values, without
+from ganforge.config.profiles import profile_names, read_config
+from ganforge.config.resolve import Layers, explicit
+from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
+from ganforge.console import log
+from ganforge.errors import UserError, suggestion
+from ganforge.families.lookup import users_file
+from ganforge.files import expanded
+
+AUTO = "auto"
+_PROFILE = "profile:"
+_GENOTYPE = "best_arch.json"
+# What an entrant may set for itself. The images and the scoring are the same for all.
+OWN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, "conditional", "labels", "balance_classes", "n_classes"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entrant:
+    """Holds one model to compare. `values` is None for `auto`, whose design follows from data and budget."""
+
+    name: str
+    values: Values | None
+
+    def spec(self, shared: Values, automatic: Values) -> Spec:
+        """Resolve its settings, which the `shared` ones override."""
+        own = _own(automatic) if self.values is None else self.values
+        try:
+            return Layers.of(shared, own).then({"exp_name": self.name, "time_budget": None}).resolve()
+        except UserError as error:
+            raise UserError(f"The entrant {self.name}: {error}") from error
+
+
+def read_entrants(words: Sequence[str]) -> list[Entrant]:
+    if not words:
+        raise UserError("Name the models to compare, as in: ganforge compare dcgan sngan --dataset demo")
+    entrants = list(map(_read, words))
+    name, uses = Counter(entrant.name for entrant in entrants).most_common(1)[0]
+    if uses > 1:
+        raise UserError(f"{uses} entrants are called {name}. Name them yourself, as in NAME={words[-1]}.")
+    if both := [word for word in words if word in models() and word in profile_names()]:
+        log.info(
+            f"{', '.join(both)}: the family's defaults. For a published recipe, write {_PROFILE}{both[0]}."
+        )
+    return entrants
+
+
+def _read(word: str) -> Entrant:
+    name, equals, source = word.partition("=")
+    if not equals or expanded(word).exists():
+        return _find(word)
+    if not name.strip():
+        raise UserError(f"The entrant {word} has no name before its =.")
+    return Entrant(name, _find(source).values)
+
+
+def _find(source: str) -> Entrant:
+    """A family goes before the profile of the same name, and both before a folder."""
+    path, profile = expanded(source), source.removeprefix(_PROFILE)
+    if source == AUTO:
+        return Entrant(AUTO, None)
+    if source in models() and not models()[source].generator:
+        raise UserError(f"{source} is only a discriminator. Set it as dis_model in an entrant's YAML file.")
+    if source in models() or users_file(source):
+        return Entrant(path.stem, {"gen_model": source})
+    if profile in profile_names():
+        return Entrant(profile, _own(explicit({"config": profile})))
+    if source and (path / _GENOTYPE).is_file():
+        path /= _GENOTYPE
+    if path.is_file() and path.suffix.lower() in (".json", ".npy"):
+        return Entrant(
+            path.absolute().parent.name if path.name == _GENOTYPE else path.stem, {"arch": str(path)}
+        )
+    if path.is_file() and path.suffix.lower() in (".yaml", ".yml"):
+        values = read_config(str(path))
+        if ignored := [name for name in values if name not in OWN_SETTINGS]:
+            log.info(
+                f"Only the networks and recipe of {source} count. Give these as flags: {', '.join(ignored)}."
+            )
+        _refuse_other_tasks(values)
+        return Entrant(path.stem, _own(values))
+    known = [AUTO, *(name for name, model in models().items() if model.generator), *profile_names()]
+    problem = "is not an entrant" if source and path.exists() else "is neither a file nor a model's name"
+    raise UserError(
+        f"{source!r} {problem}.{suggestion(profile, known)} Give a model file (.py), a genotype (.json), a "
+        f"settings file (.yaml), or one of {', '.join(dict.fromkeys(known))}. Images go after --data_path."
+    )
+
+
+def _own(values: Values) -> Values:
+    return {name: value for name, value in values.items() if name in OWN_SETTINGS}
+
+
+def shared_settings(flags: Mapping[str, Any]) -> Values:
+    """Return what the flags and `--config` set for every entrant. A shipped profile's design is left out."""
+    if flags.get("config") == AUTO:
+        raise UserError("In a comparison, auto is an entrant: give it without --config.")
+    if flags.get("config") in profile_names():
+        profile = explicit({"config": flags["config"]})
+        flags = {**flags, "config": without(profile, *OWN_SETTINGS - {"max_iter", "max_epoch"})}
+    shared = explicit(flags)
+    _refuse_other_tasks(shared)
+    for name in ("gen_model", "arch"):
+        if shared.get(name):
+            raise UserError(
+                f"--{name} would give every entrant one generator. List it as an entrant instead."
+            )
+    for name in ("load_path", "init_from"):
+        if shared.get(name):
+            raise UserError(
+                f"Entrants train from scratch, so there is no --{name}. The same command continues."
+            )
+    if (shared.get("nproc") or 1) > 1 or shared.get("multiprocessing_distributed"):
+        raise UserError("Each run trains in one process. To use several GPUs or cores, give --workers.")
+    return shared
+
+
+def _refuse_other_tasks(values: Values) -> None:
+    if values.get("task", DEFAULT_TASK) != DEFAULT_TASK:
+        raise UserError(
+            f"compare does not take --task {values['task']}. Train each model, and run ganforge leaderboard."
+        )
+
+
+def model_files(spec: Spec) -> list[Path]:
+    return [path for name in (spec.networks.gen_model, spec.networks.dis_model) if (path := users_file(name))]
+
+
+def source_digests(spec: Spec) -> list[str]:
+    """Hash a user's model files, so that an edited model is trained again."""
+    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in model_files(spec)]

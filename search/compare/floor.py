@@ -1,0 +1,71 @@
+"""Scores real images as if they were generated: the floor, which a perfect generator would reach."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ganforge.config.spec import Spec
+from ganforge.console import quiet
+from ganforge.data.images import ImageSet
+from ganforge.data.named import DATASETS
+from ganforge.data.sources import open_dataset, open_images, style_of
+from ganforge.errors import UserError
+from ganforge.metrics.scorer import Scorer, wanted_metrics
+from ganforge.world import World
+
+# Splitting copies the images, so it takes no more than this of them.
+_MOST_SPLIT_BYTES = 2**29
+
+
+def open_held_out(spec: Spec, source: str | None) -> ImageSet | None:
+    """Open `--held_out`, or else the data set's test split. One's own images have none."""
+    data = spec.data
+    if source is None and data.dataset not in DATASETS:
+        return None
+    source = data.dataset if source is None else source
+    return open_images(
+        source,
+        size=data.img_size,
+        channels=data.channels,
+        style=style_of(data),
+        root=data.data_path,
+        split="test" if source in DATASETS else "train",
+        skip_bad=data.skip_bad_images,
+        workers=data.num_workers,
+    )
+
+
+def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str, Any]:
+    """Return the `scores`, judges' included, and a `note` on how they differ from the table's protocol."""
+    wanted = spec.scoring.num_eval_imgs
+    if not (metrics := [name for name in wanted_metrics(spec.scoring) if name != "class_fid"]):
+        raise UserError("It is not measured for each class.")
+    settings = dataclasses.replace(spec.scoring, metrics=",".join(metrics))
+    reference = open_dataset(spec.data)
+    if held_out is None:
+        held_out, reference = _split(reference, wanted)
+        settings = dataclasses.replace(settings, fid_stat=None)
+        note = f"{len(held_out):,} training images against {len(reference):,} others, so an estimate"
+    elif len(held_out) < wanted:
+        note = f"only {len(held_out):,} held-out images, so an estimate"
+    else:
+        note = "held out"
+    settings = dataclasses.replace(settings, num_eval_imgs=min(wanted, len(held_out)))
+    if min(settings.num_eval_imgs, len(reference)) < 2:
+        raise UserError("There are too few real images.")
+    with quiet(warnings_too=True):
+        return {
+            "scores": Scorer(settings, reference, world).score_images(held_out),
+            "note": f"the floor: {note}",
+        }
+
+
+def _split(images: ImageSet, wanted: int) -> tuple[ImageSet, ImageSet]:
+    """Draw up to half of the images, and return them and the others."""
+    order = np.random.default_rng(0).permutation(len(images))[: _MOST_SPLIT_BYTES // images.pixels[0].nbytes]
+    drawn, others = (
+        ImageSet.from_pixels(f"{images.name}-part", images.pixels[np.sort(rows)])
+        for rows in np.split(order, [min(wanted, len(order) // 2)])
+    )
+    return drawn, others
