@@ -15,7 +15,7 @@ from ganforge.config.option import names
 from ganforge.config.record import command_line
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import DEFAULTS, marked
-from ganforge.console import log
+from ganforge.console import log, quiet
 from ganforge.data.named import DATASETS
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
@@ -82,7 +82,7 @@ def _training_images(stored: StoredGenerator) -> int:
     """Return how many images the generator trained on, or 0 if those very images are not at hand."""
     if not stored.checkpoint.data:
         return 0
-    with contextlib.suppress(UserError):
+    with contextlib.suppress(UserError), quiet(warnings_too=True):  # Evaluating will describe them.
         if (images := open_dataset(stored.spec.data)).fingerprint == stored.checkpoint.data:
             return len(images)
     log.warning(

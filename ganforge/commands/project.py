@@ -28,6 +28,7 @@ from ganforge.data.sources import open_images, style_of
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded, write_json
 from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.leaderboard.cells import visible
 from ganforge.metrics.generated import check_finite, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.tasks.pictures import grid
@@ -171,4 +172,4 @@ def _summary(rows: list[dict[str, Any]], flags: Mapping[str, Any], folder: Path)
     seed = ["--seed", str(flags["random_seed"])] if "random_seed" in flags else []
     words = ["ganforge", "sample", "--load_path", flags.get("load_path", "CHECKPOINT"), *seed]
     command = [shlex.join([*words, "--latents", str(folder / LATENTS)]), *classes_flag(names)]
-    return f"{text}\nTo draw them again: {' '.join(command)} --out again.png"
+    return f"{text}\nTo draw them again: {visible(' '.join(command))} --out again.png"
