@@ -39,6 +39,8 @@ class Fork(_SERVER.Process):
         for number, stream in enumerate(self.streams, 1):
             os.dup2(stream.fileno(), number)
             stream.close()
+        # The old objects remember whether the server's streams could seek.
+        sys.stdout, sys.stderr = (os.fdopen(number, "w", buffering=1, closefd=False) for number in (1, 2))
         super().run()
 
 
