@@ -26,6 +26,10 @@ def _flags(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
         from ganforge.data.passed import kept_file
 
         settings = {"dataset": "folder", **settings, "data_path": kept_file("data_path", images)}
+    if _is_in_memory(labels := settings.get("labels")):
+        from ganforge.data.passed import kept_labels
+
+        settings = {**settings, "labels": kept_labels(labels)}
     return coerce(settings) | ({} if config is None else {"config": checked_path("config", config)})
 
 
