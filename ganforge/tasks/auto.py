@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.option import Values, without
-from ganforge.config.record import as_command
+from ganforge.config.record import as_command, tied_to_weights
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import NETWORK_SETTINGS, Spec
 from ganforge.console import log
@@ -22,6 +23,7 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.families.stages import stage_sides
+from ganforge.training.checkpoint import settings_of
 from ganforge.training.devices import pick_device
 
 _DEFAULT_BUDGET = "10m"
@@ -32,6 +34,11 @@ _STEP_OPERATIONS = 0.45e9
 _SCORING_SHARE = 0.08
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
 _EPOCHS_WORTH_AUGMENTING = 15
+# Networks that were trained with other values of these are easily spoilt by `auto`'s.
+_PART_OF_A_METHOD = {
+    *("loss", "regularizers", "r1_gamma", "n_critic", "share_fakes"),
+    *("optimizer", "g_lr", "d_lr", "beta1", "beta2"),
+}
 
 
 class _Scoring(NamedTuple):
@@ -59,12 +66,24 @@ def with_auto_config(flags: Mapping[str, Any]) -> Mapping[str, Any]:
     spec = resolve(typed := without(flags, "config"))
     if spec.run.load_path:
         return typed
+    source = settings_of(read_checkpoint(spec.run.init_from)) if spec.run.init_from else {}
+    spec = resolve(typed, tied_to_weights(source))
     if spec.run.task != DEFAULT_TASK:
         raise UserError(
             f"--config auto has no recipe for --task {spec.run.task}, whose defaults are its own."
         )
     chosen = choose(spec, open_dataset(spec.data), pick_device(spec.machine))
-    return typed | {"config": without(chosen, *NETWORK_SETTINGS) if spec.run.init_from else chosen}
+    return typed | {"config": _for_fine_tuning(chosen, spec, source) if spec.run.init_from else chosen}
+
+
+def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
+    """Keep the networks of `--init_from`. Those that `auto` did not choose also keep their loss and rates."""
+    recipe = without(chosen, *NETWORK_SETTINGS)
+    if all(spec.value(model) == chosen[model] for model in ("gen_model", "dis_model")):
+        return recipe
+    return without(recipe, *_PART_OF_A_METHOD) | {
+        name: source[name] for name in _PART_OF_A_METHOD & source.keys()
+    }
 
 
 def announce(flags: Mapping[str, Any]) -> None:

@@ -38,7 +38,7 @@ def deepspeed_config(spec: Spec) -> dict[str, Any]:
         raise UserError(
             f"{source} asks for ZeRO stage {stage}, but --zero_stage is {spec.machine.zero_stage}."
         )
-    if stage and spec.optimizer.optimizer in ("fromage", "madam"):
+    if stage and spec.optimizer.optimizer in ("fromage", "madam", "muon"):
         raise UserError(
             f"--optimizer {spec.optimizer.optimizer} needs whole layers, which ZeRO splits. "
             "Use --zero_stage 0."

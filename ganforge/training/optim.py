@@ -9,11 +9,12 @@ from torch import nn
 
 from ganforge.errors import UserError, import_extra
 from ganforge.training.madam import Madam
+from ganforge.training.muon import Muon
 from ganforge.training.settings import OptimizerSettings
 
 _OPTIMIZERS: dict[str, Any] = {
     **{"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "rmsprop": torch.optim.RMSprop},
-    **{"sgd": torch.optim.SGD, "madam": Madam},
+    **{"sgd": torch.optim.SGD, "madam": Madam, "muon": Muon},
 }
 
 
@@ -55,13 +56,17 @@ def _groups(named: Iterable[tuple[str, nn.Parameter]], settings: OptimizerSettin
     return list(groups.values())
 
 
-def build_optimizer(networks: nn.Module, settings: OptimizerSettings, lr: float) -> torch.optim.Optimizer:
+def build_optimizer(
+    networks: nn.Module, settings: OptimizerSettings, lr: float, generator: bool = True
+) -> torch.optim.Optimizer:
     groups = _groups(((n, p) for n, p in networks.named_parameters() if p.requires_grad), settings)
-    if settings.optimizer == "fromage":
+    # Muon makes a discriminator worse.
+    name = "adam" if settings.optimizer == "muon" and not generator else settings.optimizer
+    if name == "fromage":
         kind = import_extra("pytorch_optimizer", "optimizers", "--optimizer fromage").Fromage
     else:
-        kind = _OPTIMIZERS[settings.optimizer]
-    fused = settings.optimizer.startswith("adam") and groups[0]["params"][0].device.type in ("cpu", "cuda")
+        kind = _OPTIMIZERS[name]
+    fused = name in ("adam", "adamw", "muon") and groups[0]["params"][0].device.type in ("cpu", "cuda")
     optimizer = kind(groups, lr, **({"fused": True} if fused else {}))
     set_hyperparameters(optimizer, settings, lr)
     return optimizer
@@ -76,4 +81,4 @@ def set_hyperparameters(optimizer: torch.optim.Optimizer, settings: OptimizerSet
         )
         decay = settings.wd if group["own_wd"] is None else group["own_wd"]
         # TransGAN's published commands pass --wd to Adam, which ignores it there, and so here.
-        group["weight_decay"] = 0.0 if settings.optimizer == "adam" else decay
+        group["weight_decay"] = 0.0 if settings.optimizer in ("adam", "muon") else decay

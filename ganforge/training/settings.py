@@ -13,7 +13,7 @@ _READ_BY_POLICY = {
     "step": ("lr_step_size", "lr_gamma"),
 }
 _IGNORED_BY_OPTIMIZER = {
-    "adam": ("wd",),
+    **dict.fromkeys(("adam", "muon"), ("wd",)),
     "sgd": ("beta2",),
     **dict.fromkeys(("fromage", "madam"), ("beta1", "beta2", "wd")),
 }
@@ -28,13 +28,15 @@ class RunSettings(Group):
     log_dir: str = option("logs", "folder that holds runs and searches", per_launch=True)
     random_seed: int = option(12345, "seed of the weights, the noise and the data order", least=0)
     load_path: str | None = option(
-        None, "checkpoint or run folder to load; training resumes from it", per_launch=True
+        None,
+        "checkpoint, run folder, shared folder or hf://OWNER/NAME; training resumes from it",
+        per_launch=True,
     )
     resume: Literal["auto"] | None = option(
         None, "continue the newest run of this --exp_name, if any", per_launch=True
     )
     init_from: str | None = option(
-        None, "start a new run from this checkpoint's weights alone", per_launch=True
+        None, "start a new run from the weights alone of whatever --load_path takes", per_launch=True
     )
     time_budget: str | None = option(
         None, "the whole command's time, such as 90s, 10m or 2h; overrides --max_epoch", formerly=None
@@ -95,7 +97,9 @@ class OptimizerSettings(Group):
     """The optimiser and its learning rates"""
 
     role = "recipe"
-    optimizer: Literal["adam", "adamw", "rmsprop", "sgd", "fromage", "madam"] = option("adam", "update rule")
+    optimizer: Literal["adam", "adamw", "rmsprop", "sgd", "fromage", "madam", "muon"] = option(
+        "adam", "update rule; muon leaves the discriminator to adam"
+    )
     g_lr: float = option(0.0002, "generator learning rate", least=0)
     d_lr: float = option(0.0002, "discriminator learning rate", least=0)
     beta1: float = option(0.0, "Adam's first beta; momentum for sgd and rmsprop", least=0, below=1)

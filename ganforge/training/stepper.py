@@ -25,7 +25,8 @@ class Stepper:
 
     def __init__(self, phase: Phase, spec: Spec, world: World) -> None:
         self.phase = phase
-        self.optimizer = build_optimizer(phase.owns, spec.optimizer, spec.value(phase.plan.rate))
+        rate = phase.plan.rate
+        self.optimizer = build_optimizer(phase.owns, spec.optimizer, spec.value(rate), rate != "d_lr")
         self._parameters = {name: p for name, p in phase.owns.named_parameters() if p.requires_grad}
         self._device = world.device
         self._autocast_type = _AUTOCAST_TYPES.get(precision_on(world.device, spec.machine.precision))

@@ -1,10 +1,7 @@
 """What `--config auto` chooses."""
 
 import numpy as np
-import pytest
 
-from ganforge.errors import UserError
-from ganforge.search.plan import make_plan
 from ganforge.tasks.launch import training_spec
 
 
@@ -27,7 +24,11 @@ def test_the_budget_is_ten_minutes_unless_a_flag_sets_the_length(tmp_path):
     assert not chosen(tmp_path, max_iter=10).run.budget_seconds
 
 
-@pytest.mark.parametrize("flags", [{"config": "auto"}, {"time_budget": "1m"}])
-def test_a_search_refuses_what_only_training_takes(flags):
-    with pytest.raises(UserError, match="`ganforge train`"):
-        make_plan(flags)
+def test_fine_tuning_keeps_the_networks_and_the_method_that_trained_them(tmp_path, cli, tiny_images):
+    flags = "--gen_model dcgan --gf_dim 4 --df_dim 4 --img_size 16 --loss lsgan --g_lr 0.0005 --max_iter 1"
+    cli("train", "--data_path", tiny_images, "--metrics", "none", *flags.split())
+    (source,) = (tmp_path / "logs").iterdir()
+    spec = training_spec({"config": "auto", "data_path": str(tiny_images), "init_from": str(source)})
+    assert (spec.networks.gen_model, spec.networks.gf_dim, spec.data.img_size) == ("dcgan", 4, 16)
+    assert (spec.objective.loss, spec.optimizer.g_lr, spec.optimizer.optimizer) == ("lsgan", 0.0005, "adam")
+    assert spec.optimizer.lr_policy == "linear" and spec.objective.diff_aug

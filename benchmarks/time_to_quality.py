@@ -1,0 +1,170 @@
+"""Trains `--config auto` and its rivals for equal time, and scores them under three judges.
+
+    python -m benchmarks.time_to_quality time horses=PATH     # on an idle machine
+    python -m benchmarks.time_to_quality train horses=PATH    # on any machine; it skips what is done
+    python -m benchmarks.time_to_quality_report
+
+`time` measures each contender's step. `train` then makes as many steps as fit in each budget, so its scores
+do not depend on what else the machine is doing. Start-up and scoring are in nobody's time.
+"""
+
+import argparse
+import shlex
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ganforge.cli.parser import parse
+from ganforge.config.spec import Spec
+from ganforge.tasks.launch import training_spec
+from ganforge.tasks.registry import build_task
+from ganforge.training.engine import Engine
+from ganforge.training.journal import write_picture
+from ganforge.training.report import samples
+from ganforge.world import World
+
+RECORDS = Path(__file__).with_suffix(".jsonl")
+SIZES = {"horses": 64, "zebras": 64, "cifar10": 32, "demo": 32}
+JUDGES = {"dinov2@56": "fid", "resnet18@64": "resnet18@64/fid", "pixels": "pixels/fid"}
+_SCORING = "--feature_extractor dinov2 --extractor_size 56 --judges resnet18@64,pixels --num_eval_imgs 1000"
+# The published batches and averages are for runs a thousand times as long, and would spoil these.
+_SHORT_RUN = "-gen_bs 16 -dis_bs 16 --ema_warmup 0.05 --latent_dim 64"
+_PUBLISHED = {
+    "fastgan": ("--config fastgan --ema_warmup 0.05 --latent_dim 64", (4, 8, 16)),
+    "stylegan2-ada": (f"--config stylegan2-ada --taper_from 8 {_SHORT_RUN}", (16, 32, 64)),
+    "r3gan": (f"--gen_model r3gan --taper_from 8 {_SHORT_RUN}", (16, 32, 64)),
+}
+CONTENDERS = {
+    "auto": "--config auto",
+    "released": (
+        "--gen_model shared_gan --arch 1 0 1 1 1 0 0 1 1 1 0 1 0 3 --gf_dim 16 --dis_model conv_dis "
+        "--df_dim 32 --latent_dim 64 --d_spectral_norm True --init_type false -gen_bs 32 -dis_bs 32 "
+        "--share_fakes --g_lr 0.005 --d_lr 0.005 --beta2 0.99 --lr_decay --lr_decay_start 0.6 "
+        "--ema_warmup 0.05"
+    ),
+    **{
+        f"{name} {width}": f"{flags} --gf_dim {width} --df_dim {width}"
+        for name, (flags, widths) in _PUBLISHED.items()
+        for width in widths
+    },
+}
+
+
+class StepTime(msgspec.Struct, tag=True):
+    data: str
+    contender: str
+    # The budget that `auto` chose its design for. The others have one design, and store 0.
+    seconds: int
+    step_seconds: float
+
+
+class Score(msgspec.Struct, tag=True):
+    data: str
+    contender: str
+    seconds: int
+    seed: int
+    steps: int
+    scores: dict[str, float]
+
+
+def read_records() -> list[StepTime | Score]:
+    lines = RECORDS.read_bytes() if RECORDS.exists() else b""
+    return msgspec.json.Decoder(StepTime | Score).decode_lines(lines)
+
+
+def _append(record: StepTime | Score) -> None:
+    print(record, flush=True)
+    with RECORDS.open("ab") as file:
+        file.write(msgspec.json.encode(record) + b"\n")
+
+
+def _spec(data: str, path: str, contender: str, seconds: int, more: str) -> Spec:
+    source = "--dataset demo" if data == "demo" else f"--dataset folder --data_path {shlex.quote(path)}"
+    words = f"{CONTENDERS[contender]} {source} --img_size {SIZES[data]} --time_budget {seconds} {more}"
+    return training_spec(parse("train", shlex.split(f"{words} --device cpu")).flags).replace(time_budget=None)
+
+
+def _design_budget(contender: str, seconds: int) -> int:
+    return seconds if contender == "auto" else 0
+
+
+def time_step(spec: Spec) -> float:
+    """Return a step's mean seconds, over a whole cycle of lazy penalties."""
+    engine = Engine(build_task(spec, World()))
+    for _ in range(2):
+        engine.advance()
+    times = []
+    for _ in range(16):
+        started = time.perf_counter()
+        engine.advance()
+        times.append(time.perf_counter() - started)
+    return statistics.mean(times)
+
+
+def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[int, dict[str, float]]]:
+    """Train to the last of `steps`, which gives each budget's. Yields each budget and its scores."""
+    engine = Engine(build_task(spec.replace(max_iter=max(steps.values())), World()))
+    budgets = {step: seconds for seconds, step in steps.items()}
+    for event in engine.run(score_at=budgets):
+        if event.scores:
+            write_picture(samples(engine.task)["samples"], Path(f"{pictures}-{budgets[event.step]}s.png"))
+            yield budgets[event.step], {judge: round(event.scores[key], 2) for judge, key in JUDGES.items()}
+
+
+def _time_missing(data: str, path: str, contender: str, budgets: list[int]) -> None:
+    for seconds in budgets:
+        key = (data, contender, _design_budget(contender, seconds))
+        if key not in _step_times():
+            spec = _spec(data, path, contender, seconds, "--metrics none --max_iter 1000")
+            _append(StepTime(*key, round(time_step(spec), 4)))
+
+
+def _step_times() -> dict[tuple[str, str, int], float]:
+    timed = [record for record in read_records() if isinstance(record, StepTime)]
+    return {(each.data, each.contender, each.seconds): each.step_seconds for each in timed}
+
+
+def _train_missing(data: str, path: str, contender: str, seed: int, flags: argparse.Namespace) -> None:
+    scored = [record for record in read_records() if isinstance(record, Score)]
+    done = [
+        each.seconds for each in scored if (each.data, each.contender, each.seed) == (data, contender, seed)
+    ]
+    steps = {
+        seconds: round(seconds / _step_times()[data, contender, _design_budget(contender, seconds)])
+        for seconds in flags.seconds
+        if seconds not in done
+    }
+    # Rates that decay depend on the run's length, so each budget is a run of its own.
+    decaying = contender in ("auto", "released")
+    for run in [{seconds: count} for seconds, count in steps.items()] if decaying else filter(None, [steps]):
+        spec = _spec(data, path, contender, max(run), f"{_SCORING} --seed {seed}")
+        for seconds, scores in train(spec, run, flags.pictures / f"{data}-{contender}-{seed}"):
+            _append(Score(data, contender, seconds, seed, run[seconds], scores))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("action", choices=("time", "train"))
+    parser.add_argument(
+        "sets", nargs="+", metavar="NAME=PATH", help=f"of {', '.join(SIZES)}; demo has no path"
+    )
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--seconds", nargs="+", type=int, default=[60, 100, 300])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[1])
+    parser.add_argument("--pictures", type=Path, default=Path("logs/time_to_quality"))
+    flags = parser.parse_args()
+    flags.pictures.mkdir(parents=True, exist_ok=True)
+    for data, _, path in (word.partition("=") for word in flags.sets):
+        for contender in flags.contenders:
+            if flags.action == "time":
+                _time_missing(data, path, contender, flags.seconds)
+                continue
+            for seed in flags.seeds:
+                _train_missing(data, path, contender, seed, flags)
+
+
+if __name__ == "__main__":
+    main()

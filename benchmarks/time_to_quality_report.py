@@ -1,0 +1,84 @@
+"""Prints `time_to_quality`'s records as Markdown tables, and plots them."""
+
+import argparse
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.time_to_quality import JUDGES, SIZES, Score, read_records
+
+# For each contender and budget, its runs: one for each seed.
+Runs = dict[str, dict[int, list[Score]]]
+
+
+def _runs(data: str) -> Runs:
+    found: Runs = defaultdict(lambda: defaultdict(list))
+    for record in read_records():
+        if isinstance(record, Score) and record.data == data:
+            found[record.contender][record.seconds].append(record)
+    return found
+
+
+def _mean(runs: list[Score], judge: str) -> float:
+    return statistics.mean(run.scores[judge] for run in runs)
+
+
+def _best_widths(runs: Runs) -> Runs:
+    """Keep, of each published recipe, the width with the best DINOv2 score at its longest budget."""
+
+    def standing(contender: str) -> tuple[int, float]:
+        longest = max(runs[contender])
+        return -longest, _mean(runs[contender][longest], "dinov2@56")
+
+    best: dict[str, str] = {}
+    for contender in sorted(runs, key=standing):
+        best.setdefault(contender.split()[0], contender)
+    return {contender: runs[contender] for contender in sorted(best.values())}
+
+
+def _cell(runs: list[Score], judge: str) -> str:
+    digits = 2 if judge == "pixels" else 0
+    spread = f" ± {statistics.stdev(run.scores[judge] for run in runs):,.{digits}f}" if len(runs) > 1 else ""
+    flattered = runs[0].contender == "auto" and judge.startswith("resnet")
+    return f"{_mean(runs, judge):,.{digits}f}{spread}" + "\\*" * flattered
+
+
+def table(runs: Runs) -> str:
+    lines = [["contender", "seconds", "steps", "seeds", *JUDGES], ["---", *["--:"] * (3 + len(JUDGES))]]
+    for contender, budgets in runs.items():
+        for seconds, seeds in sorted(budgets.items()):
+            cells = [_cell(seeds, judge) for judge in JUDGES]
+            lines.append([contender, str(seconds), f"{seeds[0].steps:,}", str(len(seeds)), *cells])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot(sets: dict[str, Runs], path: Path) -> None:
+    figure = Figure(figsize=(11, 2.6 * len(sets)), layout="constrained")
+    families = sorted({contender.split()[0] for runs in sets.values() for contender in runs})
+    legend = {}
+    for row, (data, runs) in zip(figure.subplots(len(sets), 3, squeeze=False), sets.items(), strict=True):
+        for axes, judge in zip(row, JUDGES, strict=True):
+            for contender, budgets in runs.items():
+                family, seconds = contender.split()[0], sorted(budgets)
+                means = [_mean(budgets[each], judge) for each in seconds]
+                (legend[family],) = axes.plot(seconds, means, "o-", color=f"C{families.index(family)}")
+            note = " (flatters auto)" if judge.startswith("resnet") else ""
+            axes.set(title=f"{data}: FD-{judge}{note}", xlabel="seconds of training")
+            axes.set(yscale="log") if judge == "pixels" else axes.set_ylim(bottom=0)
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend))
+    figure.savefig(path, dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("docs/time_to_quality.png"))
+    sets = {data: _best_widths(runs) for data in SIZES if (runs := _runs(data))}
+    for data, runs in sets.items():
+        print(f"{data}\n\n{table(runs)}\n")
+    plot(sets, parser.parse_args().out)
+
+
+if __name__ == "__main__":
+    main()
