@@ -9,6 +9,7 @@ from ganforge.leaderboard.findings import findings, recipe_differences
 from ganforge.leaderboard.table import Table
 
 _HEAD = "% Written by ganforge. \\input this file in a document that has \\usepackage{booktabs,graphicx}.\n"
+_SPREAD = r"Mean $\pm$ standard deviation over seeds."
 _SYMBOLS = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
     **{"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"},
@@ -65,7 +66,7 @@ def _table(table: Table) -> str:
         [
             r"\begin{table}",
             r"\centering\small",
-            rf"\caption{{{escape(table.title)}. {escape(table.protocol.describe())}.}}",
+            rf"\caption{{{escape(table.title)}. {escape(table.protocol.describe())}. {_SPREAD}}}",
             r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join('r' if column.values else 'l' for column in shown)}}}",

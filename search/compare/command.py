@@ -73,7 +73,7 @@ def _train(session: Session, comparison: Comparison) -> None:
     with progress("comparing", 1) as bar:
         monitor = _Monitor(session, comparison, bar)
         session.runner.on_step = lambda step: monitor.move()
-        session.run(comparison, monitor.refresh)
+        session.run(comparison, comparison.contenders[0].spec, monitor.refresh)
         monitor.refresh()
 
 

@@ -34,6 +34,7 @@ from ..runner import Runner
 from ..scheduler import Scheduler
 from ..settings import SearchSettings
 from ..storage import Locks, database_errors, open_study, silence_optuna
+from ..trials import MOST_ATTEMPTS
 from .costs import Cost, measure
 from .entrants import read_entrants, shared_settings, source_digests
 from .floor import open_held_out, score_floor
@@ -133,15 +134,19 @@ class Session:
         contenders = [self._contender(specs[name], keys[name], cost, terms) for name, cost in costs.items()]
         return Comparison(contenders, terms, self.options.seeds, self.options.tune, self.folder)
 
-    def run(self, policy: Policy, refresh: Callable[[], None], measuring: bool = False) -> None:
-        """Run a policy's jobs, here or on `--workers` processes. The policy must pickle."""
+    def run(
+        self, policy: Policy, typical: Spec, refresh: Callable[[], None], measuring: bool = False
+    ) -> None:
+        """Run a policy, which must pickle, here or on `--workers`. `typical` has its data and scoring."""
         if self.workers == 1 or self.options.dry_run:
             _serve(self.study, self.locks, self.runner, policy, measuring, refresh)
         elif policy(history := self.scheduler.history()) or history.running:
             self.runner.stand_by()
-            work = functools.partial(_work, self.spec, self.folder, self.name, policy, measuring)
+            work = functools.partial(_work, typical, self.folder, self.name, policy, measuring)
             jobs = {slot: functools.partial(work, slot) for slot in range(self.workers)}
-            supervise("Worker", jobs, _REPLACEMENTS_PER_WORKER * self.workers, refresh)
+            # An entrant may kill the worker at every attempt of every job.
+            deaths = MOST_ATTEMPTS * (self.options.seeds + self.options.tune)
+            supervise("Worker", jobs, deaths + _REPLACEMENTS_PER_WORKER * self.workers, refresh)
 
     def _open_study(self) -> tuple[optuna.Study, Locks]:
         """A dry run works on a copy in memory."""
@@ -222,7 +227,8 @@ class Session:
             )
             for name, spec in specs.items()
         }
-        self.run(functools.partial(_first_new, list(jobs.values())), lambda: None, measuring=True)
+        policy = functools.partial(_first_new, list(jobs.values()))
+        self.run(policy, next(iter(specs.values())).replace(metrics="none"), lambda: None, measuring=True)
         ended, costs = self.scheduler.history().ended, {}
         for name, job in jobs.items():
             if (outcome := ended[job.key]).result:
@@ -286,7 +292,10 @@ def _serve(
 
 def _work(spec: Spec, folder: Path, name: str, policy: Policy, measuring: bool, slot: int) -> None:
     show_messages()
-    url = spec[SearchSettings].storage
-    # The parent tells of each job's end, and has said whatever there is to say about the data.
-    with database_errors(url), quiet(warnings_too=True):
-        _serve(*open_study(url, folder, name), Runner(spec.machine, slot), policy, measuring, lambda: None)
+    url, runner = spec[SearchSettings].storage, Runner(spec.machine, slot)
+    with database_errors(url):
+        # The parent has said whatever there is to say about the data and the extractors.
+        with quiet(warnings_too=True):
+            runner.inputs(spec)
+            study, locks = open_study(url, folder, name)
+        _serve(study, locks, runner, policy, measuring, lambda: None)

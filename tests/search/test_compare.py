@@ -1,11 +1,7 @@
 """`ganforge compare`, from a list of models to its table."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +11,7 @@ import ganforge
 from ganforge.leaderboard import gather, to_json
 from ganforge.search.compare.costs import Cost
 from ganforge.search.compare.terms import Terms
+from tests.forks import Job
 
 MODEL = """
 import os, signal
@@ -185,25 +182,24 @@ def test_a_mistake_is_named_before_anything_is_written(cli, words, line, message
 
 
 def test_workers_and_kills_change_no_score(cli, words):
-    """The model stops its own process in mid-run, once. The test then kills the whole command."""
-    pause = "os.path.exists('pause') and self.calls == 7 and self.args.random_seed == 1"
-    model("mine.py", f"if {pause}: open('paused', 'w'); os.kill(os.getpid(), signal.SIGSTOP)")
-    line = "mine.py --max_iter 8 --seeds 3 --seed 0"
-    cli(*words(line))
+    due = "os.path.exists('kill') and self.calls == 7 and self.args.random_seed == 1"
+    model("mine.py", f"if {due}: os.remove('kill'); os.kill(os.getpid(), signal.SIGKILL)")
+    line = "mine.py --max_iter 8 --seeds 2 --seed 0"
+    cli(*words(f"{line} --workers 2"))
     expected = {run["seed"]: run["scores"] for run in rows()["mine"]["runs"]}
     Path("logs").rename("undisturbed")
-    # This measures the entrant, which the workers would otherwise start a second time for.
-    cli(*words(f"{line} --seeds 1"))
 
-    Path("pause").touch()
-    command = [sys.executable, "-m", "ganforge", *words(f"{line} --workers 2")]
-    with subprocess.Popen(command, start_new_session=True) as process:
-        while not Path("paused").exists():
-            assert process.poll() is None
-            time.sleep(0.05)
-        os.killpg(process.pid, signal.SIGKILL)
-    Path("pause").unlink()
-    (stopped,) = Path("logs/c/runs").glob("seed1_*/*/Log/train.log")
+    Path("kill").touch()
+    (job := Job(*words(line))).communicate()
+    assert job.returncode == -signal.SIGKILL
     cli(*words(line))
     assert {run["seed"]: run["scores"] for run in rows()["mine"]["runs"]} == expected
-    assert "Training steps 6 to 8" in stopped.read_text(encoding="utf-8")
+    (log,) = Path("logs/c/runs").glob("seed1_*/*/Log/train.log")
+    assert "Training steps 6 to 8" in log.read_text(encoding="utf-8")
+
+
+def test_a_host_with_its_own_disk_ranks_what_another_trained(cli, words):
+    line = "mine.py --max_iter 1 --storage shared.db"
+    cli(*words(f"{line} --seeds 1 --log_dir elsewhere"))
+    cli(*words(f"{line} --seeds 2"))
+    assert rows()["mine"]["seeds"] == 2 and len(checkpoints()) == 1
