@@ -57,8 +57,8 @@ def _serve(name: str, setup: Setup, cut_off_at: float) -> None:
         os.dup2(log.fileno(), stream)
     # The output of a part that runs out of time then ends with where it was.
     faulthandler.dump_traceback_later(max(cut_off_at - time.time() - 1, 1), file=log)
-    os.environ |= {"HF_HUB_OFFLINE": "1", "GANFORGE_CACHE": str(setup.scratch / "cache")}
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ |= dict.fromkeys(("GANFORGE_CACHE", "HF_HUB_CACHE"), str(setup.scratch / "cache"))
+    os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     from benchmarks import gpu_parts
 
     setup.pipe.send(getattr(gpu_parts, name)(setup))

@@ -122,9 +122,10 @@ def _run_settings(setup: Setup, name: str) -> dict[str, Any]:
 def search(setup: Setup) -> Figures:
     size: dict[str, Any] = {"n_trials": 6, "max_iter": 90, "final_iter": 150, "workers": 2}
     if setup.small:
-        size = {"n_trials": 2, "max_iter": 2, "final_iter": 2, "rungs": 1, "g_widths": [4], "d_widths": [4]}
+        size = {"n_trials": 2, "max_iter": 2, "final_iter": 2, "rungs": 1}
         size |= {"final_extractor_size": 16, "final_eval_imgs": 16}
-    summary = ganforge.run_search(**_run_settings(setup, "search"), **size, finalists=1, final_seeds=1)
+    size |= {"finalists": 1, "final_seeds": 1, "backbone_weights": _random_weights(setup, "resnet18")}
+    summary = ganforge.run_search(**_run_settings(setup, "search"), **size)
     trials = summary["trials"]
     return {"trials": trials, "failed": trials["complete"] + trials["pruned"] != size["n_trials"]}
 
