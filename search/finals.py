@@ -17,6 +17,7 @@ from ganforge.training.task import Inputs
 from .budget import Budget
 from .jobs import Job
 from .plan import SearchPlan
+from .race import DEFAULT
 from .settings import SearchSettings
 from .trials import front, genotype_of, ranked
 
@@ -63,8 +64,23 @@ def _baseline_like(plan: SearchPlan, budget: Budget, values: Values, rival: Geno
     return min(candidates, key=lambda c: (not budget.allows(c), abs(budget.size(c).params - target)))
 
 
+def baselines_like(plan: SearchPlan, budget: Budget, rival: Genotype) -> dict[str, Genotype]:
+    found = {}
+    for name, values in plan.space.baselines().items():
+        try:
+            found[name] = _baseline_like(plan, budget, values, rival)
+        except UserError as error:
+            log.warning(f"The baseline {name} is left out: {error}")
+    return found
+
+
 def list_finals(
-    plan: SearchPlan, budget: Budget, trials: Sequence[FrozenTrial], inputs: Inputs, released: bool
+    plan: SearchPlan,
+    budget: Budget,
+    trials: Sequence[FrozenTrial],
+    inputs: Inputs,
+    released: bool,
+    default: Genotype | None = None,
 ) -> list[Final]:
     """List the finals, alike on every worker and host. A `released` study keeps its names for them."""
     entrants = {f"trial-{trial.number}": genotype_of(trial) for trial in finalists(trials, plan.search)}
@@ -72,12 +88,9 @@ def list_finals(
         return []
     rival, baselines = next(iter(entrants.values())), set()
     by_design = {design(plan.final_spec(genotype)): name for name, genotype in entrants.items()}
-    for name, values in plan.space.baselines().items():
-        try:
-            baseline = _baseline_like(plan, budget, values, rival)
-        except UserError as error:
-            log.warning(f"The baseline {name} is left out: {error}")
-            continue
+    if default:
+        entrants = {name: each for name, each in entrants.items() if each != default} | {DEFAULT: default}
+    for name, baseline in baselines_like(plan, budget, rival).items():
         if twin := by_design.get(design(plan.final_spec(baseline))):
             # The search found the baseline itself, which is trained once, under both names.
             entrants[f"{twin}={name}"] = entrants.pop(twin)

@@ -28,13 +28,14 @@ class Job:
 
     key: str
     spec: Spec
-    # A checkpoint to continue. Where it is missing or damaged, the job trains from the start.
+    # A checkpoint to continue, or another job's folder. If it is missing or damaged, the job trains from
+    # the start.
     parent: Path | None = None
     # When it must end, in seconds since 1970. A brief job is scored where it then stands, a run with a
     # `time_budget` is paced to end then, and any other run fails.
     until: float | None = None
     # A brief job makes no run folder. It is scored at these steps, and stops at the last.
-    brief: Sequence[int] = ()
+    brief: Sequence[float] = ()
     # If set, `brief` counts in units of this much work (see `work.py`), and not in steps.
     unit: float | None = None
     # Where a brief job leaves its checkpoint.

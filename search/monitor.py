@@ -3,38 +3,86 @@
 import itertools
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.console import Bar, log
+from ganforge.metrics.protocol import AnyProtocol
 from ganforge.training.journal import read_metrics
 
-from .jobs import Outcome
+from .jobs import Outcome, Scores
 from .records import outcomes, study_record, trial_record
 from .session import Session
 from .trials import STATES, last_score, used
 
 
-class Monitor:
-    """Shows a search's progress in training steps, counting each trial at the average number."""
+class Announcer:
+    """Prints a line for each trial and each other job that ends."""
 
-    def __init__(self, session: Session, bar: Bar) -> None:
-        self._session, self._bar = session, bar
-        search, rungs = session.plan.search, session.rungs
+    def __init__(self, session: Session) -> None:
+        self._session, self._study = session, session.study
+        self._told: set[Any] = {trial.number for trial in self._ended()} | outcomes(self._study).keys()
+
+    def _ended(self) -> list[FrozenTrial]:
+        return [trial for trial in self._study.get_trials(deepcopy=False) if trial.state.is_finished()]
+
+    def refresh(self) -> None:
+        for trial in self._ended():
+            if trial.number not in self._told:
+                self._told.add(trial.number)
+                log.info(f"trial {trial.number}: {self._describe(trial)}")
+        for key, outcome in outcomes(self._study).items():
+            if key not in self._told:
+                self._told.add(key)
+                name = key.rpartition("_")[0].removeprefix("final_") if outcome.result else key
+                log.info(f"{name.replace('_', ' ')}: {self._describe_job(outcome)}")
+
+    def _describe(self, trial: FrozenTrial) -> str:
+        record = trial_record(trial)
+        if trial.state == TrialState.FAIL:
+            return f"failed ({record.failure})" if record.failure else "interrupted, and queued again"
+        if not (last := last_score(trial)):
+            return "diverged"
+        scores = _spelt(
+            self._session.inputs.protocol, record.judged[-1] if record.judged else {"fid": last[1]}
+        )
+        return f"{STATES[trial.state]} at step {last[0]:,}, {scores}, {record.params or 0:,} parameters"
+
+    def _describe_job(self, outcome: Outcome) -> str:
+        if result := outcome.result:
+            judged = {f"{name}/fid": each["scores"]["fid"] for name, each in result.get("judges", {}).items()}
+            step, scores, inputs = result["step"], result["scores"] | judged, self._session.final_inputs
+            return f"step {step:,}, {_spelt(inputs.protocol, scores)}"
+        if outcome.rungs:
+            step, scores = outcome.rungs[-1]
+            return f"step {step:,}, {_spelt(self._session.inputs.protocol, scores)}"
+        return "diverged" if outcome.diverged else f"failed ({outcome.failed})"
+
+
+def _spelt(protocol: AnyProtocol | None, scores: Scores) -> str:
+    judges = [
+        f"FD-{name.removesuffix('/fid')} {v:.2f}" for name, v in scores.items() if name.endswith("/fid")
+    ]
+    return ", ".join([f"{protocol.label() if protocol else 'score'} {scores['fid']:.2f}", *judges])
+
+
+class StepMonitor:
+    """Shows a counted search's progress in training steps, counting each trial at the average number."""
+
+    def __init__(
+        self, session: Session, bar: Bar, rungs: Sequence[int], final_steps: int, entrants: int
+    ) -> None:
+        self._session, self._bar, self._final_steps = session, bar, final_steps
+        self._announcer, search = Announcer(session), session.plan.search
         # Early in a study there is little to compare with, so more trials go on than the rule's share.
         going_on = 1 if search.pruner == "none" or search.multi_objective else min(1.5 / search.reduction, 1)
         self._trial_steps = sum(
             (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *rungs]))
         )
-        self._final_count = (search.finalists + len(session.plan.space.baselines())) * search.final_seeds
-        self._told: set[Any] = {
-            trial.number for trial in session.study.get_trials(False) if trial.state.is_finished()
-        }
-        earlier = outcomes(session.study)
-        self._told |= earlier.keys()
-        self._earlier_finals = len(earlier)
+        self._final_count = entrants * search.final_seeds
+        self._earlier_finals = len(outcomes(session.study))
         self._started = (time.time(), self._trials_ended())
         if self._started[1] >= search.n_trials:
             self._final_count = max(self._final_count - self._earlier_finals, 1)
@@ -52,24 +100,17 @@ class Monitor:
 
     def refresh(self) -> None:
         """Tell of what has ended since the last look, and move the bar."""
-        for trial in self._session.study.get_trials(False):
-            if trial.state.is_finished() and trial.number not in self._told:
-                self._told.add(trial.number)
-                log.info(f"trial {trial.number}: {self._describe(trial)}")
+        self._announcer.refresh()
         finals = outcomes(self._session.study)
-        for key in finals.keys() - self._told:
-            self._told.add(key)
-            log.info(f"final {key.rpartition('_')[0]}: {self._describe_final(finals[key])}")
-
         ended, finals_ended = self._trials_ended(), len(finals) - self._earlier_finals
         expected = self._expected_trials(ended)
         self._in_finals = ended >= expected
         # Only this launch's work goes on the bar, so that its pace gives the time left.
         before = self._started[1]
-        self._done = (ended - before) * self._trial_steps + finals_ended * self._session.final_steps
+        self._done = (ended - before) * self._trial_steps + finals_ended * self._final_steps
         if self._in_finals:
             self._done += self._steps_of_running_finals(finals.keys())
-        total = (expected - before) * self._trial_steps + self._final_count * self._session.final_steps
+        total = (expected - before) * self._trial_steps + self._final_count * self._final_steps
         final_label = f"final {min(finals_ended + 1, self._final_count)} of {self._final_count}"
         self._bar.update(
             self._done, total, final_label if self._in_finals else f"trial {ended + 1} of {expected}"
@@ -87,18 +128,3 @@ class Monitor:
         left = (study_record(self._session.study).deadline or math.inf) - now
         more = (ended - before) * max(left, 0) / (now - since) if ended > before else wanted
         return max(round(min(wanted, ended + more)), ended)
-
-    def _describe(self, trial: FrozenTrial) -> str:
-        record, protocol = trial_record(trial), self._session.inputs.protocol
-        if trial.state == TrialState.FAIL:
-            return f"failed ({record.failure})" if record.failure else "interrupted, and queued again"
-        if not (last := last_score(trial)) or protocol is None:
-            return "diverged"
-        size = f"{record.params:,} parameters"
-        return f"{STATES[trial.state]} at step {last[0]:,}, {protocol.label()} {last[1]:.2f}, {size}"
-
-    def _describe_final(self, outcome: Outcome) -> str:
-        protocol = self._session.final_inputs.protocol
-        if protocol and outcome.result:
-            return f"{protocol.label()} {outcome.result['scores']['fid']:.2f}"
-        return "diverged" if outcome.diverged else "failed"

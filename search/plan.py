@@ -1,6 +1,8 @@
 """Resolves a search's settings: those of its trials, its finals, and the space that it draws from."""
 
 import dataclasses
+import glob
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,17 +18,37 @@ from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Sp
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
+from .auto_space import NAME as AUTO
+from .auto_space import OWN_MODELS
 from .settings import SearchSettings
 from .spaces import space_class
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
 
+    from .records import Terms
+
 _WIDTHS = {"generator": ("gf_dim", "g_widths"), "discriminator": ("df_dim", "d_widths")}
 # A space that proposes one of these takes what the user typed into account by other means.
 _NEVER_PINNED = {"gen_model", "dis_model", "arch", "dis_arch", "gf_dim", "df_dim", "model_options"}
 _VALIDATIONS_IN_A_FINAL = 3
-_DESIGN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS} - {"max_iter", "max_epoch"}
+DESIGN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS} - {"max_iter", "max_epoch"}
+_DEFAULT_BUDGET = "10m"
+# Without `--time_budget`, any of these makes a search count its trials and steps, and not its time.
+_COUNTS = {"n_trials", "timeout", "max_iter", "max_epoch", "rungs", "reduction", "pruner", "multi_objective"}
+_COUNTS |= {"final_iter", "final_seeds", "finalists"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Begun:
+    """Holds what a study keeps from its first launch. A new one has only its `start`."""
+
+    space: str | None = None
+    # The settings that its data and its budget decided.
+    start: Values = dataclasses.field(default_factory=dict)
+    terms: "Terms | None" = None
+    spent: float = 0.0
+    is_timed: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +59,9 @@ class SearchPlan:
     pinned: set[str]
     spec: Spec
     space: Space
+    begun: Begun
+    # No profile but the demo's chose the extractors.
+    has_demo_scoring: bool
     # What a study that is older than some settings goes on doing.
     formerly: Values = dataclasses.field(default_factory=dict)
 
@@ -48,15 +73,23 @@ class SearchPlan:
     def folder(self) -> Path:
         return expanded(self.spec.run.log_dir) / str(self.spec.run.exp_name)
 
+    @property
+    def is_timed(self) -> bool:
+        return self.spec.run.time_budget is not None
+
+    def typed(self, name: str, otherwise: Any) -> Any:
+        """Return a setting's value if the user gave it."""
+        return self.spec.value(name) if name in self.pinned and self.spec.value(name) else otherwise
+
     def suggest(self, trial: "BaseTrial") -> Genotype:
         hold = self.search.hold
         proposal = {} if hold in ("generator", "both") else self.space.generator(trial)
         other = {} if hold in ("discriminator", "both") else self.space.discriminator(trial)
         options = proposal.get("model_options", {}) | other.get("model_options", {})
-        proposal = proposal | other
+        proposal = proposal | other | self.space.recipe(trial)
         if options:
             proposal["model_options"] = options | (self.spec.networks.model_options or {})
-        if self.search.search_recipe:
+        if self.search.search_recipe and self.search.space != AUTO:
             for name in ("g_lr", "d_lr"):
                 rate = self.spec.value(name)
                 proposal[name] = trial.suggest_float(name, rate / 4, rate * 4, log=True)
@@ -69,50 +102,60 @@ class SearchPlan:
         """Return the genotype with the held network and the search's recipe, so that it stands alone."""
         # The command that trains it decides the image size, which `bottom_width` follows.
         values = without(self.layers.then(genotype.values).chosen(), "bottom_width")
-        return Genotype.from_settings(
-            {n: v for n, v in values.items() if n in _DESIGN_SETTINGS}, "the search"
-        )
+        return Genotype.from_settings({n: v for n, v in values.items() if n in DESIGN_SETTINGS}, "the search")
 
     def trial_spec(self, genotype: Genotype) -> Spec:
-        return self.layers.then(self.formerly, genotype.values, {"metrics": "fid", "judges": None}).resolve()
+        # Only a timed search judges its trials by more than one extractor.
+        own = {"metrics": "fid", "time_budget": None} | ({} if self.is_timed else {"judges": None})
+        return self.layers.then(self.formerly, genotype.values, own).resolve()
 
     def final_spec(self, genotype: Genotype, **more: Any) -> Spec:
         layers = self.layers.then(self.formerly, genotype.values, for_finals(self.layers.chosen()))
+        if self.is_timed:
+            layers = layers.then({"max_iter": None, "time_budget": None})
         if (values := layers.chosen()).get("max_iter") and not values.keys() & {"val_iter", "val_freq"}:
             layers = layers.then({"val_iter": -(-values["max_iter"] // _VALIDATIONS_IN_A_FINAL)})
         return layers.then(more).resolve()
 
 
-def make_plan(flags: Mapping[str, Any]) -> SearchPlan:
-    if flags.get("config") == "auto" or flags.get("time_budget"):
-        raise UserError("--config auto and --time_budget are for `ganforge train`. A search takes neither.")
+def make_plan(flags: Mapping[str, Any], begun: Begun = Begun()) -> SearchPlan:
     config, flags = flags.get("config", "demo"), without(flags, "config")
+    config, flags = ("demo", {"space": AUTO} | flags) if config == AUTO else (config, flags)
     profile, file = (read_config(config), {}) if config in profile_names() else ({}, read_config(config))
     # What the user typed, and the same with the content of any genotype file in it.
     typed, layers = merge(file, flags), Layers.of(flags, file)
-    user = layers.chosen()
+    user, is_demo = layers.chosen(), config == "demo" or not profile
     _refuse_what_a_search_cannot_do(user)
 
     task = merge(profile, user).get("task", DEFAULT_TASK)
     if not (default_space := tasks()[task].default_space(user)):
         raise UserError(f"There is no search space for --task {task}.")
+    if task == DEFAULT_TASK and is_demo and not _names_another_space(user) and begun.space in (None, AUTO):
+        default_space = AUTO
     kind = space_class(name := user.get("space") or profile.get("space") or default_space, task)
     hold = user.get("hold") or _implied_hold(typed)
-    if hold == "both" and not user.get("search_recipe"):
+    if hold == "both" and not user.get("search_recipe") and name != AUTO:
         raise UserError(
             "Both networks are fixed, which leaves nothing to search. Add --search_recipe, or say with "
             "--hold generator or --hold discriminator which one stays."
         )
-    if "g_widths" in profile:
-        unsuited = () if kind.keeps_profile_recipe else _DESIGN_SETTINGS.intersection(profile)
+    if time_budget := _time_budget(user, name, begun):
+        profile = without(profile, *_COUNTS)
+    if name == AUTO:
+        profile = without(profile, *DESIGN_SETTINGS, "g_widths", "d_widths") | _around(begun.start, user)
+    elif "g_widths" in profile:
+        unsuited = () if kind.keeps_profile_recipe else DESIGN_SETTINGS.intersection(profile)
         profile |= {setting: DEFAULTS[setting] for setting in unsuited} | kind.adapt_profile(profile)
+    profile |= without(begun.start, *DESIGN_SETTINGS)
     if hold not in ("generator", "both"):
         profile.pop("arch", None)
     if user.get("feature_extractor") == "pixels":  # It takes no size, and the profile's is for a network.
         profile.pop("extractor_size", None)
 
     layers = dataclasses.replace(layers, search_profile=profile)
-    decided = {"space": name, "hold": hold} | _finals_following(flags, user, profile)
+    decided = {"space": name, "hold": hold, "time_budget": time_budget} | _finals_following(
+        flags, user, profile
+    )
     for network, (one, plural) in _WIDTHS.items():
         if one in typed and plural not in typed:
             decided[plural] = (typed[one],)
@@ -128,7 +171,50 @@ def make_plan(flags: Mapping[str, Any]) -> SearchPlan:
     space = kind(spec.args())
     # The inherited methods read the settings, which a user's constructor need not have kept.
     vars(space).setdefault("settings", spec.args())
-    return SearchPlan(layers, typed.keys() - _NEVER_PINNED, spec, space)
+    spec.run.budget_seconds  # noqa: B018 (a mistake in it shows before any data is read)
+    pinned = typed.keys() - _NEVER_PINNED
+    if name == AUTO and pinned & (batches := {"gen_batch_size", "dis_batch_size"}):
+        pinned |= batches
+    return SearchPlan(layers, pinned, spec, space, begun, is_demo)
+
+
+def _names_another_space(user: Mapping[str, Any]) -> bool:
+    models = [user[name] for name in ("gen_model", "dis_model") if name in user]
+    others = user.keys() & {"arch", "dis_arch", "g_widths", "d_widths"}
+    return bool(others or set(models) - set(OWN_MODELS) or (user.get("hold") and not models))
+
+
+def _time_budget(user: Mapping[str, Any], space: str, begun: Begun) -> str | None:
+    """Return the search's time, or None if it counts trials and steps. A study goes on as it began."""
+    if begun.is_timed:
+        budget = begun.terms.time_budget if begun.terms else _DEFAULT_BUDGET
+    else:
+        budget = _DEFAULT_BUDGET if space == AUTO and not begun.space and not user.keys() & _COUNTS else ""
+    if not (budget := user.get("time_budget") or budget):
+        return None
+    unsuited = [name for name in ("max_epoch", "final_iter", "multi_objective") if user.get(name)]
+    unsuited += [f"pruner {user['pruner']}"] if user.get("pruner") in ("median", "hyperband") else []
+    if unsuited:
+        raise UserError(
+            f"--{unsuited[0]} is for a search that counts steps, and --time_budget counts compute. "
+            "Leave one of them out; a search that has begun needs another --exp_name for that."
+        )
+    return budget
+
+
+def _around(start: Values, user: Mapping[str, Any]) -> Values:
+    """Return the starting design without what the user's flags contradict, and the widths around it."""
+    design = {name: value for name, value in start.items() if name in DESIGN_SETTINGS}
+    for genotype, model in (("arch", "gen_model"), ("dis_arch", "dis_model")):
+        design = without(design, *[model] * bool(user.get(genotype)))
+    for (one, plural), factors in zip(
+        _WIDTHS.values(), ((0.5, 1, 1.5, 2, 4), (0.25, 0.5, 1, 2)), strict=True
+    ):
+        if one in design and user.get(plural):
+            design[one] = min(user[plural], key=lambda width: abs(width - start[one]))
+        elif one in design:
+            design[plural] = tuple(sorted({max(round(design[one] * factor), 1) for factor in factors}))
+    return design
 
 
 def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
@@ -171,6 +257,14 @@ def _finals_following(
 
 
 def _default_name(spec: Spec, space: str) -> str:
-    data = Path(spec.data.data_path).resolve().stem if spec.data.dataset == "folder" else spec.data.dataset
-    usual = space == tasks()[DEFAULT_TASK].default_space({})
-    return f"search_{data}" + ("" if usual else f"_{Path(space).stem}")
+    suffix = "" if space in (AUTO, tasks()[DEFAULT_TASK].default_space({})) else f"_{Path(space).stem}"
+    if spec.data.dataset != "folder":
+        return f"search_{spec.data.dataset}{suffix}"
+    path = Path(spec.data.data_path)
+    # A pattern gives its folder's name.
+    path = next(each for each in (path, *path.parents) if not glob.has_magic(str(each)) or each.exists())
+    typed = Path(os.path.normpath(path.absolute()))
+    name, former = (f"search_{each.stem}{suffix}" for each in (typed, path.resolve()))
+    # The first release named a search after a link's target.
+    new, old = (expanded(spec.run.log_dir) / each / "study.db" for each in (name, former))
+    return former if name != former and old.is_file() and not new.is_file() else name

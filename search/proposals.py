@@ -4,6 +4,7 @@ Proposals are drafted in throw-away studies, so one that is rejected never becom
 """
 
 import dataclasses
+import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import optuna
@@ -16,11 +17,14 @@ from ganforge.training.seeds import derive_seed
 from .jobs import History
 from .records import trial_record
 from .settings import SearchSettings
-from .strategy import LeaningSampler, directions, make_sampler
+from .strategy import LeaningSampler, directions, make_sampler, neighbour
 from .trials import is_orphan, ranked, used
 
 _SAMPLER_TRIES = 5
+_NEAR_TRIES = 20
 _RANDOM_TRIES = 500
+# One proposal in this many is the sampler's, wherever that leads.
+_FRESH_EVERY = 4
 # After this many proposals over the budget, every choice is as cheap as it can be.
 _TRIES_TO_LEAN_FULLY = 25
 
@@ -29,13 +33,20 @@ Draft = tuple[Values, Genotype]
 
 @dataclasses.dataclass(frozen=True)
 class Proposer:
-    """Proposes genotypes: the published ones, then the sampler's, then random ones."""
+    """Proposes genotypes: the published ones, those near the best, the sampler's, and at last random ones."""
 
     settings: SearchSettings
     seed: int
     suggest: Callable[[BaseTrial], Genotype]
     allows: Callable[[Genotype], bool]
     published: Sequence[Values] = ()
+    # Unless this is None, most proposals are near the best trial, and these changes to it are tried first.
+    changes: Sequence[Values] | None = None
+
+    def first(self) -> Genotype:
+        """Return the starting design: the genotype of the first trial."""
+        params = self.propose([], ())
+        return self.cheapest() if params is None else self.suggest(optuna.trial.FixedTrial(params))
 
     def cheapest(self) -> Genotype:
         return self._draft(optuna.create_study(sampler=LeaningSampler(0, lean=1)))[1]
@@ -63,6 +74,9 @@ class Proposer:
             if not any(_made(choices, trial) for trial in history):
                 yield from self._at_random(seed, _TRIES_TO_LEAN_FULLY + 1, choices)
 
+        order = ranked(history)
+        if self.changes is not None and self.settings.sampler != "random":
+            yield from self._near(order, history, seed)
         sampler = make_sampler(self.settings, seed, len(self.published))
         scratch = optuna.create_study(directions=directions(self.settings), sampler=sampler)
         if self.settings.sampler == "gp" and not self.settings.multi_objective:
@@ -73,6 +87,27 @@ class Proposer:
             yield self._draft(scratch)
         yield from self._at_random(seed + 1, _RANDOM_TRIES)
 
+    def _near(
+        self, order: Sequence[FrozenTrial], history: Sequence[FrozenTrial], seed: int
+    ) -> Iterator[Draft]:
+        """Draft changes to the best trial: the space's own, then random ones. Every few, leave it be."""
+        scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        # A choice that the best trial did not face takes the starting design's value.
+        start = self.published[0] if self.published else {}
+        best = start | (order[0].params if order else {})
+        for change in self.changes or ():
+            if not any(change.items() <= trial.params.items() for trial in history):
+                yield self._draft(scratch, best | change)
+        if order and len(history) % _FRESH_EVERY:
+            # The runner-up may have gained by another change, and the two gains may add up.
+            for other in order[1:2]:
+                alike = {name for name in start if best[name] == start[name]}
+                yield self._draft(scratch, best | {n: v for n, v in other.params.items() if n in alike})
+            dice, ranges = random.Random(seed), order[0].distributions
+            for _ in range(_NEAR_TRIES):
+                names = dice.sample(sorted(ranges), min(2, len(ranges)))
+                yield self._draft(scratch, best | {n: neighbour(ranges[n], best[n], dice) for n in names})
+
     def _at_random(self, seed: int, tries: int, fixed: Values | None = None) -> Iterator[Draft]:
         """Random drafts that grow cheaper while they are over the budget."""
         sampler = LeaningSampler(seed % 2**32)
@@ -80,6 +115,8 @@ class Proposer:
         for _ in range(tries):
             params, genotype = self._draft(scratch, fixed)
             yield params, genotype
+            if fixed and params.keys() <= fixed.keys():
+                return
             change = -1 if self.allows(genotype) else 1
             sampler.lean = min(max(sampler.lean + change / _TRIES_TO_LEAN_FULLY, 0), 1)
 

@@ -31,11 +31,30 @@ class TrialRecord(msgspec.Struct):
     failure: str | None = None
 
 
+class Terms(msgspec.Struct):
+    """Holds how a timed search divides its time, for every worker and host alike."""
+
+    time_budget: str
+    # The seconds that were left when the first job began.
+    available: float
+    # The work in one trial, or None if there is no time to search, and the starting design's steps in it.
+    unit: float | None
+    unit_steps: int
+    step_seconds: float
+    workers: int
+    finalists: int
+
+
 class StudyRecord(msgspec.Struct):
     format_version: int | None = None
     # What must stay the same for its trials to compare.
     identity: Values | None = None
-    # When `--timeout` ends, and while its finals are unfinished, that `--timeout`.
+    # The settings that its data and its budget decided, such as its starting design.
+    start: Values = {}
+    terms: Terms | None = None
+    # The seconds of `--time_budget` that its launches have used.
+    spent: float = 0.0
+    # When its time ends, and while the finals after a `--timeout` are unfinished, that `--timeout`.
     deadline: float | None = None
     finals_after: float | None = None
     # The numbers of the trials that a since-mended bug made fail.
@@ -59,9 +78,10 @@ def study_record(study: optuna.Study) -> StudyRecord:
 
 def note(owner: Trial | optuna.Study, **fields: Any) -> None:
     """Store some fields of a trial's or a study's record, checked against its type."""
+    fields = msgspec.to_builtins(fields)
     record = msgspec.convert(fields, StudyRecord if isinstance(owner, optuna.Study) else TrialRecord)
     for name in fields:
-        owner.set_user_attr(name, getattr(record, name))
+        owner.set_user_attr(name, msgspec.to_builtins(getattr(record, name)))
 
 
 def _with_prefix(study: optuna.Study, prefix: str) -> dict[str, Any]:

@@ -2,6 +2,10 @@
 
 import dataclasses
 import math
+import os
+import shlex
+import shutil
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -9,100 +13,145 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from ganforge.config.design import architecture
 from ganforge.config.record import command_line
 from ganforge.errors import Diverged, UserError
+from ganforge.files import write_json
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
+from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
 
-from . import jobs
 from .finals import Final
+from .jobs import Outcome
+from .proposals import by_rank
+from .race import DEFAULT
 from .records import outcomes, trial_record
 from .runner import fetch_result
-from .session import Session
-from .trials import STATES, counts, front, genotype_of, last_score, ranked, rung_correlations
+from .session import Findings, Session
+from .trials import STATES, counts, front, genotype_of, last_score
+
+# The printed command trains for this many times the steps of the model that is handed over.
+_LONGER = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class Report:
     summary: dict[str, Any]
     text: str
 
 
-def conclude(session: Session) -> Outcome:
-    plan, trials = session.plan, session.study.get_trials(False)
-    scored, mishaps = _split_finals(session)
+def conclude(session: Session) -> Report:
+    plan, trials, found = session.plan, session.study.get_trials(deepcopy=False), session.findings()
+    scored, mishaps = _split_finals(session, found)
     tables = gather([final.job.folder for final in scored])
-    entrants = {final.name: final for final in scored}
-    # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
-    rows = sorted(tables[0].rows, key=lambda row: row.seeds < plan.search.final_seeds)
-    best = next(row for row in rows if not entrants[row.name].is_baseline)
-    winner, best_arch = entrants[best.name], plan.folder / "best_arch.json"
-    plan.whole(winner.genotype).write(best_arch)
+    pick, model = _pick(found, scored, tables[0], plan.search.final_seeds)
+    best_arch = plan.folder / "best_arch.json"
+    plan.whole(pick.genotype).write(best_arch)
+    if model.checkpoint:
+        # `--load_path` follows this, when it is given the search's folder.
+        inside = Path(os.path.relpath(model.checkpoint, plan.folder.resolve())).as_posix()
+        write_json(plan.folder / "best_model.json", {"format_version": 1, "checkpoint": inside})
 
-    baselines = [row for row in rows if entrants[row.name].is_baseline]
-    correlations = rung_correlations(trials, session.rungs)
-    # The pick is the best of several on these very seeds, so its test is corrected for that.
-    tries = len(rows) - len(baselines)
-    sentences = [
-        f"The search's pick is {best.name}.",
-        *(f"Against the baseline: {compare(best, row, tries=tries).sentence}" for row in baselines),
-        *mishaps,
-        *_on_rungs(correlations),
-    ]
+    trained = [_on_the_model(model, tables)] if pick is found.pick and found.finals else []
     report = SearchReport(
-        summary=sentences,
-        command=_command(session, winner, best_arch),
+        summary=[*_verdicts(found, pick, scored, tables), *trained, *mishaps, *found.sentences],
+        command=_command(session, pick, best_arch, model.best.step or 1),
         score_label=session.inputs.protocol.label() if session.inputs.protocol else "score",
         trials=_points(trials),
         importances=_importances(trials),
-        rung_correlations=correlations,
-        winner=architecture(winner.job.spec),
+        rung_correlations=found.correlations,
+        winner=architecture(pick.job.spec),
     )
     write(tables, page := plan.folder / "leaderboard.html", report)
 
-    summary: dict[str, Any] = {
-        "run_dir": str(plan.folder),
-        "best_arch": str(best_arch),
-        "trials": counts(trials),
-    }
-    lines = [to_text(tables).rstrip(), "", *sentences]
+    summary: dict[str, Any] = {"run_dir": str(plan.folder), "best_arch": str(best_arch)}
+    summary |= {"checkpoint": model.checkpoint, "trials": counts(trials)}
+    # The trained model had far more compute than the finals, so it is not printed among them.
+    finals = [final.job.folder for final in scored if final is not found.pick]
+    lines = [to_text(gather(finals) if found.pick and finals else tables).rstrip(), "", *report.summary]
     if plan.search.multi_objective:
         summary["front"] = points = _write_front(session, trials)
         lines += ["", f"The front of {report.score_label} against MACs:"]
         lines += [f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points]
     lines += ["", f"The page, with samples: {page}"]
-    lines += ["To train the winner in full (`ganforge train` takes the same flags):", "", report.command]
-    return Outcome(summary, "\n".join(lines))
+    if model.checkpoint:
+        lines += [f"The trained model: {model.checkpoint}", f"Its samples: {model.best.samples}"]
+        lines += [f"`sample`, `eval` and `export` find it with --load_path {shlex.quote(str(plan.folder))}"]
+    else:
+        lines += ["The trained model is in the search's folder on the host that trained it."]
+    lines += ["To train the pick for longer:", "", report.command]
+    return Report(summary, "\n".join(lines))
 
 
-def _split_finals(session: Session) -> tuple[list[Final], list[str]]:
-    """The finals that have a score, and a sentence on each of the others."""
-    finals, ended = session.finals(), outcomes(session.study)
+def _split_finals(session: Session, found: Findings) -> tuple[list[Final], list[str]]:
+    """Return the runs that have a score, and a sentence on each of the others."""
+    finals, ended = found.runs, outcomes(session.study)
     if not finals:
-        raise _why_nothing_was_scored(session.study.get_trials(False))
+        raise _why_nothing_was_scored(session.study.get_trials(deepcopy=False))
     scored, mishaps, all_diverged = [], [], True
     for final in finals:
-        outcome = ended.get(
-            final.job.key, jobs.Outcome(failed="Another host has since changed the finalists.")
-        )
-        who = f"{final.name}, seed {final.job.spec.run.random_seed},"
+        outcome = ended.get(final.job.key, Outcome(failed="Another host has since changed the finalists."))
+        who = f"{final.job.spec.run.exp_name}, seed {final.job.spec.run.random_seed},"
         if outcome.result:
             fetch_result(final.job, outcome)
             scored.append(final)
         elif outcome.diverged:
             mishaps.append(f"{who} diverged.")
         else:
-            mishaps.append(f"{who} failed; the same command tries it again. {outcome.failed}")
+            again = "; the same command tries it again" * (not found.pick or final is found.pick)
+            mishaps.append(f"{who} failed{again}. {outcome.failed}")
             all_diverged = False
     if all(final.is_baseline for final in scored):
         raise (Diverged if all_diverged else UserError)(f"No finalist reached a score. {' '.join(mishaps)}")
     return scored, mishaps
+
+
+def _pick(found: Findings, scored: Sequence[Final], table: Table, seeds: int) -> tuple[Final, Row]:
+    """Return the pick, and the row of the model to hand over: its longest training that has a score."""
+    own = [final for final in scored if not final.is_baseline]
+    if found.pick:
+        own = [found.pick] if found.pick in own else [f for f in own if f.name == found.pick.name] or own
+    by_name = {final.job.spec.run.exp_name: final for final in own}
+    # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
+    rows = sorted(table.rows, key=lambda row: row.seeds < seeds and not found.pick)
+    return next((by_name[row.name], row) for row in rows if row.name in by_name)
+
+
+def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Sequence[Table]) -> list[str]:
+    """Say how the pick compares with the starting design and the baselines."""
+    if not found.finals:
+        return []
+    if pick.name == DEFAULT:
+        sentences = ["The search's pick is the default, its starting design: searching gained nothing."]
+    else:
+        sentences = [f"The search's pick is {pick.name}."]
+    # The pick is the best of several on these very seeds, so its test is corrected for that.
+    tries = found.tries or len({final.name for final in scored if not final.is_baseline})
+    rivals = {final.name: "the baseline" for final in scored if final.is_baseline} | {DEFAULT: "the default"}
+    for name, rival in rivals.items():
+        for table in tables:
+            rows = {row.name: row for row in table.rows}
+            if name != pick.name and name in rows and pick.name in rows:
+                under = f", under {table.protocol.label()}" * (len(tables) > 1)
+                verdict = compare(rows[pick.name], rows[name], tries=tries)
+                sentences.append(f"Against {rival}{under}: {verdict.sentence}")
+    return sentences
+
+
+def _on_the_model(model: Row, tables: Sequence[Table]) -> str:
+    rows = [(table, row) for table in tables for row in table.rows if row.name == model.name]
+    scores = [
+        f"{t.protocol.label()} {r.mean('fid'):.2f}{' (flattered)' * bool(r.flattered_by)}" for t, r in rows
+    ]
+    return (
+        "The finals all had the same compute, counted as FLOPs plus a charge for each call to PyTorch. "
+        f"The pick then trained on to step {model.best.step:,}, as {model.name}: {', '.join(scores)}."
+    )
 
 
 def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
@@ -115,19 +164,21 @@ def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:
     )
 
 
-def _command(session: Session, winner: Final, genotype: Path) -> str:
-    search = session.plan.spec.run
-    spec = winner.job.spec.replace(exp_name=f"{search.exp_name}_winner", log_dir=search.log_dir)
-    return command_line(spec, genotype)
-
-
-def _on_rungs(correlations: Sequence[tuple[int, int, float | None, int]]) -> list[str]:
-    known = [
-        f"step {a:,} with {b:,}: {rho:.2f} ({n} trials)" for a, b, rho, n in correlations if rho is not None
-    ]
-    if known:
-        return [f"How well early rungs predicted later ones, by rank correlation: {'; '.join(known)}."]
-    return ["Too few trials passed a rung to say how well it predicts the next."] if correlations else []
+def _command(session: Session, pick: Final, genotype: Path, steps: int) -> str:
+    """Return a command that trains the pick afresh for longer, on the search's data and scoring."""
+    search, longer = session.plan.spec.run, _LONGER * steps
+    own: dict[str, Any] = {"exp_name": f"{search.exp_name}_winner", "log_dir": search.log_dir}
+    if session.plan.is_timed:
+        # Its rates decay, so its last step is its best.
+        own |= {"val_iter": longer}
+    elif "val_iter" not in session.plan.pinned:
+        own |= {"val_iter": steps}
+    spec = session.plan.final_spec(pick.genotype, max_iter=longer, **own)
+    # `scripts/search.sh` does not put its environment on the user's path.
+    program = shutil.which("ganforge")
+    on_path = program and Path(program).parent == Path(sys.executable).parent
+    words = ["ganforge"] if on_path else [sys.executable, "-m", "ganforge"]
+    return shlex.join([*words, "train", *shlex.split(command_line(spec, genotype))[2:]])
 
 
 def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:
@@ -147,16 +198,11 @@ def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:
 
 def _importances(trials: Sequence[FrozenTrial]) -> dict[str, float]:
     """Optuna's importances for a trial's rank, so that pruned trials, which are most of them, count too."""
-    order = ranked(trials)
+    order = by_rank(trials)
     if len(order) < 4:
         return {}
     scratch = optuna.create_study()
-    for rank, trial in enumerate(order):
-        scratch.add_trial(
-            optuna.trial.create_trial(
-                state=TrialState.COMPLETE, value=rank, params=trial.params, distributions=trial.distributions
-            )
-        )
+    scratch.add_trials(order)
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.25, 2 / len(order)))
     # Optuna warns of each choice that few trials made, which in a small study is the rule.
     with warnings.catch_warnings(action="ignore", category=UserWarning):

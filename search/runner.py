@@ -14,7 +14,7 @@ from ganforge.config.record import run_name
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
 from ganforge.errors import UserError
-from ganforge.metrics.extractors import _load_network
+from ganforge.metrics.extractors import forget_extractors
 from ganforge.results import Result
 from ganforge.tasks.launch import train_rank
 from ganforge.tasks.registry import build_task, task_class
@@ -54,17 +54,19 @@ class Runner:
         """Let go of the data and the extractors, in a process that is about to watch its workers."""
         self._inputs = {}
         if self.world.device.type != "cpu":
-            _load_network.cache_clear()
+            forget_extractors()
             release(self.world.device)
 
     def __call__(self, job: Job, goes_on: Callable[[int, Scores], bool]) -> Outcome:
         """Train a job. A brief one asks `goes_on` after each of its scores."""
         release(self.world.device, job.spec.machine.compile)
-        parent = job.parent if job.parent and job.parent.is_file() and passes_checksums(job.parent) else None
+        parent = job.parent and parent_checkpoint(job.parent)
+        parent = parent if parent and passes_checksums(parent) else None
         with quiet():
             return self._brief(job, parent, goes_on) if job.brief else self._run(job, parent)
 
     def _run(self, job: Job, parent: Path | None) -> Outcome:
+        remove_damaged(job)
         begun = RunFolder.newest(job.folder, run_name(job.spec))
         source = begun.latest if begun else parent
         spec, started, on_step = job.spec.replace(load_path=source and str(source)), None, self.on_step
@@ -113,15 +115,21 @@ class Runner:
         return outcome
 
 
+def parent_checkpoint(parent: Path) -> Path | None:
+    """Return the checkpoint that a job's `parent` names, if it is on this host's disk."""
+    # A run that loaded another's latest checkpoint would continue in that one's folder.
+    return parent if parent.is_file() else next(parent.glob("*/Model/checkpoint_best.pth"), None)
+
+
 def remove_damaged(job: Job) -> bool:
     """Remove what is damaged in a run's folder, and say whether anything was."""
     checkpoints = [path for path in job.folder.glob("*/Model/checkpoint*.pth") if not passes_checksums(path)]
     for path in checkpoints:
-        log.warning(f"{path} is damaged, so this run is trained again.")
+        log.warning(f"{path} is damaged, so its run is removed.")
         shutil.rmtree(path.parents[1], ignore_errors=True)
     results = [path for path in job.folder.rglob("result.json") if not _is_json(path)]
     for path in results:
-        log.warning(f"{path} is damaged, so this run is scored again.")
+        log.warning(f"{path} is damaged, so it is made again.")
         path.unlink()
     return bool(checkpoints or results)
 

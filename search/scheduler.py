@@ -15,7 +15,7 @@ from ganforge.training.devices import is_out_of_memory
 
 from .jobs import History, Job, Outcome, Policy, Proposal, Scores
 from .records import JobStart, note_outcome, note_start, outcomes, starts, study_record
-from .runner import remove_damaged
+from .runner import parent_checkpoint, remove_damaged
 from .storage import DATABASE_ERRORS, Locks
 from .study import TrialBook
 from .trials import MOST_ATTEMPTS
@@ -34,8 +34,8 @@ class Scheduler:
         self.study, self.locks, self._run, self._book = study, locks, run, book
         self._first_offered: dict[str, float] = {}
 
-    def run(self, policy: Policy, between_jobs: Callable[[], None] = lambda: None) -> None:
-        """Run jobs until the policy has none, and no other worker is still on one."""
+    def run(self, policy: Policy, between_jobs: Callable[[], None] = lambda: None, prefix: str = "") -> None:
+        """Run jobs until the policy has none, and no other worker is still on one whose key has `prefix`."""
         while True:
             with contextlib.ExitStack() as held:
                 with self.locks.holding("trials"):
@@ -44,7 +44,7 @@ class Scheduler:
                     claimed = wanted and self._claim(wanted, held)
                 if claimed:
                     claimed()
-            finished = not wanted and not history.running
+            finished = not wanted and not any(key.startswith(prefix) for key in history.running)
             if not claimed and not finished:
                 time.sleep(_POLL_SECONDS)
             between_jobs()
@@ -112,7 +112,7 @@ class Scheduler:
         return lambda: self._run_job(job)
 
     def _is_better_run_elsewhere(self, job: Job) -> bool:
-        if not job.parent or job.parent.is_file():
+        if not job.parent or parent_checkpoint(job.parent):
             return False
         return (
             time.monotonic() - self._first_offered.setdefault(job.key, time.monotonic()) < _COURTESY_SECONDS

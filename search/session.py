@@ -1,59 +1,104 @@
 """One process's hold on a search: its data, its study, and its share of the work."""
 
+import abc
 import contextlib
-import time
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.errors import UserError
-from ganforge.tasks.registry import build_task
 from ganforge.training.devices import precision_on
 from ganforge.training.task import Inputs
 
+from .auto_space import NAME as AUTO
 from .budget import Budget
-from .counted import CountedTrials
-from .finals import Final, list_finals
+from .finals import Final
 from .identity import as_begun, check_identity
-from .jobs import in_order
 from .plan import SearchPlan
 from .proposals import Proposer
-from .records import note, study_record
 from .runner import Runner
 from .scheduler import Scheduler
 from .spaces import is_built_in
 from .storage import open_study, silence_optuna
-from .strategy import directions, make_pruner, rung_steps
+from .strategy import directions
 from .study import TrialBook
 
+# Runs `work(stage)` in this many new processes, and calls the function while they do.
+Spawn = Callable[[int, str, Callable[[], None]], None]
 
-class Session:
-    """Opens a search in one process, and so meets every mistake in its input before any training."""
 
-    def __init__(self, plan: SearchPlan, slot: int = 0) -> None:
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """Holds what a search has to report. Where `pick` is None, the leaderboard's first finalist is it."""
+
+    finals: list[Final]
+    pick: Final | None = None
+    # How many entrants the pick was chosen from, on the seeds that the leaderboard shows.
+    tries: int | None = None
+    sentences: list[str] = dataclasses.field(default_factory=list)
+    # For each pair of rungs: their steps, the correlation of their scores, and the trials scored at both.
+    correlations: list[tuple[int, int, float | None, int]] = dataclasses.field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Final]:
+        return [*self.finals, *filter(None, [self.pick])]
+
+
+class Session(abc.ABC):
+    """Prepares a search, and writes nothing until `open` has met every mistake in its input."""
+
+    def __init__(self, plan: SearchPlan, runner: Runner) -> None:
         silence_optuna()
-        spec, search = plan.spec, plan.search
-        self.runner = Runner(spec.machine, slot)
-        self.budget = Budget(plan, self.runner.inputs(spec.replace(metrics="none")).sized)
+        self.plan, self.runner, search = plan, runner, plan.search
+        self.budget = Budget(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)
         # With the generator held, the published genotypes, which are generators, add nothing.
-        published = [] if search.hold in ("generator", "both") else plan.space.published()
-        self.plan = plan
-        self.proposer = Proposer(search, spec.run.random_seed, plan.suggest, self.budget.allows, published)
-        cheapest = self._check_budget()
+        held = search.hold in ("generator", "both") and search.space != AUTO
+        self.proposer = Proposer(
+            search,
+            plan.spec.run.random_seed,
+            plan.suggest,
+            self.budget.allows,
+            published=[] if held else plan.space.published(),
+            changes=plan.space.changes() if plan.is_timed or search.space == AUTO else None,
+        )
+        self._cheapest = self._check_budget()
 
-        trial_spec, final_spec = plan.trial_spec(cheapest), plan.final_spec(cheapest)
-        self.inputs, self.final_inputs = (_facts(self.runner.inputs(s)) for s in (trial_spec, final_spec))
-        self.rungs = rung_steps(search, trial_spec.steps.max_iter or self._steps_by_epochs(cheapest))
-        self.final_steps = final_spec.steps.max_iter or self.rungs[-1]
-
-        options = {"directions": directions(search), "pruner": make_pruner(search, self.rungs)}
-        self.study, self.locks = open_study(search.storage, plan.folder, str(spec.run.exp_name), **options)
+    def open(self, **study_options: Any) -> None:
+        """Load the extractors, which computes the reference statistics, and open the study."""
+        plan, spec = self.plan, self.plan.spec
+        specs = (plan.trial_spec(self._cheapest), plan.final_spec(self._cheapest))
+        self.inputs, self.final_inputs = (_facts(self.runner.inputs(each)) for each in specs)
+        options = {"directions": directions(plan.search), **study_options}
+        self.study, self.locks = open_study(
+            plan.search.storage, plan.folder, str(spec.run.exp_name), **options
+        )
         with self.locks.holding("trials"):
             self.plan = as_begun(self.study, plan)
             precision = precision_on(self.runner.world.device, spec.machine.precision)
             check_identity(self.study, self.plan, self.inputs, precision)
         book = TrialBook(self.study, plan.suggest, self._size)
         self.scheduler = Scheduler(self.study, self.locks, self.runner, book)
+
+    @abc.abstractmethod
+    def lay_out(self, started: float, may_spawn: bool) -> str:
+        """Decide what the search will do, and describe it. The command began at `started`."""
+
+    @abc.abstractmethod
+    def run(self, spawn: Spawn) -> None:
+        """Do the whole search, in the process that the user started."""
+
+    @abc.abstractmethod
+    def work(self, stage: str) -> None:
+        """Do a worker's share, from the stage that `run` named."""
+
+    @abc.abstractmethod
+    def findings(self) -> Findings:
+        """Return what the finished search has to report."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Tidy up once the report is written."""
 
     def _size(self, genotype: Genotype) -> Values:
         with contextlib.suppress(Exception):  # The trial will show why it cannot be built.
@@ -64,44 +109,13 @@ class Session:
         cheapest = self.proposer.cheapest()
         size = self.budget.size(cheapest)
         # A user's space may not list its cheapest options first, so there a sample gets its chance.
-        ordered = is_built_in(self.plan.search.space)
+        ordered = is_built_in(self.plan.search.space) and self.plan.search.space != AUTO
         if not self.budget.allows(cheapest) and (ordered or self.proposer.propose([], ()) is None):
             raise UserError(
                 f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} "
                 f"parameters and {size.macs:,} MACs. Raise the budget, or add narrower --g_widths."
             )
         return cheapest
-
-    def _steps_by_epochs(self, genotype: Genotype) -> int:
-        spec = self.plan.trial_spec(genotype).replace(max_iter=None)
-        return build_task(spec, self.runner.world, self.runner.inputs(spec)).total_steps
-
-    def start_clock(self) -> None:
-        """Count `--timeout` from now, unless this joins trials that are running or finals that have begun."""
-        timeout, joining = self.plan.search.timeout, bool(self.scheduler.history().running)
-        in_finals = timeout is not None and study_record(self.study).finals_after == timeout
-        if not joining and not in_finals:
-            note(self.study, deadline=timeout and time.time() + timeout)
-
-    def hold_clock(self, held: bool) -> None:
-        """Keep `--timeout` expired until the finals end, so that a restart runs no trial to displace them."""
-        note(self.study, finals_after=self.plan.search.timeout if held else None)
-
-    def finals(self) -> list[Final]:
-        released = study_record(self.study).format_version == 1
-        return list_finals(self.plan, self.budget, self.study.get_trials(False), self.final_inputs, released)
-
-    def run_trials(self, between_jobs: Callable[[], None] = lambda: None) -> None:
-        deadline = study_record(self.study).deadline
-        self.scheduler.run(
-            CountedTrials(self.proposer, self.plan.trial_spec, self.rungs, deadline), between_jobs
-        )
-        self.hold_clock(True)
-
-    def run_finals(self, between_jobs: Callable[[], None] = lambda: None) -> None:
-        jobs = [final.job for final in self.finals()]
-        self.scheduler.redo_damaged(jobs)
-        self.scheduler.run(in_order(jobs), between_jobs)
 
 
 def _facts(inputs: Inputs) -> Inputs:

@@ -11,11 +11,13 @@ from ganforge.metrics.settings import Extractor
 class SearchSettings(Group):
     """What a search tries, and for how long"""
 
-    space: str | None = option(None, "autogan (the default), dag, transformer, or a path to a .py file")
-    n_trials: int = option(16, "trials in the whole study", least=1)
+    space: str | None = option(None, "auto (the default), autogan, dag, transformer, or a path to a .py file")
+    n_trials: int = option(
+        16, "trials in the whole study; without it, auto searches for --time_budget", least=1
+    )
     timeout: float | None = option(None, "seconds after which trials stop and finals begin", above=0)
     workers: int | None = option(
-        None, "runs side by side, on a GPU or some cores each (default: 1; 2 for long CPU finals)", least=1
+        None, "runs side by side, on a GPU or some cores each (default: as many as help)", least=1
     )
     storage: str | None = option(None, "database URL that several hosts share (default: SQLite)")
     sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")

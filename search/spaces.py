@@ -1,20 +1,27 @@
 """Finds a search space by its name or its path."""
 
-from ganforge.config.catalog import tasks
+from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.space import Space
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
 from ganforge.import_paths import import_file
+
+from .auto_space import NAME as AUTO
+from .auto_space import AutoSpace
 
 
 def is_built_in(name: str | None) -> bool:
     return not str(name).endswith(".py")
 
 
+def _spaces(task: str) -> dict[str, type[Space]]:
+    return ({AUTO: AutoSpace} if task == DEFAULT_TASK else {}) | dict(tasks()[task].spaces())
+
+
 def space_class(name: str, task: str) -> type[Space]:
-    if name in (spaces := tasks()[task].spaces()):
+    if name in (spaces := _spaces(task)):
         return spaces[name]
-    if any(name in other.spaces() for other in tasks().values()):
+    if any(name in _spaces(other) for other in tasks()):
         raise UserError(f"--space {name} does not suit --task {task}. Leave out --space, or change --task.")
     if is_built_in(name):
         raise UserError(

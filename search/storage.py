@@ -167,8 +167,18 @@ def _check_intact(path: Path) -> None:
         )
 
 
+def _located(url: str | None, folder: Path) -> sqlalchemy.URL:
+    return _parse(url) if url else sqlalchemy.URL.create("sqlite", database=os.fspath(folder / "study.db"))
+
+
+def study_exists(url: str | None, folder: Path) -> bool:
+    """Say whether there is a database to look in. A server always is one."""
+    parsed = _located(url, folder)
+    return parsed.drivername != "sqlite" or Path(str(parsed.database)).is_file()
+
+
 def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.storages.RDBStorage, Locks]:
-    parsed = _parse(url) if url else sqlalchemy.URL.create("sqlite", database=os.fspath(folder / "study.db"))
+    parsed = _located(url, folder)
     locks: Locks
     options: dict[str, Any]
     if parsed.drivername == "sqlite":

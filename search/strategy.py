@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from .settings import SearchSettings
 
@@ -42,6 +42,24 @@ def make_pruner(settings: SearchSettings, rungs: list[int]) -> optuna.pruners.Ba
         case "hyperband":
             return optuna.pruners.HyperbandPruner(rungs[0], rungs[-1], settings.reduction)
     return optuna.pruners.NopPruner()
+
+
+def neighbour(choices: BaseDistribution, value: Any, dice: random.Random) -> Any:
+    """Return another value near this one: the next number up or down, or any other word."""
+    if isinstance(choices, CategoricalDistribution):
+        place, is_ordered = choices.choices.index(value), isinstance(value, int | float)
+        near = [
+            c for n, c in enumerate(choices.choices) if n != place and (abs(n - place) == 1 or not is_ordered)
+        ]
+        return dice.choice(near or [value])
+    assert isinstance(choices, FloatDistribution | IntDistribution)
+    # A tenth to a third of the range, on the range's own scale.
+    share = dice.choice((-1, 1)) * dice.uniform(0.1, 1 / 3)
+    low, high = choices.low, choices.high
+    moved = value * (high / low) ** share if choices.log else value + (high - low) * share
+    if step := choices.step:
+        moved = value + step * (round((moved - value) / step) or (1 if share > 0 else -1))
+    return min(max(moved, low), high)
 
 
 class LeaningSampler(optuna.samplers.RandomSampler):

@@ -13,6 +13,8 @@ from ganforge.config.genotype import Genotype
 from .jobs import Scores
 from .records import trial_record
 
+# How the key of every trial's job begins.
+TRIAL = "trial "
 # A job whose process dies this often is taken to be the cause.
 MOST_ATTEMPTS = 3
 STATES = {
@@ -24,7 +26,7 @@ STATES = {
 
 
 def trial_key(number: int) -> str:
-    return f"trial {number}"
+    return f"{TRIAL}{number}"
 
 
 def merit(scores: Scores) -> float:

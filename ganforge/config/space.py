@@ -12,6 +12,7 @@ class Trial(Protocol):
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any: ...
     def suggest_int(self, name: str, low: int, high: int) -> int: ...
+    def suggest_float(self, name: str, low: float, high: float, *, log: bool = False) -> float: ...
 
 
 class Space:
@@ -32,6 +33,14 @@ class Space:
 
     def discriminator(self, trial: Trial) -> Values:
         raise NotImplementedError
+
+    def recipe(self, trial: Trial) -> Values:
+        """Return the settings of the recipe that the space searches, such as the rates."""
+        return {}
+
+    def changes(self) -> list[Values]:
+        """Return choices to try in turn on the best trial so far, before any are changed at random."""
+        return []
 
     def published(self) -> list[Values]:
         """Return choices to try first, by parameter name. Those left out are sampled."""

@@ -1,4 +1,5 @@
-# A real search in about ten minutes on two CPU cores, with no data download.
+# Small data, budgets and extractors for two CPU cores, with no data download. `ganforge search` uses them unless
+# it is given another profile. The networks and the recipe are for `--space autogan`, and not for `--space auto`.
 dataset: demo
 latent_dim: 64
 g_widths: [16, 24, 32]

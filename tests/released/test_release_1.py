@@ -11,11 +11,12 @@ import torch
 from ganforge.cli.parser import _build, parse
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
-from ganforge.search.plan import make_plan
+from ganforge.search.plan import Begun, make_plan
 
 ARCHIVE = Path(__file__).with_name("release_1.tar.xz")
 with tarfile.open(ARCHIVE) as _archive:
     FACTS = json.load(_archive.extractfile("expected/facts.json"))
+NAMES_NO_SPACE = ("", "--config my.yaml", "--feature_extractor inception --extractor_weights w")
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +126,10 @@ def test_a_training_command_means_what_it_did(line):
 
 @pytest.mark.parametrize("line", FACTS["search"])
 def test_a_search_command_means_what_it_did(line):
-    plan, then = make_plan(parse("search", line.split()).flags), FACTS["search"][line]
+    flags, then = parse("search", line.split()).flags, FACTS["search"][line]
+    # A line that names no network or width now gets `--space auto`, unless its study has begun.
+    plan = make_plan(flags, Begun("autogan"))
+    assert make_plan(flags).search.space == ("auto" if line in NAMES_NO_SPACE else plan.search.space)
     genotype = plan.suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
     assert as_released(plan.trial_spec(genotype).flat()) == then["trial"]
     assert as_released(plan.final_spec(genotype).flat()) == then["final"]

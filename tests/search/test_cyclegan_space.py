@@ -23,7 +23,9 @@ def test_a_search_keeps_to_its_budget_and_ranks_its_pick_against_the_standard_ne
             f"pair/{part}.npy", np.random.default_rng(seed).integers(256, size=(6, 16, 16, 3), dtype="u1")
         )
     budget = "--max_macs 3e6 --n_trials 3 --max_iter 2 --rungs 1 --finalists 1 --final_seeds 1"
-    words = f"search --json --task cyclegan --data_path pair --img_size 16 --extractor_size 32 {budget}"
+    words = (
+        f"search --json --task cyclegan --data_path pair --img_size 16 --feature_extractor pixels {budget}"
+    )
     found = json.loads(cli(*words.split()).out)
     assert found["trials"]["failed"] == 0
     (table,) = json.loads(cli("leaderboard", "--json", found["run_dir"]).out)

@@ -5,7 +5,7 @@ import pytest
 
 from ganforge.cli.parser import parse
 from ganforge.errors import UserError
-from ganforge.search.plan import make_plan
+from ganforge.search.plan import Begun, make_plan
 
 
 def plan_of(line):
@@ -51,7 +51,53 @@ def test_a_users_images_get_the_demo_budget_but_not_its_data():
         3,
         "search_photos",
     )
-    assert (settings.steps.max_iter, settings.scoring.feature_extractor) == (450, "resnet18")
+    assert (settings.run.time_budget, settings.scoring.feature_extractor) == ("10m", "resnet18")
+
+
+@pytest.mark.parametrize(
+    ("flags", "space", "budget"),
+    [
+        *[
+            (flags, "auto", "10m")
+            for flags in ("", "--config demo", "--config auto", "--dis_model projected")
+        ],
+        *[(flags, "auto", None) for flags in ("--n_trials 3", "--timeout 9", "--final_iter 9", "--rungs 1")],
+        *[(flags, "autogan", None) for flags in ("--g_widths 8", "--dis_model conv_dis", "--config stl10")],
+        ("--gen_model dag_gan", "dag", None),
+        ("--space dag --time_budget 1h", "dag", "1h"),
+        ("--n_trials 3 --time_budget 1h", "auto", "1h"),
+    ],
+)
+def test_the_flags_decide_the_space_and_whether_time_or_trials_are_counted(flags, space, budget):
+    plan = plan_of(flags)
+    assert (plan.search.space, plan.spec.run.time_budget) == (space, budget)
+
+
+def test_a_study_goes_on_in_its_own_space_and_by_its_own_count():
+    for space in ("auto", "autogan"):
+        plan = make_plan({}, Begun(space))
+        assert (plan.search.space, plan.is_timed, plan.spec.steps.max_iter) == (space, False, 450)
+
+
+def test_a_search_is_named_after_the_path_as_typed_unless_it_began_under_the_targets_name():
+    Path("target").mkdir()
+    Path("photos").symlink_to("target")
+    for path in ("photos", "photos/", "photos/*_B.png"):
+        assert plan_of(f"--data_path {path}").folder == Path("logs/search_photos")
+    Path("logs/search_target").mkdir(parents=True)
+    Path("logs/search_target/study.db").touch()
+    assert plan_of("--data_path photos").folder == Path("logs/search_target")
+
+
+def test_a_users_space_may_search_the_recipe():
+    Path("mine.py").write_text(
+        "class Space:\n"
+        "    def __init__(self, settings): ...\n"
+        "    generator = discriminator = lambda self, trial: {}\n"
+        "    def recipe(self, trial): return {'beta1': trial.suggest_float('beta1', 0.3, 0.4)}\n"
+    )
+    plan = plan_of("--space mine.py")
+    assert 0.3 <= plan.trial_spec(proposal(plan)).optimizer.beta1 <= 0.4
 
 
 def test_flags_pin_what_would_be_searched():
@@ -99,6 +145,8 @@ def test_autogans_own_search_command_is_understood(shared):
         ("--metrics none", "must include fid"),
         ("--gen_model dcgan --dis_model sngan", "nothing to search"),
         ("--nproc 2", "--workers"),
+        ("--time_budget 1h --final_iter 9", "--final_iter is for a search that counts steps"),
+        ("--time_budget soon", "such as 90s"),
         ("--load_path x", "its --exp_name"),
         ("--task cyclegan --space dag", "does not suit"),
     ],
@@ -110,7 +158,7 @@ def test_what_a_search_cannot_do_is_refused_by_name(flags, message):
 
 
 def test_a_genotype_file_holds_its_generator_and_leaves_the_discriminator_free():
-    plan = plan_of("")
+    plan = plan_of("--space autogan")
     plan.whole(proposal(plan)).write(Path("best.json"))
     assert proposal(plan_of("--arch best.json")).model.keys() >= {"dis_model", "df_dim"}
     assert proposal(plan_of("--arch best.json --hold discriminator")).model.keys() == {

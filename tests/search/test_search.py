@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 from unittest.mock import Mock
@@ -52,22 +54,24 @@ def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(c
     ]
     assert (len(rows), winner["seeds"], rows["AutoGAN-a"]["seeds"]) == (2, 2, 2)
 
-    python, script, *flags = shlex.split(result.out.splitlines()[-1])
-    assert (python, script, flags[0]) == ("python", "train_derived.py", "--arch")
-    run = Path(json.loads(cli("train", *flags, "--json").out)["run_dir"])
+    # The search's folder stands for the best seed of its pick.
+    cli("sample", "--load_path", "logs/s", "--out", "folder.npy", "--num_images", 2)
+    cli("sample", "--load_path", winner["checkpoint"], "--out", "file.npy", "--num_images", 2)
+    assert np.array_equal(np.load("folder.npy"), np.load("file.npy"))
+
+    words = shlex.split(result.out.splitlines()[-1])
+    assert Path(shutil.which(words[0])).parent == Path(sys.executable).parent
+    run = Path(json.loads(cli(*words[words.index("train") :], "--json").out)["run_dir"])
     retrained = json.loads((run / "result.json").read_text())
-    in_finals = [json.loads(content) for content in finals().values()]
-    assert [
-        r["scores"] for r in in_finals if (r["design"], r["seed"]) == (retrained["design"], retrained["seed"])
-    ] == [retrained["scores"]]
-    assert torch.load(run / "Model/checkpoint_best.pth", weights_only=True)["step"] == 3
+    assert (retrained["protocol"], retrained["architecture"]) == (table["protocol"], winner["architecture"])
+    assert torch.load(run / "Model/checkpoint.pth", weights_only=True)["step"] == 12
 
 
 def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(
     cli, tiny_search, tiny_images
 ):
     first = json.loads(cli(*tiny_search).out)
-    assert first.keys() == {"run_dir", "best_arch", "trials"}
+    assert first.keys() == {"run_dir", "best_arch", "checkpoint", "trials"}
     before = finals()
     assert json.loads(cli(*tiny_search).out) == first
     assert sum(json.loads(cli(*tiny_search, "--n_trials", 4).out)["trials"].values()) == len(trials()) == 4
@@ -181,7 +185,7 @@ def test_a_bug_in_a_users_model_stops_the_search_with_its_error(cli, tiny_search
 @pytest.mark.parametrize(("profile", "side"), [("cifar10", 32), ("stl10", 48)])
 def test_the_full_size_search_profiles_run_when_shrunk(cli, tiny_images, profile, side):
     small = "--g_widths 4 --d_widths 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --n_trials 1 --final_seeds 1"
-    scores = "--feature_extractor resnet18 --extractor_size 16 --num_eval_imgs 16 --json"
+    scores = "--feature_extractor pixels --num_eval_imgs 16 --json"
     data = ["--dataset", "folder", "--data_path", tiny_images]
     cli("search", "--config", profile, *data, *small.split(), *scores.split())
     (table,) = json.loads(cli("leaderboard", "--json").out)

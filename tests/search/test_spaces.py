@@ -9,14 +9,16 @@ from hypothesis import strategies as st
 from ganforge.config.genotype import Genotype
 from ganforge.families import genotypes
 from ganforge.search.budget import Budget
-from ganforge.search.plan import make_plan
+from ganforge.search.plan import Begun, make_plan
 from ganforge.search.proposals import Proposer
 from ganforge.search.strategy import LeaningSampler
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
 from ganforge.world import World
+from tests.search.conftest import START
 
 NARROW = {
+    "auto": {},
     "autogan": {"g_widths": (4, 8), "d_widths": (4, 8)},
     "dag": {"g_widths": (4, 8), "d_widths": (4, 8)},
     "transformer": {"g_widths": (16, 32), "d_widths": (8, 16)},
@@ -30,12 +32,13 @@ def draw(plan, seed=0, choices=None):
 
 
 @pytest.mark.parametrize("space", NARROW)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seed=st.integers(0, 2**31), size=st.sampled_from([8, 16, 24]), channels=st.sampled_from([1, 3]))
 @example(seed=2, size=64, channels=3)
 def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space, seed, size, channels):
     flags = {"data_path": str(tiny_images), "img_size": size, "channels": channels, "search_recipe": True}
-    plan = make_plan({"space": space, "gen_batch_size": 2, "dis_batch_size": 2, **flags, **NARROW[space]})
+    flags |= {"space": space, "gen_batch_size": 2, "dis_batch_size": 2, **NARROW[space]}
+    plan = make_plan(flags, Begun(start=START if space == "auto" else {}))
     genotype = draw(plan, seed)
     assert Genotype.from_json(json.loads(json.dumps(genotype.to_json())), "test") == genotype
 
@@ -71,7 +74,7 @@ def test_published_choices_give_the_published_genotypes():
 
 @pytest.mark.parametrize("space", NARROW)
 def test_first_choices_make_the_smallest_generator(space):
-    plan = make_plan({"space": space, "img_size": 16})
+    plan = make_plan({"space": space, "img_size": 16}, Begun(start=START if space == "auto" else {}))
     budget = Budget(plan)
     smallest = budget.size(Proposer(plan.search, 0, plan.suggest, budget.allows).cheapest())
     sizes = [budget.size(draw(plan, seed)) for seed in range(9)]

@@ -10,7 +10,7 @@ from optuna.trial import TrialState
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.errors import Diverged
-from ganforge.search.counted import CountedTrials
+from ganforge.search.by_count import CountedTrials
 from ganforge.search.finals import finalists
 from ganforge.search.jobs import Outcome
 from ganforge.search.proposals import Proposer

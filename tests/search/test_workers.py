@@ -18,9 +18,11 @@ import pytest
 
 from ganforge.cli.parser import parse
 from ganforge.console import Bar
-from ganforge.search.monitor import Monitor
-from ganforge.search.plan import make_plan
-from ganforge.search.session import Session
+from ganforge.search.by_count import CountedSession
+from ganforge.search.command import prepare
+from ganforge.search.monitor import StepMonitor
+from ganforge.search.runner import Runner
+from tests.forks import Job
 from tests.support import ROOT, require
 
 PASSWORD = "hunter-2-swordfish"
@@ -49,13 +51,6 @@ MORTAL = """
 """
 
 
-def start(*words, **options):
-    command = [sys.executable, "-m", "ganforge", *map(str, words)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
-    )
-
-
 def finish(process, status=0):
     try:
         out, err = process.communicate(timeout=400)
@@ -81,31 +76,32 @@ def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, m
     Path("doom-trial-8-all").touch()
     Path("doom-final-4-all").touch()
     search = [*mortal_search, "--save_iter", 1]
-    finish(start(*search), status=-signal.SIGKILL)
+    finish(Job(*search), status=-signal.SIGKILL)
     first, orphan = load_trials()
     assert (first.state.name, orphan.state.name) == ("COMPLETE", "RUNNING")
-    finish(start(*search), status=-signal.SIGKILL)
+    finish(Job(*search), status=-signal.SIGKILL)
 
     assert json.loads(cli(*search).out)["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
     assert (load_trials()[0], load_trials()[2].params) == (first, orphan.params)
     # Only the orphan's three passes and the final's one unsaved pass were done twice.
-    assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": 6 + 1}
+    # Counting the final's FLOPs takes one more step.
+    assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": 6 + 1 + 2}
 
 
 def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
     Path("doom-trial-3-self").touch()
-    out, err = finish(start(*mortal_search, "--workers", 2, "--n_trials", 4))
+    out, err = finish(Job(*mortal_search, "--workers", 2, "--n_trials", 4))
     assert "another takes its place" in err
     assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 1, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
 
 
 def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_search, monkeypatch):
-    monkeypatch.setattr("ganforge.search.workers._STEPS_WORTH_A_PROCESS", 3)
+    monkeypatch.setattr("ganforge.search.by_count._STEPS_WORTH_A_PROCESS", 3)
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    here, run_finals = [], Session.run_finals
+    here, run_finals = [], CountedSession.run_finals
     monkeypatch.setattr(
-        Session,
+        CountedSession,
         "run_finals",
         lambda self, *more: (here.append(self.plan.folder.name), run_finals(self, *more)),
     )
@@ -115,17 +111,21 @@ def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_s
         (table,) = json.loads(cli("leaderboard", f"logs/{name}", "--json").out)
         return {row["name"]: row["fid"] for row in table["rows"]}
 
+    held, stand_by = [], Runner.stand_by
+    monkeypatch.setattr(Runner, "stand_by", lambda self: (stand_by(self), held.append(len(self._inputs))))
     assert scores("paired") == scores("in_turn", "--workers", 1)
+    # Only the parent of the pair stood by, and it kept no images or extractors.
+    assert held == [0]
     scores("short", "--final_iter", 2)
     assert here == ["in_turn", "short"]
 
 
 def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
     flags = parse("search", [str(word) for word in tiny_search[1:]]).flags | {"final_iter": 1000}
-    session = Session(make_plan(flags))
+    (session := prepare(flags)).open()
     session.run_trials()
     bar = Bar("search", 1, 0, None)
-    monitor = Monitor(session, bar)
+    monitor = StepMonitor(session, bar, session.rungs, session.final_steps, entrants=2)
     log = session.finals()[0].job.folder / "run" / "metrics.jsonl"
     log.parent.mkdir(parents=True)
     log.write_text('{"step": 100}\n{"step": 200}\n{"ste')
@@ -177,7 +177,7 @@ def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(post
     for host in hosts:
         host.mkdir()
     Path("a/doom-trial-2-all").touch()
-    finish(start(*search, "--storage", postgres, cwd="a"), status=-signal.SIGKILL)
+    finish(Job(*search, "--storage", postgres, cwd="a"), status=-signal.SIGKILL)
 
     # The second host goes through the Slurm script, with an srun that runs its command here.
     Path("srun").write_text('#!/bin/sh\nexec "$@"\n')
@@ -194,7 +194,7 @@ def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(post
         text=True,
         start_new_session=True,
     )
-    outputs = [finish(process) for process in (start(*search, "--storage", postgres, cwd="a"), second)]
+    outputs = [finish(process) for process in (Job(*search, "--storage", postgres, cwd="a"), second)]
 
     for out, _ in outputs:
         assert json.loads(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 1, "running": 0}

@@ -1,0 +1,105 @@
+"""Defines `--space auto`: both networks and the recipe, around the design that `--config auto` chooses."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from ganforge.config.option import Values
+from ganforge.config.space import Space, Trial, choose
+
+NAME = "auto"
+# The networks that this space is about. A command that names any other gets the space of that one.
+OWN_MODELS = ("conv_gen", "projected")
+_RATE_RANGE = 5
+
+
+class AutoSpace(Space):
+    """Offers choices around `settings`, the starting design, whose own value is always among them."""
+
+    keeps_profile_recipe = False
+
+    def __init__(self, settings: Namespace) -> None:
+        super().__init__(settings)
+        first, *later = settings.stage_upsampling.split(",")
+        self._last_upsampling = later[-1:]
+        self._stages = 1 + len(later)
+        self._start: Values = {
+            **{name: getattr(settings, name) for name in ("gf_dim", "pixel_dim", "g_lr", "d_lr", "loss")},
+            **{"generator": "conv_gen", "upsampling": first, "blocks": settings.stage_blocks[0]},
+            **{"norm": settings.stage_norm, "activation": settings.stage_activation},
+            **{"discriminator": "projected", "head_width": settings.df_dim},
+            "deepest_layer": max(settings.backbone_layers),
+            **{
+                "df_dim": min(settings.d_widths, key=lambda w: abs(w - settings.df_dim // 2)),
+                "d_block": "strided",
+            },
+            **{"batch": settings.dis_batch_size, "diff_aug": str(settings.diff_aug)},
+        }
+
+    def _choose(self, trial: Trial, name: str, options: Sequence[Any]) -> Any:
+        known = [*dict.fromkeys([*options, self._start[name]])]
+        return choose(trial, name, known if isinstance(known[0], str) else sorted(known))
+
+    def _scaled(self, name: str, *factors: float) -> list[int]:
+        return [max(round(self._start[name] * factor), 2) for factor in factors]
+
+    def generator(self, trial: Trial) -> Values:
+        # AutoGAN's generator doubles the side three times.
+        families = ["conv_gen", "dcgan", *["autogan_cifar10_a"] * (self.settings.img_size % 8 == 0)]
+        values = {"gen_model": self._choose(trial, "generator", families)}
+        values["gf_dim"] = self._choose(trial, "gf_dim", self.settings.g_widths)
+        if values["gen_model"] != "conv_gen":
+            return values
+        upsampling = self._choose(trial, "upsampling", ("transposed", "nearest", "shuffle"))
+        stages = [upsampling] * (self._stages - len(self._last_upsampling)) + self._last_upsampling
+        return values | {
+            "stage_upsampling": ",".join(stages),
+            "stage_blocks": [self._choose(trial, "blocks", (0, 1))],
+            "stage_norm": self._choose(trial, "norm", ("batch", "group")),
+            "stage_activation": self._choose(trial, "activation", ("relu", "glu")),
+        }
+
+    def discriminator(self, trial: Trial) -> Values:
+        if self._choose(trial, "discriminator", ("conv_dis", "projected")) == "conv_dis":
+            return {
+                "dis_model": "conv_dis",
+                "df_dim": self._choose(trial, "df_dim", self.settings.d_widths),
+                "d_block": self._choose(trial, "d_block", ("strided", "pooled", "residual")),
+            }
+        deepest = self._choose(trial, "deepest_layer", (0, 1, 2))
+        layers = [layer for layer in self.settings.backbone_layers if layer < deepest]
+        return {
+            "dis_model": "projected",
+            "df_dim": self._choose(trial, "head_width", self.settings.d_widths),
+            "backbone_layers": [*layers, deepest],
+            "pixel_dim": self._choose(trial, "pixel_dim", self._scaled("pixel_dim", 2, 4)),
+        }
+
+    def recipe(self, trial: Trial) -> Values:
+        batch = self._choose(trial, "batch", self._scaled("batch", 2, 4, *[0.5] * (self._start["batch"] > 8)))
+        rates = {name: self._start[name] for name in ("g_lr", "d_lr") if self._start[name]}
+        return {
+            **dict.fromkeys(("gen_batch_size", "dis_batch_size"), batch),
+            **{
+                n: trial.suggest_float(n, r / _RATE_RANGE, r * _RATE_RANGE, log=True)
+                for n, r in rates.items()
+            },
+            "loss": self._choose(trial, "loss", ("hinge", "standard", "lsgan")),
+            "diff_aug": self._choose(trial, "diff_aug", ("None", "translation", "translation,color")),
+        }
+
+    def published(self) -> list[Values]:
+        return [self._start]
+
+    def changes(self) -> list[Values]:
+        start = self._start
+        wider = min((width for width in self.settings.g_widths if width >= 2 * start["gf_dim"]), default=None)
+        return [
+            {"batch": 4 * start["batch"]},
+            {"d_lr": 3 * start["d_lr"]},
+            {"pixel_dim": self._scaled("pixel_dim", 4)[0]},
+            {"discriminator": "conv_dis"},
+            {"diff_aug": "translation,color" if start["diff_aug"] == "None" else "None"},
+            {"gf_dim": wider or start["gf_dim"]},
+            {"deepest_layer": 0},
+        ]

@@ -1,0 +1,148 @@
+"""A search that is given counts: `--n_trials` trials of `--max_iter` steps under a pruner, then finals."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ganforge.config.genotype import Genotype
+from ganforge.config.spec import Spec
+from ganforge.console import Bar, log, progress
+from ganforge.tasks.registry import build_task
+
+from .auto_space import NAME as AUTO
+from .finals import Final, list_finals
+from .jobs import History, Job, Proposal, in_order
+from .monitor import StepMonitor
+from .plan import SearchPlan
+from .proposals import Proposer
+from .records import note, outcomes, study_record
+from .runner import Runner
+from .session import Findings, Session, Spawn
+from .strategy import make_pruner, rung_steps
+from .trials import TRIAL, rung_correlations, used
+
+_STEPS_WORTH_A_PROCESS = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class CountedTrials:
+    """The policy that proposes trials until the study has its number, or `deadline` has passed."""
+
+    proposer: Proposer
+    trial_spec: Callable[[Genotype], Spec]
+    rungs: list[int]
+    deadline: float | None = None
+
+    def __call__(self, history: History) -> Proposal | None:
+        count = len(used(history.trials, history.void))
+        if count >= self.proposer.settings.n_trials or (count and history.now > (self.deadline or math.inf)):
+            return None
+        params = self.proposer.next_choices(history)
+        return None if params is None else Proposal(params, self._job)
+
+    def _job(self, key: str, genotype: Genotype) -> Job:
+        spec = self.trial_spec(genotype).replace(max_iter=self.rungs[-1])
+        return Job(key, spec, until=self.deadline, brief=self.rungs)
+
+
+class CountedSession(Session):
+    def __init__(self, plan: SearchPlan, runner: Runner) -> None:
+        super().__init__(plan, runner)
+        spec = plan.trial_spec(self._cheapest)
+        steps = spec.steps.max_iter or build_task(spec, runner.world, runner.inputs(spec)).total_steps
+        self.rungs = rung_steps(plan.search, steps)
+        self.final_steps = plan.final_spec(self._cheapest).steps.max_iter or steps
+        self._may_spawn = False
+
+    def open(self, **study_options: Any) -> None:
+        super().open(pruner=make_pruner(self.plan.search, self.rungs))
+
+    def lay_out(self, started: float, may_spawn: bool) -> str:
+        self._may_spawn, search = may_spawn, self.plan.search
+        return (
+            f"{search.n_trials} trials in the {search.space} space, scored at steps "
+            f"{', '.join(map(str, self.rungs))}; then finals of {self.final_steps:,} steps."
+        )
+
+    def run(self, spawn: Spawn) -> None:
+        self._start_clock()
+        with progress("search", 1) as bar:
+            self._run(bar, spawn)
+
+    def _run(self, bar: Bar, spawn: Spawn) -> None:
+        workers, has_default = self.plan.search.workers, self.plan.search.space == AUTO
+        entrants = self.plan.search.finalists + len(self.plan.space.baselines()) + has_default
+        monitor = StepMonitor(self, bar, self.rungs, self.final_steps, entrants)
+        self.runner.on_step = monitor.on_step
+        if workers and workers > 1:
+            spawn(workers, "trials", monitor.refresh)
+            return
+        self.run_trials(monitor.refresh)
+        if self._may_spawn and not workers and self._finals_gain_from_a_pair():
+            spawn(2, "finals", monitor.refresh)
+        else:
+            self.run_finals(monitor.refresh)
+
+    def work(self, stage: str) -> None:
+        if stage == "trials":
+            self.run_trials()
+        self.run_finals()
+
+    def run_trials(self, between_jobs: Callable[[], None] = lambda: None) -> None:
+        policy = CountedTrials(
+            self.proposer, self.plan.trial_spec, self.rungs, study_record(self.study).deadline
+        )
+        self.scheduler.run(policy, between_jobs, TRIAL)
+        history = self.scheduler.history()
+        count = len(used(history.trials, history.void))
+        if count < self.plan.search.n_trials and history.now < (policy.deadline or math.inf):
+            log.warning(f"After {count} trials, no untried genotype within the budget can be found.")
+        # `--timeout` stays expired until the finals end, so that a restart runs no trial to displace them.
+        note(self.study, finals_after=self.plan.search.timeout)
+
+    def run_finals(self, between_jobs: Callable[[], None] = lambda: None) -> None:
+        jobs = [final.job for final in self.finals()]
+        self.scheduler.redo_damaged(jobs)
+        self.scheduler.run(in_order(jobs), between_jobs)
+
+    def finals(self) -> list[Final]:
+        released = study_record(self.study).format_version == 1
+        default = self.proposer.first() if self.plan.search.space == AUTO else None
+        trials = self.study.get_trials(deepcopy=False)
+        return list_finals(self.plan, self.budget, trials, self.final_inputs, released, default)
+
+    def findings(self) -> Findings:
+        found = rung_correlations(self.study.get_trials(deepcopy=False), self.rungs)
+        known = [
+            f"step {a:,} with {b:,}: {rho:.2f} ({n} trials)" for a, b, rho, n in found if rho is not None
+        ]
+        sentence = f"How well early rungs predicted later ones, by rank correlation: {'; '.join(known)}."
+        if not known:
+            sentence = "Too few trials passed a rung to say how well it predicts the next."
+        return Findings(self.finals(), sentences=[sentence] * bool(found), correlations=found)
+
+    def finish(self) -> None:
+        note(self.study, finals_after=None)
+
+    def _start_clock(self) -> None:
+        """Count `--timeout` from now, unless this joins trials that are running or finals that have begun."""
+        timeout, joining = self.plan.search.timeout, bool(self.scheduler.history().running)
+        in_finals = timeout is not None and study_record(self.study).finals_after == timeout
+        if not joining and not in_finals:
+            note(self.study, deadline=timeout and time.time() + timeout)
+
+    def _finals_gain_from_a_pair(self) -> bool:
+        """Say whether to train finals in pairs: small networks finish sooner on half the cores each.
+
+        Unlike trials, finals do not depend on each other, so their order changes no result.
+        """
+        return (
+            self.runner.world.device.type == "cpu"
+            and torch.get_num_threads() > 1
+            and self.final_steps >= _STEPS_WORTH_A_PROCESS
+            and not outcomes(self.study).keys() >= {final.job.key for final in self.finals()}
+        )

@@ -1,0 +1,146 @@
+"""Settles what a search starts from: its first design, its scoring, and how its time is divided."""
+
+import importlib.util
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.genotype import Genotype
+from ganforge.config.option import Values
+from ganforge.config.resolve import FINAL_SETTINGS
+from ganforge.config.spec import Spec
+from ganforge.data.sources import open_dataset
+from ganforge.leaderboard.cells import duration
+from ganforge.tasks import auto
+from ganforge.tasks.registry import build_task
+from ganforge.training.costs import extractor_seconds
+from ganforge.training.devices import gpu_count
+from ganforge.training.engine import Engine
+
+from .auto_space import NAME as AUTO
+from .budget import Budget
+from .plan import DESIGN_SETTINGS, SearchPlan
+from .race import SEARCH_END, TRIALS_END
+from .records import Terms
+from .runner import Runner
+from .work import step_work
+
+# Shorter trials than this, in steps of the starting design, say nothing about a design.
+_FEWEST_STEPS = 64
+_TIMED_STEPS = 5
+# The share of the budget that scoring may take, and about how often trials and finals are scored.
+_SCORING_SHARE, _TRIAL_SCORINGS, _FINAL_SCORINGS = 0.2, 16, 10
+# DINOv2 at 56 px takes this many times as long as ResNet-18 at 32 px, and this long to load.
+_DINO_FACTOR, _DINO_LOADING = 10, 30
+_SCORING_SETTINGS = {*FINAL_SETTINGS, *FINAL_SETTINGS.values()} - {"max_iter", "final_iter"}
+_RESNET: Values = {"feature_extractor": "resnet18", "extractor_size": 32}
+_SCORINGS: list[Values] = [
+    _RESNET | {"num_eval_imgs": 600, "final_extractor_size": 64, "final_eval_imgs": 1000},
+    _RESNET | {"num_eval_imgs": 400, "final_extractor_size": 32, "final_eval_imgs": 400},
+    {
+        "feature_extractor": "pixels",
+        "num_eval_imgs": 400,
+        "final_extractor": "pixels",
+        "final_eval_imgs": 400,
+    },
+]
+# Small networks train sooner side by side, once that is worth the start of a process.
+_SECONDS_WORTH_WORKERS, _MOST_WORKERS = 200, 4
+
+
+def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values], SearchPlan]) -> Values:
+    """Return the settings that the data and the budget decide, which the study then keeps for every host."""
+    values: Values = {}
+    if plan.spec.run.task != DEFAULT_TASK or not (plan.is_timed or plan.search.space == AUTO):
+        return values
+    images = open_dataset(plan.spec.data)
+    if plan.is_timed:
+        values |= _scoring(plan, len(images), runner.world.device)
+    if plan.search.space == AUTO:
+        chosen = auto.choose(plan.spec, images, runner.world.device)
+        values |= {name: value for name, value in chosen.items() if name in DESIGN_SETTINGS}
+        sized = runner.inputs(plan.spec.replace(metrics="none")).sized
+        while values["gf_dim"] > 2 and not Budget(replan(values), sized).allows(Genotype({})):
+            values["gf_dim"] = values["gf_dim"] * 3 // 4
+    return values
+
+
+def _scoring(plan: SearchPlan, real_images: int, device: torch.device) -> Values:
+    """Return the best scoring that the budget affords. One that the user chose only gains a judge."""
+    if not plan.has_demo_scoring or plan.pinned & _SCORING_SETTINGS:
+        return {"judges": "pixels"} if plan.spec.scoring.feature_extractor != "pixels" else {}
+    allowed = _SCORING_SHARE * (plan.spec.run.budget_seconds or 0)
+    at_32 = extractor_seconds(plan.spec.replace(**_RESNET, judges=None).scoring, device)
+    for values in _SCORINGS[:-1]:
+        trials = real_images + _TRIAL_SCORINGS * values["num_eval_imgs"]
+        finals = _FINAL_SCORINGS * values["final_eval_imgs"]
+        factor = (values["final_extractor_size"] / 32) ** 2
+        seconds = at_32 * (trials + factor * (finals + real_images * (factor > 1)))
+        if seconds <= allowed:
+            # It is the one judge here that sees shapes and that no discriminator has trained against.
+            dino = _DINO_LOADING + at_32 * _DINO_FACTOR * (trials + finals)
+            with_dino = seconds + dino <= allowed / 2 and importlib.util.find_spec("transformers")
+            return values | {"judges": "dinov2@56,pixels" if with_dino else "pixels"}
+    return _SCORINGS[-1] | {"extractor_size": None, "final_extractor_size": None}
+
+
+def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool) -> Terms:
+    """Time a few steps of the starting design, and divide the seconds that are `left`."""
+    spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=10**9)
+    task = build_task(spec, runner.world, runner.inputs(spec))
+    step_seconds = _step_seconds(Engine(task))
+    workers, lanes = _workers(plan.spec, runner.world.device, left, may_spawn), 1
+    if runner.world.device.type != "cpu":
+        lanes = min(workers, max(gpu_count(spec.machine), 1))
+    affordable = SEARCH_END * left * lanes / step_seconds
+    # More time buys both longer trials and more of them.
+    steps = math.floor(0.6 * max(affordable, 0) ** (2 / 3))
+    enough = steps >= min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))
+    # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
+    enough &= plan.begun.start.get("feature_extractor") != "pixels"
+    steps = min(steps, plan.typed("max_iter", math.inf))
+    return Terms(
+        time_budget=str(plan.spec.run.time_budget),
+        available=left,
+        unit=steps * step_work(task) if enough else None,
+        unit_steps=steps,
+        step_seconds=step_seconds,
+        workers=workers if enough else 1,
+        finalists=plan.typed("finalists", 2),
+    )
+
+
+def _step_seconds(engine: Engine) -> float:
+    times = []
+    for _ in range(_TIMED_STEPS):
+        started = time.perf_counter()
+        engine.advance()
+        engine.clock.total("train")  # This waits for a GPU.
+        times.append(time.perf_counter() - started)
+    return statistics.median_low(times)
+
+
+def _workers(spec: Spec, device: torch.device, left: float, may_spawn: bool) -> int:
+    helps = may_spawn and device.type == "cpu" and left >= _SECONDS_WORTH_WORKERS
+    return spec.value("workers") or (min(torch.get_num_threads(), _MOST_WORKERS) if helps else 1)
+
+
+def describe(terms: Terms) -> str:
+    """Say how the time will be spent."""
+    if not terms.unit:
+        enough = max((_FEWEST_STEPS / 0.6) ** 1.5 * terms.step_seconds / SEARCH_END, 1.5 * terms.available)
+        return (
+            f"{terms.time_budget} is too little time to search, at {terms.step_seconds:.2g} s a step, so it "
+            f"all goes to training the default design. For a search, try --time_budget "
+            f"{math.ceil((enough + 30) / 60)}m or a smaller --img_size."
+        )
+    return (
+        f"Trials for {duration(TRIALS_END * terms.available)}, each with the compute of {terms.unit_steps:,} "
+        f"steps of the starting design ({duration(terms.unit_steps * terms.step_seconds)}). The better ones "
+        f"train on and meet it in finals, until {duration(SEARCH_END * terms.available)} at the latest. "
+        "The pick then trains on for the rest of the time."
+    )

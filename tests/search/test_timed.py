@@ -1,0 +1,99 @@
+"""Whole timed searches on real images, against a clock that only training moves."""
+
+import json
+import shlex
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import optuna
+import pytest
+import torch
+
+from ganforge.training.engine import Engine
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes `clock.step` seconds. At `clock.stop_at` the command is interrupted."""
+    state = SimpleNamespace(now=time.time(), step=1.0, stop_at=None)
+    for name in ("time", "perf_counter"):
+        monkeypatch.setattr(time, name, lambda: state.now)
+    advance = Engine.advance
+
+    def timed_step(engine):
+        if state.stop_at and state.now > state.stop_at:
+            state.stop_at = None
+            raise KeyboardInterrupt
+        state.now += state.step
+        engine.clock.seconds["train/waiting"] += state.step
+        advance(engine)
+
+    monkeypatch.setattr(Engine, "advance", timed_step)
+    monkeypatch.setattr("ganforge.training.costs._DRAWING_SHARE", 0)
+    # Counting the work takes steps too, which at this size would be most of them.
+    monkeypatch.setattr("ganforge.search.runner.step_work", lambda task: 1.0)
+    monkeypatch.setattr("ganforge.search.outset.step_work", lambda task: 1.0)
+    return state
+
+
+@pytest.fixture
+def timed(tiny_images):
+    flags = "--img_size 8 --feature_extractor pixels --num_eval_imgs 16 --exp_name s --workers 1 --json"
+    return ["search", "--data_path", tiny_images, *flags.split()]
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["gen_state_dict"]
+
+
+def test_a_search_that_is_stopped_and_slowed_fits_its_time_and_hands_over_a_model(cli, timed, clock):
+    search, began = [*timed, "--time_budget", "150s", "--max_iter", 6, "--max_macs", "3e4"], clock.now
+    clock.stop_at = began + 35
+    cli(*search, status=130)
+    clock.step = 1.5
+    summary = json.loads(cli(*search).out)
+    assert clock.now - began == pytest.approx(150, rel=0.1)
+    trials = optuna.load_study(study_name="s", storage="sqlite:///logs/s/study.db").trials
+    assert summary["trials"]["complete"] >= 3 and all(t.user_attrs["macs"] <= 3e4 for t in trials)
+
+    (table,) = json.loads(cli("leaderboard", "logs/s", "--json").out)
+    rows = {row["name"]: row for row in table["rows"]}
+    (model,) = [row for name, row in rows.items() if name.endswith("-continued")]
+    assert model["checkpoint"] == summary["checkpoint"]
+    assert list(Path(summary["checkpoint"]).parents[1].glob("Samples/*_best.png"))
+    assert model["train_steps"] > 3 * rows["default"]["train_steps"]
+    assert json.loads(cli("eval", "--load_path", "logs/s", "--json").out)["fid"] > 0
+
+    # A final that continued its trial is the run that its command trains from the start.
+    final = next(Path("logs/s/finals").glob("default_seed12345*/*/result.json"))
+    flags = shlex.split(json.loads(final.read_text())["command"])[2:]
+    again = Path(json.loads(cli("train", *flags, "--log_dir", "again", "--json").out)["run_dir"])
+    paths = [folder / "Model/checkpoint.pth" for folder in (again, final.parent)]
+    torch.testing.assert_close(*map(weights, paths), rtol=0, atol=0)
+
+    ended = clock.now
+    assert json.loads(cli(*timed, "--max_iter", 6, "--max_macs", "3e4").out) == summary
+    assert clock.now == ended
+
+
+def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
+    plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
+    assert "Trials for 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+
+    began, result = clock.now, cli(*timed, "--time_budget", "30s")
+    assert "30s is too little time to search" in result.err
+    assert clock.now - began == pytest.approx(30, rel=0.15)
+    assert sum(json.loads(result.out)["trials"].values()) == 0
+    (table,) = json.loads(cli("leaderboard", "logs/s", "--json").out)
+    assert [(row["name"], row["checkpoint"]) for row in table["rows"]] == [
+        ("default", json.loads(result.out)["checkpoint"])
+    ]
+    assert "Trials for" in json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
+
+
+def test_a_counted_search_of_the_auto_space_has_the_default_on_its_leaderboard(cli, timed):
+    flags = "--n_trials 2 --max_iter 1 --rungs 1 --finalists 2 --final_seeds 1"
+    assert json.loads(cli(*timed, *flags.split()).out)["trials"]["complete"] == 2
+    (table,) = json.loads(cli("leaderboard", "logs/s", "--json").out)
+    assert sorted(row["name"] for row in table["rows"]) == ["default", "trial-1"]
