@@ -67,7 +67,7 @@ def _drawn(draw: Callable[[], "Tensor"]) -> str:
 
 def _rows(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Flatten a result. Scores go by their protocol's names, so that no other distance is shown as FID."""
-    protocol = Protocol(**result["protocol"]) if "protocol" in result else None
+    protocol = Protocol(**result["protocol"]) if isinstance(result.get("protocol"), dict) else None
     for key, value in result.items():
         if protocol and key == "protocol":
             yield prefix + key, protocol.describe()

@@ -18,6 +18,7 @@ def test_the_manuals_examples_run(tiny_images):
     exec("\n".join(examples).replace('"photos"', repr(str(tiny_images))), found)
     assert found["run"]["step"] == 20
     assert found["scores"].keys() >= {"fid", "kid", "protocol"}
+    assert "conv_gen" in found["plan"]
     assert found["images"].shape == (4, 3, 16, 16)
     assert all(name in "".join(examples) for name in ganforge.__all__)
 

@@ -17,7 +17,7 @@ from torchvision.transforms.functional import to_pil_image
 from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.commands.load import overview
 from ganforge.commands.model_card import SAMPLES, model_card
-from ganforge.commands.outputs import FOLDER, inputs_of, output_kind, protect_inputs
+from ganforge.commands.outputs import FOLDER, inputs_of, output_kind, protect_inputs, warn_if_among_data
 from ganforge.compat import hub
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import models
@@ -45,6 +45,7 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
     spec, with_discriminator = _shareable(stored.spec, checkpoint)
     protect_inputs(out, [folder / name for name in _FILES], inputs_of(flags, checkpoint))
     _check_folder(out, folder, overwrite)
+    warn_if_among_data(out, folder / SAMPLES, stored.spec.data)
 
     picture = io.BytesIO()
     to_pil_image(overview(stored.generator, spec.run.random_seed)).save(picture, "PNG")

@@ -14,8 +14,11 @@ from torchvision.transforms.functional import to_pil_image
 
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.spec import DEFAULTS, marked
+from ganforge.console import log
 from ganforge.data.folders import walk_files
 from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind
+from ganforge.data.outputs import own_outputs
+from ganforge.data.settings import DataSettings
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.training.checkpoint import settings_of
@@ -36,7 +39,8 @@ def output_kind(out: str, kinds: Collection[str]) -> str:
     if os.path.isdir(path) or out.endswith(("/", os.sep)) or not _EXTENSION.fullmatch(kind):  # noqa: PTH112
         kind = FOLDER
     if kind not in kinds or (kind == FOLDER and os.path.isfile(path)):  # noqa: PTH113
-        names = " or ".join(f"a {each or 'folder'}" for each in kinds)
+        *others, last = (f"a {each or 'folder'}" for each in kinds)
+        names = f"{', '.join(others)} or {last}" if others else last
         hint = " For a folder of that name, end it with /." if FOLDER in kinds and kind else ""
         raise UserError(f"--out {out} must be {names}.{hint}")
     return kind
@@ -92,6 +96,21 @@ def keep_outside(out: str, targets: Iterable[Path], source: Path) -> None:
     above = {_identity(path) for folder in folders for path in (folder, *folder.parents)} - {None}
     if _identity(source) in above:
         raise UserError(f"--out {out} would write among the images of {source}. Choose a folder outside it.")
+
+
+def warn_if_among_data(out: str, picture: Path, data: DataSettings) -> None:
+    """Warn of writing a picture where the next training would read it.
+
+    Refusing would leave no place to write under `--data_path .`.
+    """
+    folder, picture = (Path(os.path.realpath(path)) for path in (expanded(data.data_path), picture))
+    if data.dataset != "folder" or not picture.is_relative_to(folder):
+        return
+    if not own_outputs(folder)(picture.relative_to(folder).as_posix()):
+        log.warning(
+            f"{out} lies among the training images in {data.data_path}, so training on them again would "
+            "read it too. Move it out first."
+        )
 
 
 def is_marked(path: Path, command: str) -> bool:

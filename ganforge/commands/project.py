@@ -19,6 +19,7 @@ from ganforge.commands.outputs import (
     protect_inputs,
     protect_strangers,
     stranger_error,
+    warn_if_among_data,
     write_png,
 )
 from ganforge.config.resolve import explicit
@@ -68,6 +69,7 @@ def project(
     targets = [*pictures, *(folder / name for name in (COMPARISON, LATENTS, INDEX))]
     keep_outside(out, targets, expanded(input))
     protect_inputs(out, targets, [expanded(input), *inputs_of(flags, stored.checkpoint)])
+    warn_if_among_data(out, pictures[0], stored.spec.data)
     if not overwrite:
         protect_strangers(out, targets[:-2], "project")
         for file in targets[-2:]:  # These cannot carry a mark, so the comparison's stands for them.
@@ -152,7 +154,7 @@ def _write(
     for number, (image, picture) in enumerate(zip(found.images, pictures, strict=True)):
         write_png(image, picture, "project")
         error = np.sqrt(np.square(image.numpy().astype(float) - photos.pixels[number]).mean())
-        label = {"class": names[found.labels[number]]} if names else {}
+        label = {"class": names[int(found.labels[number])]} if names else {}
         photo = photos.files[number] if photos.files else f"{photos.name}[{number}]"
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})
     with atomic_write(folder / LATENTS) as file:

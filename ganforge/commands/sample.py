@@ -32,6 +32,7 @@ from ganforge.commands.outputs import (
     output_kind,
     protect_inputs,
     stranger_error,
+    warn_if_among_data,
     write_png,
 )
 from ganforge.console import log, progress
@@ -85,6 +86,8 @@ def sample(
 
     inputs = inputs_of(flags, stored.checkpoint) + ([expanded(latents)] if latents else [])
     protect_inputs(out, files() if kind == FOLDER else [path], inputs)
+    if kind != ".mp4":
+        warn_if_among_data(out, next(files()) if kind == FOLDER else path, stored.spec.data)
     if kind == FOLDER and not overwrite and not all(map(_is_free, files())):
         with draw("comparing with the folder") as batches:
             _protect_unmarked(out, files(), _images(batches))

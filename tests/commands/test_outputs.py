@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from ganforge.cli.commands import COMMANDS
+from ganforge.commands.outputs import protect_inputs
+from ganforge.errors import UserError
 from tests.support import TINY
 
 
@@ -80,6 +82,17 @@ def test_training_images_are_kept_even_under_overwrite(cli, trained_on):
     for out in ("linked", "originals", "originals/000003.png"):
         assert "is an input" in cli("sample", "--load_path", run, "--out", out, "--overwrite", status=2).err
     assert contents("originals") == contents("linked") == before
+    for out, warned in (("linked/grid.png", True), ("linked/new", True), ("grid.png", False)):
+        said = cli("sample", "--load_path", run, "--num_images", 1, "--out", out).err
+        assert ("lies among the training images" in said) == warned
+
+
+def test_every_kind_of_data_file_in_an_input_folder_is_an_input():
+    Path("shards").mkdir()
+    Path("shards/part.parquet").touch()
+    Path("x.npy").hardlink_to("shards/part.parquet")
+    with pytest.raises(UserError, match="is an input"):
+        protect_inputs("x.npy", [Path("x.npy")], [Path("shards")])
 
 
 @pytest.mark.parametrize("command", [name for name, each in COMMANDS.items() if "out" in each.options])

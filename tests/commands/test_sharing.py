@@ -97,6 +97,26 @@ def test_a_checkpoint_without_a_recorded_score_is_scored_and_one_without_its_dat
     assert "were not scored" in card and "Not run" in card
 
 
+def test_a_generator_whose_images_are_the_training_set_is_flagged_on_its_card(cli, styled_run, tiny_images):
+    cli("sample", "--load_path", styled_run, "--num_images", 32, "--out", "own.npy")
+    own = ((np.load("own.npy") + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
+    np.save("own.npy", own)
+    still = {"g_lr": 1e-12, "max_iter": 1, "gen_bs": 4, "dis_bs": 4, "metrics": "none", "num_eval_imgs": 32}
+    run = ganforge.train(init_from=styled_run, data_path="own.npy", **still)["run_dir"]
+    said = cli("export", "--load_path", run, "--format", "hub", "--out", "model", "--held_out", tiny_images)
+    assert "copies training images" in said.err
+    card = Path("model/README.md").read_text("utf-8")
+    assert "**Flagged" in card and "held-out real images" in card and "--init_from PARENT" in card
+
+
+def test_a_generator_that_is_still_growing_is_shared_at_its_size(cli, tiny_images):
+    growing = {"arch": "1 0 1 1 1 0 0 1 1 1 0 1 0 3", "grow_steps": (5, 9), "gf_dim": 4, "df_dim": 4}
+    run = ganforge.train(data_path=tiny_images, max_iter=1, gen_bs=4, dis_bs=4, metrics="none", **growing)
+    cli("export", "--load_path", run["run_dir"], "--format", "hub", "--out", "model", "--num_eval_imgs", 8)
+    np.testing.assert_array_equal(images := sampled(cli, "model"), sampled(cli, run["run_dir"]))
+    assert images.shape[-1] == 8
+
+
 def test_an_edited_card_is_replaced_only_when_asked(cli, conditional_run, model):
     export = ["export", "--load_path", conditional_run, "--format", "hub", "--out"]
     (model / "README.md").write_text("My own words.")
