@@ -1,6 +1,6 @@
 """The default search against random search and against not searching, live, on images of 16 px.
 
-    python -m benchmarks.search_live NAME=IMAGES[,MAX_MACS] ... [--seconds 150] [--repeats 3]
+    python -m benchmarks.search_live NAME=IMAGES[,MAX_MACS] ... [--seconds 120] [--repeats 3]
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
 little. Each measurement is kept in --out as it ends, and the same command continues. `--report` only
@@ -20,19 +20,23 @@ import argparse
 import dataclasses
 import json
 import math
+import shutil
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import optuna
 import torch
 from scipy.stats import ttest_1samp
 
 import ganforge
 from ganforge.config.genotype import Genotype
+from ganforge.data.sources import open_images
 from ganforge.errors import Diverged
 from ganforge.files import digest, read_json, write_json
 from ganforge.search.by_time import TimedSession
@@ -46,6 +50,8 @@ from ganforge.tasks.registry import build_task
 _JUDGE = {"feature_extractor": "dinov2", "extractor_size": 28, "num_eval_imgs": 500, "judges": "pixels"}
 _FRESH_SEEDS = (901, 902, 903)
 _RANDOM_UNITS = 2
+# More would make the reference statistics the main cost.
+_MOST_IMAGES = 2500
 
 
 @dataclasses.dataclass
@@ -62,6 +68,7 @@ class Bench:
         if key not in found and not self.flags.report:
             found[key] = measure()
             write_json(path, found)
+            found = read_json(path, 2**24)
             print(key, json.dumps(found[key]), flush=True)
         return found[key]
 
@@ -77,6 +84,7 @@ class Bench:
         return session
 
     def search(self, repeat: int) -> dict[str, Any]:
+        shutil.rmtree(Path("logs", self.settings(repeat)["exp_name"]), ignore_errors=True)
         started, session = time.time(), self.session(repeat)
         session.start_clock()
         session.work("race")
@@ -88,7 +96,7 @@ class Bench:
         if repeat < self.flags.whole:
             session.scheduler.run(race)
             assert found.model
-            facts |= {"all_seconds": time.time() - started, "handed_over": self.judged(found.model.folder)}
+            facts |= {"all_seconds": time.time() - started, "folder": str(found.model.folder)}
         return facts
 
     def random(self, repeat: int, seconds: float, unit: float) -> dict[str, Any]:
@@ -124,7 +132,7 @@ class Bench:
             job = Job("", own.replace(max_iter=steps, random_seed=seed), brief=[steps])
             return runner(job, lambda *_: True).rungs[-1][1]
 
-        runs = [self.kept(f"{digest(design)[:8]}/{seed}", lambda s=seed: train(s)) for seed in _FRESH_SEEDS]  # type: ignore[misc]
+        runs = [self.kept(f"{digest(design)[:8]}/{seed}", partial(train, seed)) for seed in _FRESH_SEEDS]
         return {judge: statistics.fmean(run[judge] for run in runs) for judge in runs[0]}
 
     def unsearched(self, repeat: int) -> dict[str, Any]:
@@ -134,11 +142,11 @@ class Bench:
         spec = session.plan.final_spec(session.race().default, log_dir=str(folder), val_iter=10**9)
         spec = spec.replace(time_budget=f"{self.flags.seconds}s")
         session.runner(Job("", spec), lambda *_: True)
-        return self.judged(folder)
+        return {"folder": str(folder)}
 
-    def judged(self, folder: Path) -> dict[str, float]:
-        (checkpoint,) = folder.glob("*/Model/checkpoint.pth")
-        scoring = {"metrics": "fid", "log_dir": "logs/judged", **_JUDGE, "judges": None}
+    def judged(self, folder: str) -> dict[str, float]:
+        (checkpoint,) = Path(folder).glob("*/Model/checkpoint.pth")
+        scoring: dict[str, Any] = {"metrics": "fid", "log_dir": "logs/judged", **_JUDGE, "judges": None}
         pixels = scoring | {"feature_extractor": "pixels", "extractor_size": None}
         scores = [ganforge.evaluate(load_path=str(checkpoint), **each)["fid"] for each in (scoring, pixels)]
         return dict(zip(("fid", "pixels/fid"), scores, strict=True))
@@ -152,9 +160,10 @@ class Bench:
         unit = self.kept("search 0", dict)["unit"]
         theirs = self.kept(f"random {repeat}", lambda: self.random(repeat, ours["seconds"], unit))
         row["random"] = self.retrained(theirs["pick"], ours["default"])
-        if "handed_over" in ours:
-            row["whole budget"] = self.kept(f"default {repeat}", lambda: self.unsearched(repeat))
-            row["handed over"] = ours["handed_over"]
+        if "folder" in ours:
+            row["handed over"] = self.kept(f"handed over {repeat}", lambda: self.judged(ours["folder"]))
+            whole = self.kept(f"default {repeat}", lambda: self.unsearched(repeat))
+            row["whole budget"] = self.kept(f"whole budget {repeat}", lambda: self.judged(whole["folder"]))
         if repeat % 3 == 2:
             three = [self.kept(f"random {n}", dict) for n in range(repeat - 2, repeat + 1)]
             best = self.retrained(min(three, key=lambda each: each["merit"])["pick"], ours["default"])
@@ -175,17 +184,20 @@ def compared(rows: list[dict[str, Any]], ours: str, theirs: str, judge: str) -> 
 def _problem(text: str) -> tuple[str, dict[str, Any]]:
     name, _, rest = text.partition("=")
     images, _, macs = rest.partition(",")
-    data = {"dataset": "demo"} if images == "demo" else {"dataset": "folder", "data_path": images}
-    return name, data | {"img_size": 16} | ({"max_macs": float(macs)} if macs else {})
+    if not (path := Path(f"live_{name}.npy")).exists():
+        pixels = open_images(images, size=16).pixels
+        np.save(path, pixels[:: -(-len(pixels) // _MOST_IMAGES)])
+    data = {"dataset": "folder", "data_path": str(path), "img_size": 16, "channels": np.load(path).shape[1]}
+    return name, data | ({"max_macs": float(macs)} if macs else {})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("problems", nargs="+", type=_problem)
-    parser.add_argument("--seconds", type=int, default=150)
+    parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--whole", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--out", default=str(Path(__file__).with_suffix(".json")))
     parser.add_argument("--report", action="store_true")

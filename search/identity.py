@@ -57,7 +57,7 @@ def _did_not_search(record: StudyRecord) -> bool:
 
 
 def _budget_of(record: StudyRecord) -> str | None:
-    return record.terms and record.terms.time_budget
+    return record.terms.time_budget if record.terms else None
 
 
 def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
