@@ -8,9 +8,17 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 
+def _zeros(n_classes: int, width: int) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.zeros(n_classes, width), freeze=False)
+
+
 def class_centres(n_classes: int, latent_dim: int) -> nn.Embedding | None:
-    """Return a learned centre for each class's latents. They start far enough apart to tell by any latent."""
-    return nn.Embedding(n_classes, latent_dim) if n_classes else None
+    """Return a learned centre for each class's latents.
+
+    All start at zero. Given centres that start apart, a generator learns one picture for each class
+    and ignores its latent.
+    """
+    return _zeros(n_classes, latent_dim) if n_classes else None
 
 
 def centred(z: Tensor, centres: nn.Module | None, label: Tensor | None) -> Tensor:
@@ -23,7 +31,7 @@ def condition_norms(network: nn.Module, n_classes: int) -> None:
     for layer in list(network.modules()) if n_classes else ():
         if isinstance(layer, _BatchNorm | nn.GroupNorm):
             width = layer.num_features if isinstance(layer, _BatchNorm) else layer.num_channels
-            layer.by_class = nn.Embedding.from_pretrained(torch.zeros(n_classes, 2 * width), freeze=False)
+            layer.by_class = _zeros(n_classes, 2 * width)
 
 
 def through(layer: nn.Module, x: Tensor, label: Tensor | None) -> Tensor:

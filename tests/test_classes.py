@@ -9,6 +9,12 @@ import torch
 from PIL import Image
 
 from ganforge.cli.main import main
+from ganforge.data.images import ImageSet
+from ganforge.data.sources import open_images
+from ganforge.errors import UserError
+from ganforge.metrics.class_distance import Classes
+from ganforge.metrics.scorer import Scorer
+from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.pictures import class_rows, preview
 from ganforge.tasks.unconditional.stored import open_generator
 from tests.training.helpers import latest
@@ -96,10 +102,20 @@ def test_a_conditional_checkpoint_is_scored_against_images_without_labels(cli, r
 
 def test_permuted_labels_worsen_class_fid_and_leave_fid_alone(cli, data):
     wrong = labelled("wrong.npz", {"dark": 60, "light/pale": 40, "middle": 20}, shift=20)
-    flags = ("--reference", data, "--metrics", "fid,class_fid", "--feature_extractor", "pixels", "--json")
+    flags = ("--reference", data, "--metrics", "fid,dc,class_fid", "--feature_extractor", "pixels", "--json")
     right, permuted = (json.loads(cli("eval", "--generated", each, *flags).out) for each in (data, wrong))
-    assert right["fid"] == permuted["fid"] and right["protocol"] == permuted["protocol"]
+    assert all(right[key] == permuted[key] for key in ("fid", "density", "coverage", "protocol"))
+    assert right["coverage"] == 1 and right["density"] == pytest.approx(1, abs=0.1)
     assert right["class_fid"] < 1e-4 and min(permuted["per_class"].values()) > 0.5
+
+
+def test_real_images_are_scored_under_a_runs_protocol_with_their_own_labels(data):
+    real = open_images(data, labels=True)
+    settings = ScoreSettings("fid,class_fid", "pixels", num_eval_imgs=120)
+    scorer = Scorer(settings, real, classes=Classes.to_draw(real.classes, [1, 1, 1], 120))
+    assert max(scorer.score_images(real).values()) < 1e-4
+    with pytest.raises(UserError, match="has 50 images, and the protocol scores 120"):
+        scorer.score_images(ImageSet.from_pixels("few", real.pixels[:50]))
 
 
 def test_labels_and_their_balance_name_a_design_and_the_flag_that_asks_for_them_does_not(cli, data):
@@ -153,6 +169,15 @@ def test_init_from_goes_from_no_classes_to_some_and_back(cli, data, model):
         first = weights if first is None else first
         assert bool(latest(run)["classes"]) == bool(classes)
         torch.testing.assert_close(weights, first)
+
+
+def test_another_tools_weights_take_their_classes_from_n_classes(cli, run):
+    torch.save(latest(run)["avg_gen_state_dict"], "bare.pth")
+    flags = ("--load_path", "bare.pth", *NETWORKS.split())
+    assert "--n_classes" in cli("sample", *flags, "--conditional", "--out", "bare.npy", status=2).err
+    cli("sample", *flags, "--n_classes", 3, "--out", "bare.npy")
+    cli("sample", "--load_path", run, "--out", "ours.npy")
+    np.testing.assert_array_equal(np.load("bare.npy"), np.load("ours.npy"))
 
 
 def test_a_resume_with_other_classes_is_pointed_to_init_from(cli, run):

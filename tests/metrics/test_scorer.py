@@ -22,7 +22,7 @@ EVERYTHING = "fid,is,kid,pr"
 
 
 def in_two_processes(work, *arguments):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(2, multiprocessing.get_context("forkserver")) as pool:
         jobs = [pool.submit(work, rank, *arguments) for rank in range(2)]
         return [job.result(timeout=300) for job in jobs]
 
