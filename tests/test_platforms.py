@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import tempfile
 import tomllib
+import weakref
 from pathlib import Path
 
 import pytest
@@ -16,15 +17,22 @@ from packaging.requirements import Requirement
 
 from ganforge.errors import UserError
 from ganforge.metrics.isolation import isolated
+from ganforge.search.runner import Runner
 from ganforge.training.devices import pick_device, prepare_for_training, release
 from ganforge.training.settings import MachineSettings
-from tests.support import ROOT, TINY
+from ganforge.world import World
+from tests.support import CHEAP_SCORES, ROOT, TINY
+from tests.training.helpers import settings_for
 
 UNIX_ONLY = [
     *(f"signal.{name}" for name in "pthread_sigmask SIGPIPE SIG_BLOCK SIG_UNBLOCK SIG_SETMASK".split()),
     *"socket.if_nameindex os.killpg os.setsid os.sched_getaffinity".split(),
 ]
 WITHOUT_UNIX = f"import os, signal, socket\ndel {', '.join(UNIX_ONLY)}\n"
+SEARCH = (
+    "search --img_size 8 --g_widths 4 --d_widths 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --metrics fid --json "
+    "--feature_extractor pixels --num_eval_imgs 8 --n_trials 1 --finalists 1 --final_seeds 1"
+).split()
 
 
 @pytest.fixture
@@ -54,13 +62,7 @@ def test_two_ranks_train_without_unix_calls_in_a_temporary_folder_with_a_space_a
 
 
 def test_a_search_needs_no_unix_calls(cli, tiny_images, without_unix):
-    flags = (
-        "--img_size 8 --g_widths 4 --d_widths 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --feature_extractor pixels "
-        "--num_eval_imgs 8 --metrics fid --n_trials 1 --finalists 1 --final_seeds 1 --json"
-    )
-    assert (
-        json.loads(cli("search", "--data_path", tiny_images, *flags.split()).out)["trials"]["complete"] == 1
-    )
+    assert json.loads(cli(*SEARCH, "--data_path", tiny_images).out)["trials"]["complete"] == 1
 
 
 def test_a_closed_pipe_needs_no_sigpipe():
@@ -167,6 +169,24 @@ def test_each_trial_is_compiled_however_many_came_before():
             release(torch.device("cpu"), compiled=True)
             torch.compile(lambda x: x + 1, backend=count, dynamic=False)(torch.ones(width))
     assert len(graphs) == 3
+
+
+def test_a_compiled_search_resets_the_compiler_before_each_job(cli, tiny_images, monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.compiler, "reset", lambda: calls.append("reset"))
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda _: calls.append("compile"))
+    cli(*SEARCH, "--data_path", tiny_images, "--compile")
+    assert calls[-9:] == ["reset", "compile", "compile"] * 3, "a trial, its final, and the baseline's"
+
+
+def test_a_search_that_only_watches_its_workers_lets_go_of_its_extractors(tiny_images):
+    runner = Runner(MachineSettings(device="cpu"))
+    inputs = runner.inputs(settings_for(tiny_images, " ".join(CHEAP_SCORES)))
+    network = weakref.ref(inputs.scorer.extractor.network)
+    del inputs
+    runner.world = World(torch.device("cuda", 0))
+    runner.stand_by()
+    assert network() is None
 
 
 def test_srun_is_told_the_jobs_cpus():
