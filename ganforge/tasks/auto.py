@@ -6,11 +6,12 @@ so the same command gives the same design on each run and its seeds share a row.
 
 import importlib.util
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
@@ -29,11 +30,13 @@ from ganforge.training.devices import pick_device
 _DEFAULT_BUDGET = "10m"
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
 _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
-# The operations that the smallest design spends on one real and one generated image at 64 px.
-_STEP_OPERATIONS = 0.45e9
+# What the smallest design spends on one real and one generated image: at any size, and for each pixel.
+_IMAGE_OPERATIONS, _PIXEL_OPERATIONS = 0.15e9, 0.15e6
 _SCORING_SHARE = 0.08
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
-_EPOCHS_WORTH_AUGMENTING = 15
+_AUGMENTATIONS = {200: "translation,color", 40: "translation"}
+# The backbone's third layer sees whole objects, which pays in a run of this many images.
+_IMAGES_WORTH_A_DEEPER_HEAD = 20_000
 # Networks that were trained with other values of these are easily spoilt by `auto`'s.
 _PART_OF_A_METHOD = {
     *("loss", "regularizers", "r1_gamma", "n_critic", "share_fakes"),
@@ -95,52 +98,58 @@ def announce(flags: Mapping[str, Any]) -> None:
 def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     threads = min(torch.get_num_threads(), _MOST_THREADS)
     speed = _GPU_SPEED if device.type == "cuda" else threads * _THREAD_SPEED
-    per_image = _STEP_OPERATIONS * (spec.data.img_size / 64) ** 2
+    per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.img_size**2
     budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": _DEFAULT_BUDGET}
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
     # The training images that the smallest design would get through.
     affordable = seconds * speed / per_image
-    recipe = _recipe(spec, affordable / len(images)) | {"flip": looks_the_same_mirrored(images)}
+    recipe = _recipe(_sample(images), affordable / len(images))
     return budget | _networks(spec, affordable) | recipe | _scoring(len(images), seconds, speed)
 
 
 def _networks(spec: Spec, affordable: float) -> Values:
     """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
     level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
-    batch, ranks = 8 * 2 ** ((level + 1) // 2), spec.machine.nproc or 1
-    stages = len(stage_sides(spec.data.img_size, "--config auto")) - 1
+    size, ranks = spec.data.img_size, spec.machine.nproc or 1
+    # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8.
+    batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 else 0)
+    stages = len(stage_sides(size, "--config auto")) - 1
+    deep = size >= 64 and affordable >= _IMAGES_WORTH_A_DEEPER_HEAD
     return {
         **{"gen_model": "conv_gen", "gf_dim": 16 * 2 ** (level // 2), "latent_dim": 64},
         "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
-        **{
-            "dis_model": "projected",
-            "df_dim": 64,
-            "pixel_dim": 8 * 2 ** (level // 2),
-            "d_spectral_norm": True,
-        },
+        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": [0, 1, 2, 3] if deep else [0, 1, 2]},
+        **{"pixel_dim": 16 * 2 ** (level // 2), "d_spectral_norm": True},
         **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
     }
 
 
-def _recipe(spec: Spec, epochs: float) -> Values:
+def _recipe(sample: Sequence[np.ndarray], epochs: float) -> Values:
     return {
-        **{"loss": "hinge", "share_fakes": True, "g_lr": 0.003, "d_lr": 0.001, "beta1": 0.0, "beta2": 0.99},
+        **{"loss": "hinge", "share_fakes": True, "g_lr": 0.003, "d_lr": 0.002, "beta1": 0.0, "beta2": 0.99},
         **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
-        "diff_aug": "translation,color" if epochs >= _EPOCHS_WORTH_AUGMENTING else None,
+        "optimizer": "adam" if _has_plain_backgrounds(sample) else "muon",
+        "flip": _looks_the_same_mirrored(sample),
+        "diff_aug": next((policy for least, policy in _AUGMENTATIONS.items() if epochs >= least), None),
     }
 
 
-def looks_the_same_mirrored(images: ImageSet) -> bool:
-    """Say whether mirroring leaves the set's mean image alone. It moves that of digits, or of shoes."""
+def _sample(images: ImageSet) -> list[np.ndarray]:
     rows = np.linspace(0, len(images) - 1, min(len(images), 500), dtype=int)
-    small = torch.stack([_thumbnail(images.pixels[row]) for row in rows])
-    change = small - small.flip(3)
+    return [images.pixels[row] for row in rows]
+
+
+def _has_plain_backgrounds(sample: Sequence[np.ndarray]) -> bool:
+    """Say whether a quarter of the pixels equal their neighbour, as in drawings and product shots."""
+    return bool(np.mean([(each[..., 1:] == each[..., :-1]).all(0).mean() for each in sample]) > 0.25)
+
+
+def _looks_the_same_mirrored(sample: Sequence[np.ndarray]) -> bool:
+    """Say whether mirroring leaves the set's mean image alone. It moves that of digits, or of shoes."""
+    small = torch.stack([F.adaptive_avg_pool2d(torch.tensor(each).float(), 8) for each in sample])
+    change, count = small - small.flip(3), len(sample)
     # By chance alone, the mean keeps one part in N of the change.
-    return bool(change.mean(0).square().sum() <= max(0.02, 4 / len(rows)) * change.square().sum() / len(rows))
-
-
-def _thumbnail(pixels: np.ndarray) -> torch.Tensor:
-    return torch.nn.functional.adaptive_avg_pool2d(torch.tensor(pixels, dtype=torch.float32), 8)
+    return bool(change.mean(0).square().sum() <= max(0.02, 4 / count) * change.square().sum() / count)
 
 
 def _scoring(real_images: int, seconds: float, speed: float) -> Values:

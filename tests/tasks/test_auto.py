@@ -18,6 +18,17 @@ def test_images_that_face_one_way_are_not_mirrored(tmp_path):
     assert not chosen(tmp_path, lopsided=True).data.flip
 
 
+def test_photographs_get_muon_and_clothes_on_black_get_adam(cifar):
+    sets = {"muon": {"data_path": str(cifar / "test")}, "adam": {"dataset": "demo"}}
+    for optimizer, data in sets.items():
+        assert training_spec({"config": "auto"} | data).optimizer.optimizer == optimizer
+
+
+def test_the_more_often_a_set_will_be_seen_the_more_it_is_augmented(tmp_path):
+    found = [chosen(tmp_path, max_iter=steps).objective.diff_aug for steps in (100, 1000, 10000)]
+    assert found == [None, "translation", "translation,color"]
+
+
 def test_the_budget_is_ten_minutes_unless_a_flag_sets_the_length(tmp_path):
     assert chosen(tmp_path).run.budget_seconds == 600
     assert chosen(tmp_path, time_budget="30s").run.budget_seconds == 30
