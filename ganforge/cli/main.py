@@ -84,6 +84,9 @@ def _dispatch(words: Sequence[str]) -> None:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    # OpenMP's threads spin while they wait, which on a busy machine makes a step several times slower.
+    # This costs an idle one nothing, and must come before PyTorch is imported.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name or a ± that the terminal's encoding lacks must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
