@@ -33,7 +33,11 @@ class AutoSpace(Space):
                 "df_dim": min(settings.d_widths, key=lambda w: abs(w - settings.df_dim // 2)),
                 "d_block": "strided",
             },
-            **{"batch": settings.dis_batch_size, "diff_aug": str(settings.diff_aug)},
+            **{
+                "batch": settings.dis_batch_size,
+                "optimizer": settings.optimizer,
+                "diff_aug": str(settings.diff_aug),
+            },
         }
 
     def _choose(self, trial: Trial, name: str, options: Sequence[Any]) -> Any:
@@ -72,7 +76,7 @@ class AutoSpace(Space):
             "dis_model": "projected",
             "df_dim": self._choose(trial, "head_width", self.settings.d_widths),
             "backbone_layers": [*layers, deepest],
-            "pixel_dim": self._choose(trial, "pixel_dim", self._scaled("pixel_dim", 2, 4)),
+            "pixel_dim": self._choose(trial, "pixel_dim", self._scaled("pixel_dim", 0.5, 2)),
         }
 
     def recipe(self, trial: Trial) -> Values:
@@ -84,6 +88,7 @@ class AutoSpace(Space):
                 n: trial.suggest_float(n, r / _RATE_RANGE, r * _RATE_RANGE, log=True)
                 for n, r in rates.items()
             },
+            "optimizer": self._choose(trial, "optimizer", ("adam", "muon")),
             "loss": self._choose(trial, "loss", ("hinge", "standard", "lsgan")),
             "diff_aug": self._choose(trial, "diff_aug", ("None", "translation", "translation,color")),
         }
@@ -95,11 +100,12 @@ class AutoSpace(Space):
         start = self._start
         wider = min((width for width in self.settings.g_widths if width >= 2 * start["gf_dim"]), default=None)
         return [
-            {"batch": 4 * start["batch"]},
-            {"d_lr": 3 * start["d_lr"]},
-            {"pixel_dim": self._scaled("pixel_dim", 4)[0]},
-            {"discriminator": "conv_dis"},
+            {"deepest_layer": max(start["deepest_layer"] - 2, 0)},
+            {"batch": 2 * start["batch"]},
             {"diff_aug": "translation,color" if start["diff_aug"] == "None" else "None"},
+            {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
+            {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"]},
             {"gf_dim": wider or start["gf_dim"]},
-            {"deepest_layer": 0},
+            {"discriminator": "conv_dis"},
+            {"pixel_dim": self._scaled("pixel_dim", 2)[0]},
         ]

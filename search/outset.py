@@ -139,8 +139,7 @@ def describe(terms: Terms) -> str:
             f"{math.ceil((enough + 30) / 60)}m or a smaller --img_size."
         )
     return (
-        f"Trials for {duration(TRIALS_END * terms.available)}, each with the compute of {terms.unit_steps:,} "
-        f"steps of the starting design ({duration(terms.unit_steps * terms.step_seconds)}). The better ones "
-        f"train on and meet it in finals, until {duration(SEARCH_END * terms.available)} at the latest. "
-        "The pick then trains on for the rest of the time."
+        f"Trials for up to {duration(TRIALS_END * terms.available)}, each with the compute of "
+        f"{terms.unit_steps:,} steps of the starting design. The better ones train on and meet it in finals, "
+        f"until about {duration(SEARCH_END * terms.available)}. The pick then trains on for the rest."
     )

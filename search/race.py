@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 DEFAULT = "default"
 # The shares of the time by which trials, rungs and finals' further seeds should have ended.
 TRIALS_END, _RUNGS_END, SEARCH_END = 0.2, 0.27, 0.4
+# Trials end sooner once there are this many. A second seed, without which there is no verdict, may end later.
+_MANY_TRIALS, _MANY_TRIALS_END, _SECOND_SEED_END = 12, 0.14, 0.45
 # On a machine that has slowed down: when a trial or a rung is stopped, and when a final is.
 _STOP_TRIALS, _STOP_FINALS = 0.45, 0.75
 # These first trials are also scored half way, to see whether so short a training predicts anything.
@@ -125,7 +127,8 @@ class Race:
         found.correlations.append((0.5, 1, correlation := _correlation(probes), len(probes)))
         count, begun = len(used(history.trials, history.void)), self.ends_at - self.terms.available
         timeout = begun + (self.plan.search.timeout or math.inf)
-        in_time = history.now + self._seconds(history, 1) <= self._time(TRIALS_END)
+        share = TRIALS_END if count < _MANY_TRIALS else _MANY_TRIALS_END
+        in_time = history.now + self._seconds(history, 1) <= self._time(share)
         too_few = count < _FEWEST_TRIALS and history.now < self._time(_RUNGS_END)
         # While scores predict nothing, time is better spent on training these for longer.
         worthwhile = len(probes) < _PROBES or _predicts(correlation)
@@ -202,7 +205,8 @@ class Race:
             new = [each.jobs[seed] for each in due if history.is_new(each.jobs[seed].key)]
             under_way = any(not history.is_new(each.jobs[seed].key) for each in finalists)
             seconds = self._seconds(history, length) * math.ceil(len(new) / self.terms.workers)
-            if new and (not seed or under_way or history.now + seconds <= self._time(SEARCH_END)):
+            ends_by = self._time(_SECOND_SEED_END if seed == 1 else SEARCH_END)
+            if new and (not seed or under_way or history.now + seconds <= ends_by):
                 return new[0]
             if not under_way or any(each.jobs[seed].key in history.running for each in finalists):
                 break

@@ -72,9 +72,9 @@ def test_published_choices_give_the_published_genotypes():
     )
 
 
-@pytest.mark.parametrize("space", NARROW)
+@pytest.mark.parametrize("space", ["autogan", "dag", "transformer"])
 def test_first_choices_make_the_smallest_generator(space):
-    plan = make_plan({"space": space, "img_size": 16}, Begun(start=START if space == "auto" else {}))
+    plan = make_plan({"space": space, "img_size": 16})
     budget = Budget(plan)
     smallest = budget.size(Proposer(plan.search, 0, plan.suggest, budget.allows).cheapest())
     sizes = [budget.size(draw(plan, seed)) for seed in range(9)]

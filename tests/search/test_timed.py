@@ -79,7 +79,7 @@ def test_a_search_that_is_stopped_and_slowed_fits_its_time_and_hands_over_a_mode
 
 def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
     plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
-    assert "Trials for 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+    assert "Trials for up to 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
 
     began, result = clock.now, cli(*timed, "--time_budget", "30s")
     assert "30s is too little time to search" in result.err
