@@ -1,6 +1,7 @@
 """Batches depend on the seed and their number alone."""
 
 import dataclasses
+import threading
 import weakref
 
 import numpy as np
@@ -107,3 +108,20 @@ def test_every_device_gets_the_same_batches_resident_or_not(device, resident, mo
     assert (batch.device.type, batch.shape) == (device, expected.shape)
     if device != "meta":
         torch.testing.assert_close(batch.cpu(), expected)
+
+
+def test_large_batches_are_read_ahead_in_a_thread_and_are_the_same_batches():
+    readers = []
+
+    class Watched(np.ndarray):
+        def take(self, *arguments, **options):
+            readers.append(threading.current_thread())
+            return np.asarray(self).take(*arguments, **options)
+
+    pixels = np.random.default_rng(0).integers(256, size=(12, 3, 256, 256), dtype=np.uint8)
+    batches = Batches(ImageSet(pixels=pixels, name="large", fingerprint="large"), 4, seed=0)
+    batches._pixels = pixels.view(Watched)
+    for number in (0, 1, 2, 7, 1):
+        expected = torch.from_numpy(pixels[batches.indices(number)]) / 127.5 - 1
+        assert torch.equal(batches[number].images, expected)
+    assert sum(reader is not threading.main_thread() for reader in readers) >= 2
