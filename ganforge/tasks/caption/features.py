@@ -29,7 +29,7 @@ def features_of(images: ImageSet, rows: Sequence[int], encoder: Extractor) -> Te
                 out.write(encoder(batch).cpu().numpy().tobytes())
                 bar.advance(len(batch))
         # The cache counts in bytes.
-        return Index([len(needed), 4 * encoder.network.width], images.fingerprint, [], [])
+        return Index([len(needed), 4 * encoder.network.width], images.fingerprint, [], [], [])
 
     key = digest([encoder.identity, images.fingerprint, needed.tolist()])
     stored, _ = cached(f"features {key}", key, fill)
