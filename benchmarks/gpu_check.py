@@ -115,7 +115,7 @@ class _Part:
 
 def _as_they_end(parts: Sequence[_Part], deadline: float) -> Iterator[_Part]:
     """Yield each part that ends or runs out of time, but none that is waiting for its turn."""
-    busy = {part.pipe: part for part in parts}
+    busy: dict[Any, _Part] = {part.pipe: part for part in parts}
     while busy and (ready := multiprocessing.connection.wait(list(busy), deadline - time.time())):
         for part in map(busy.pop, ready):
             part.listen()

@@ -14,7 +14,7 @@ from tests.support import ROOT
 
 SEARCH = (
     "search --dataset demo --n_trials 1 --max_iter 1 --finalists 1 --final_seeds 1 --img_size 8 "
-    "--extractor_size 16 --num_eval_imgs 8 --json"
+    "--g_widths 4 --d_widths 4 --feature_extractor pixels --num_eval_imgs 8 --json"
 ).split()
 
 

@@ -5,7 +5,6 @@ import dataclasses
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch._inductor import config as inductor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -147,10 +146,9 @@ def _fresh_compiler():
 @pytest.mark.usefixtures("_fresh_compiler")
 def test_compiled_networks_give_the_same_losses(tiny_images):
     flags = f"{MLP} --loss wgangp --g_lr 0.01 --d_lr 0.01"
-    counter = CompileCounterWithBackend("inductor")
-    # Probing the processor and precompiling headers would take longer than the test's own kernels.
-    plain = {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}
-    with torch.compiler.set_stance(force_backend=counter), inductor.patch(plain):
+    # Both passes are traced as for Inductor, whose slow building of kernels is left to the GPU tests.
+    counter = CompileCounterWithBackend("aot_eager")
+    with torch.compiler.set_stance(force_backend=counter):
         found = losses_of(tiny_images, f"{flags} --compile")
     assert counter.frame_count
     assert found == pytest.approx(losses_of(tiny_images, flags), rel=1e-4)

@@ -41,9 +41,10 @@ def test_load_path_alone_ends_bit_for_bit_where_the_whole_run_does(train, resume
     )
     resumed = resume(whole / "Model" / "checkpoint_00000003.pth")
     assert resumed != whole
-    assert_identical(learned(latest(resumed)), learned(latest(whole)))
-    assert_identical(latest(resumed)["stateful"], latest(whole)["stateful"])
-    assert latest(resumed)["dis_optimizer"]["scaler"] == latest(whole)["dis_optimizer"]["scaler"]
+    found, expected = latest(resumed), latest(whole)
+    assert_identical(learned(found), learned(expected))
+    assert_identical(found["stateful"], expected["stateful"])
+    assert found["dis_optimizer"]["scaler"] == expected["dis_optimizer"]["scaler"]
     assert [r["lr/gen"] for r in records(resumed)] == pytest.approx([2e-4 * 2 / 5, 2e-4 * 1 / 5])
 
 
