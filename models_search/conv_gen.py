@@ -6,7 +6,7 @@ from argparse import Namespace
 from torch import Tensor, nn
 
 from ganforge.families.conv_gen import stages
-from models_search.conditioning import centred, class_centres
+from models_search.conditioning import centred, class_centres, condition_norms, through
 from models_search.layers import UpConv3x3
 from models_search.spectral import add_spectral_norm
 
@@ -26,9 +26,18 @@ def _activated(width: int, norm: str, gated: bool) -> list[nn.Module]:
     return [norms.get(norm, nn.Identity()), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
 
 
-class Residual(nn.Sequential):
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+class Layers(nn.Sequential):
+    """Runs layers in turn, and hands the classes on to their norms."""
+
+    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
+        for layer in self:
+            x = layer(x, label) if isinstance(layer, Layers) else through(layer, x, label)
+        return x
+
+
+class Residual(Layers):
+    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
+        return x + super().forward(x, label)
 
 
 class Generator(nn.Module):
@@ -43,7 +52,7 @@ class Generator(nn.Module):
         self.bottom = (plan[0].side, plan[0].side, gain * plan[0].width)
         self.l1 = nn.Linear(args.latent_dim, math.prod(self.bottom), bias=False)
         nn.init.normal_(self.l1.weight, std=0.02)
-        self.stages = nn.Sequential()
+        self.stages = Layers()
         following = [gain * stage.width for stage in plan[1:]] + [args.channels]
         for (_, width, blocks, upsampling, norm), outputs in zip(plan, following, strict=True):
             layers = _activated(width, norm, gated)
@@ -51,12 +60,15 @@ class Generator(nn.Module):
                 layers.append(
                     Residual(nn.Conv2d(width, gain * width, 3, padding=1), *_activated(width, norm, gated))
                 )
-            self.stages.append(nn.Sequential(*layers, _doubling(upsampling, width, outputs)))
-        self.centres = class_centres(args.n_classes, args.latent_dim)
+            self.stages.append(Layers(*layers, _doubling(upsampling, width, outputs)))
+        condition_norms(self, args.n_classes)
+        has_norms = all(stage.norm != "none" for stage in plan)
+        self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         z = centred(z, self.centres, label)
         # In this order the linear layer's output already has its channels last.
-        return self.stages(self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)).tanh().contiguous()
+        x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
+        return self.stages(x, label).tanh().contiguous()

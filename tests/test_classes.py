@@ -153,7 +153,10 @@ def test_init_from_keeps_the_weights_of_classes_whose_names_match(cli, run, name
     other = labelled("other.npz", dict.fromkeys(names, 10))
     before, after = latest(run), latest(train(cli, other, f"--conditional --init_from {run} {FROZEN}"))
     assert after["classes"] == names
-    for network, table in (("gen_state_dict", "centres.weight"), ("dis_state_dict", "by_class.weight_orig")):
+    for network, table in (
+        ("gen_state_dict", "stages.0.0.by_class.weight"),
+        ("dis_state_dict", "by_class.weight_orig"),
+    ):
         old, new = before[network][table], after[network][table]
         matches = (new[:, None] - old).abs().amax(2) < 1e-6
         assert dict(matches.nonzero().tolist()) == kept

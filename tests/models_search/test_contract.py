@@ -174,7 +174,8 @@ def test_parameters_are_contiguous_as_fused_optimizers_and_flat_buffers_assume(p
 
 @pytest.mark.parametrize("pair", [pair for pair in PAIRS if not pair.startswith("vit")])
 def test_with_classes_a_label_reaches_its_own_image_and_score_through_its_own_rows(pair):
-    generator, discriminator = build(settings_for(pair).replace(n_classes=5))
+    # At four channels, all of a discriminator's last ReLUs may be dead.
+    generator, discriminator = build(settings_for(pair).replace(n_classes=5, df_dim=12))
     for parameter in (*generator.parameters(), *discriminator.parameters()):
         parameter.data += 0.1 * torch.randn_like(parameter)  # Some start at zero.
     z, label, other = torch.randn(3, 7), torch.tensor([0, 3, 3]), torch.tensor([0, 3, 1])
