@@ -7,6 +7,7 @@ import time
 import msgspec
 
 from ganforge.console import Bar, progress
+from ganforge.training.settings import RunSettings
 
 from . import outset
 from .finals import Final, baselines_like
@@ -79,6 +80,10 @@ class TimedSession(Session):
             terms = msgspec.structs.replace(self._terms, time_budget=self.plan.spec.run.time_budget)
             if self._terms != record.terms:
                 terms.available = max(self._ends_at - time.time(), 0)
+            else:
+                # A budget that has changed is divided in the same shares.
+                before, now = (RunSettings(time_budget=t.time_budget) for t in (self._terms, terms))
+                terms.available += (now.budget_seconds or 0) - (before.budget_seconds or 0)
             note(self.study, deadline=self._ends_at, terms=terms)
 
     def race(self) -> Race:
