@@ -100,6 +100,9 @@ def merge(*layers: Mapping[str, Any]) -> Values:
             and is_the_data(layer["data_path"], merged.get("dataset"))
         ):
             merged["dataset"] = "folder"
+        if "labels" in stale and merged.get("labels"):
+            # The table was the old images', but classes are still wanted.
+            merged["conditional"] = True
         merged = without(merged, *stale) | dict(layer)
     return merged
 

@@ -143,6 +143,7 @@ def test_autogans_own_search_command_is_understood(shared):
         ("--space dga", "Did you mean dag"),
         ("--space empty.py", "must define a class Space"),
         ("--metrics none", "must include fid"),
+        ("--conditional --metrics class_fid", "must include fid"),
         ("--gen_model dcgan --dis_model sngan", "nothing to search"),
         ("--nproc 2", "--workers"),
         ("--time_budget 1h --final_iter 9", "--final_iter is for a search that counts steps"),
