@@ -3,6 +3,7 @@
 import time
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -35,6 +36,11 @@ LIKE_ONE_RANK = [
     "--sync_bn --dis_model shared_gan --grow_steps 1 2 -dis_bs 50",
     "--gen_model r3gan --dis_model r3gan --max_iter 2",
     "--gen_model stylegan2 --dis_model stylegan2 --augment none --max_iter 1",
+]
+# The first pair takes its classes by norms and projection, and the second by embeddings.
+WITH_CLASSES = [
+    "--data_path labelled.npz --balance_classes --sync_bn --gen_model conv_gen --max_iter 2",
+    "--data_path labelled.npz --conditional --gen_model r3gan --dis_model r3gan --max_iter 1",
 ]
 # Each rank draws these recipes' augmentations, margins and crops for itself.
 AGREEING = [
@@ -70,8 +76,15 @@ def whole_state(engine):
     return weights(engine) | {name: dict(part.state_dict()) for name, part in stateful}
 
 
+def write_labelled(images):
+    np.savez("labelled.npz", images=np.load(images), labels=np.arange(100) % 7 // 3)
+
+
 def every_case(images, world):
-    found = {flags: weights(trained(images, f"{SGD} {flags}", world)) for flags in LIKE_ONE_RANK}
+    world.on_main(lambda: write_labelled(images))
+    found = {
+        flags: weights(trained(images, f"{SGD} {flags}", world)) for flags in LIKE_ONE_RANK + WITH_CLASSES
+    }
     found["unsynchronised"] = weights(trained(images, f"{SGD} --gen_model dcgan --dis_model dcgan", world))
     found["transformer"] = weights(trained(images, f"{TRANSFORMER} --loss wgangp-eps", world))
     found |= {flags: whole_state(trained(images, flags, world)) for flags in AGREEING}
@@ -96,8 +109,9 @@ def ranks(tiny_images, tmp_path_factory):
     return on_ranks(every_case, tiny_images, f"--nproc 2 --dist_timeout {TIMEOUT}", tmp_path_factory)
 
 
-@pytest.mark.parametrize("flags", LIKE_ONE_RANK)
+@pytest.mark.parametrize("flags", LIKE_ONE_RANK + WITH_CLASSES)
 def test_two_ranks_take_the_steps_of_one_with_the_same_global_batch(ranks, tiny_images, flags):
+    write_labelled(tiny_images)
     assert_identical(ranks[0][flags], ranks[1][flags])
     expected = weights(trained(tiny_images, f"{SGD} {flags}"))
     torch.testing.assert_close(ranks[0][flags], expected, atol=2e-5, rtol=1e-4)
