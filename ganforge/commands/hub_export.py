@@ -23,7 +23,7 @@ from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import models
 from ganforge.config.option import Values
 from ganforge.config.resolve import resolve
-from ganforge.config.spec import FIELDS, NETWORK_SETTINGS, Spec
+from ganforge.config.spec import FIELDS, METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.data.named import DATASETS
 from ganforge.errors import UserError
@@ -37,6 +37,10 @@ _FILES = (hub.GENERATOR, hub.DISCRIMINATOR, SAMPLES, _CARD, hub.CONFIG)
 
 
 def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, overwrite: bool) -> str:
+    if out.startswith(hub.SCHEME):
+        raise UserError(
+            f"--out {out} is no folder, and ganforge uploads nothing. Export to one, and `hf upload` it."
+        )
     output_kind(out, [FOLDER])
     stored, folder = open_generator(flags), expanded(out)
     if hub.shared_folder(stored.checkpoint.path):
@@ -112,16 +116,20 @@ def _config(stored: StoredGenerator, spec: Spec, files: Mapping[str, bytes]) -> 
     return hub.HubConfig(
         library="ganforge",
         format_version=hub.FORMAT_VERSION,
-        settings=_settings(spec, checkpoint),
+        settings=_settings(spec, checkpoint, hub.DISCRIMINATOR in files),
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         growth_epoch=epoch if math.isfinite(epoch) else None,
         **{name: getattr(checkpoint, name) for name in hub.CHECKPOINT_FIELDS},
     )
 
 
-def _settings(spec: Spec, checkpoint: Checkpoint) -> Values:
-    """Return every setting that the networks read, so that no later default can change them."""
+def _settings(spec: Spec, checkpoint: Checkpoint, with_discriminator: bool) -> Values:
+    """Return every setting that the networks read, so that no later default can change them.
+
+    The loss and the rates go along with the discriminator that they suit, for fine-tuning.
+    """
     read = [name for name in spec.task.network_settings(spec) if name in NETWORK_SETTINGS]
+    read += sorted(METHOD_SETTINGS) if with_discriminator else []
     values = {name: spec.value(name) for name in (*read, "img_size", "channels", "random_seed")}
     values["dataset"] = spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else "folder"
     values["conditional"] = bool(checkpoint.classes)

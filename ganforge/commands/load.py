@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.generated import quantize
 from ganforge.metrics.isolation import isolated
@@ -21,8 +22,18 @@ def load_generator(flags: Mapping[str, Any]) -> nn.Module:
     stored = open_generator(flags)
     network: Any = stored.generator.network
     network.latent_dim, network.class_names = stored.generator.latent_dim, list(stored.classes)
+    if stored.classes:
+        network.register_forward_pre_hook(_require_label, prepend=True, with_kwargs=True)
     display_as_picture(network, functools.partial(_overview_of, network, stored.spec.run.random_seed))
     return network
+
+
+def _require_label(network: Any, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
+    if len(inputs) + len(named) < 2:
+        raise UserError(
+            f"This generator has {len(network.class_names):,} classes. Call generator(z, label=labels), "
+            "with a tensor of N indices into generator.class_names."
+        )
 
 
 def _overview_of(network: Any, seed: int) -> Tensor:

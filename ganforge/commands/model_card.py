@@ -82,8 +82,11 @@ def _training_images(stored: StoredGenerator) -> int:
     """Return how many images the generator trained on, or 0 if those very images are not at hand."""
     if not stored.checkpoint.data:
         return 0
+    data = stored.spec.data
+    # The check needs no labels, and a table of them may not have moved with the images.
+    unlabelled = Path(data.data_path) if data.dataset == "folder" else None
     with contextlib.suppress(UserError), quiet(warnings_too=True):  # Evaluating will describe them.
-        if (images := open_dataset(stored.spec.data)).fingerprint == stored.checkpoint.data:
+        if (images := open_dataset(data, unlabelled)).fingerprint == stored.checkpoint.data:
             return len(images)
     log.warning(
         "The training images have moved or changed, so the card has no check for copies. "

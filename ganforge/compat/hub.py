@@ -1,6 +1,6 @@
 """Reads a shared generator: the folder that `export --format hub` writes, here or on Hugging Face.
 
-It may come from a stranger, so it holds only tensors and the settings of built-in networks.
+It may come from a stranger, so it holds only tensors, and the settings of built-in networks and losses.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.compat.weight_files import read_weight_file
 from ganforge.config.catalog import models
 from ganforge.config.option import Values
-from ganforge.config.spec import NETWORK_SETTINGS, marked
+from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, marked
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError
 from ganforge.families.lookup import users_file
@@ -31,8 +31,9 @@ MODEL_SETTINGS = ("gen_model", "dis_model")
 SETTINGS = {
     *("img_size", "channels", "conditional", "n_classes", "dataset", "random_seed", *MODEL_SETTINGS),
     *(set(NETWORK_SETTINGS) - {*marked("path"), "model_options"}),
+    *METHOD_SETTINGS,
 }
-_SCHEME = "hf://"
+SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*?))?/?", re.ASCII)
 _MOST_BYTES = 2**24
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -62,7 +63,7 @@ CHECKPOINT_FIELDS = ("classes", "class_counts", "data", "labels", "design", "ste
 
 def shared_folder(source: str | Path) -> Path | None:
     """Return the folder of the shared generator that `source` names, if it names one. It may download it."""
-    if str(source).startswith(_SCHEME):
+    if str(source).startswith(SCHEME):
         return _download(str(source))
     path = expanded(source)
     if os.path.lexists(path / GENERATOR):
@@ -157,6 +158,6 @@ def _fetch(repository: str, name: str, revision: str | None) -> Path:
     except Exception as error:  # The client lets its HTTP library's errors through.
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"Cannot download {name} of {_SCHEME}{repository} ({reason}). Check the name and the "
+            f"Cannot download {name} of {SCHEME}{repository} ({reason}). Check the name and the "
             "connection. A private model needs `hf auth login` first."
         ) from error

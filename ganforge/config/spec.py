@@ -35,6 +35,11 @@ FIELDS = {field.name: field for group in GROUPS for field in dataclasses.fields(
 DEFAULTS = {name: field.default for name, field in FIELDS.items()}
 NETWORK_SETTINGS = names(*(group for group in GROUPS if group.role == "networks"))
 RECIPE_SETTINGS = ["flip", *names(*(group for group in GROUPS if group.role == "recipe"))]
+# The part of a recipe that fine-tuning keeps: other values of these easily spoil trained networks.
+METHOD_SETTINGS = {
+    *("loss", "regularizers", "r1_gamma", "n_critic", "share_fakes"),
+    *("optimizer", "g_lr", "d_lr", "beta1", "beta2"),
+}
 _MEMBERS = {group: names(group) for group in GROUPS}
 _GROUP_OF = {name: group for group in GROUPS for name in _MEMBERS[group]}
 

@@ -96,4 +96,4 @@ def heading(text: str) -> str:
 
 
 def no_labels(reason: str) -> UserError:
-    return UserError(f"--conditional needs each image's class, and {reason}. For the classes, {GIVE_A_FILE}.")
+    return UserError(f"Each image needs a class, and {reason}. For the classes, {GIVE_A_FILE}.")

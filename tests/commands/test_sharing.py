@@ -19,6 +19,8 @@ from safetensors.torch import load_file
 import ganforge
 from ganforge.cli.main import main
 from ganforge.metrics.protocol import Protocol
+from ganforge.tasks.launch import training_spec
+from tests.support import TINY
 
 _MARKER = "from pathlib import Path\nPath({!r}).touch()\n"
 
@@ -95,6 +97,40 @@ def test_a_checkpoint_without_a_recorded_score_is_scored_and_one_without_its_dat
     assert "have moved or changed" in cli(*export, "--data_path", "nowhere").err
     card = Path("model/README.md").read_text("utf-8")
     assert "were not scored" in card and "Not run" in card
+
+
+def test_the_check_for_copies_finds_images_that_moved_without_their_table_of_labels(cli, tiny_images):
+    Path("labels.json").write_text(json.dumps([0, 1] * 50))
+    cli("train", *TINY, "--data_path", tiny_images, "--labels", "labels.json", "--max_iter", 1)
+    Path("labels.json").unlink()
+    export = ["--format", "hub", "--out", "model", "--num_eval_imgs", 8, "--data_path"]
+    cli("export", "--load_path", *Path("logs").iterdir(), *export, shutil.copy(tiny_images, "moved.npy"))
+    assert "**Not flagged" in Path("model/README.md").read_text("utf-8")
+
+
+def test_fine_tuning_a_shared_folder_keeps_the_method_that_trained_it(cli, tiny_images):
+    method = "--loss wgangp --n_critic 2 --optimizer rmsprop --g_lr 0.0007 --max_iter 1"
+    cli("train", *TINY, "--data_path", tiny_images, *method.split())
+    (run,) = Path("logs").iterdir()
+    cli("export", "--load_path", run, "--format", "hub", "--out", "model", "--num_eval_imgs", 8)
+    shared, own = (
+        training_spec({"config": "auto", "data_path": str(tiny_images), "init_from": str(source)})
+        for source in ("model", run)
+    )
+    assert (shared.objective.loss, shared.steps.n_critic, shared.optimizer.g_lr) == ("wgangp", 2, 0.0007)
+    assert (shared.objective, shared.optimizer) == (own.objective, own.optimizer)
+
+
+def test_an_address_as_the_output_is_not_taken_for_a_folder(cli, conditional_run):
+    refusal = cli("export", "--load_path", conditional_run, "--format", "hub", "--out", "hf://me/x", status=2)
+    assert "hf upload" in refusal.err and not list(Path().iterdir())
+
+
+def test_a_loaded_generator_with_classes_asks_for_its_label(model):
+    generator, z, label = ganforge.load_generator(model), torch.ones(2, 8), torch.tensor([0, 2])
+    with pytest.raises(ganforge.UserError, match=r"3 classes.*label="):
+        generator(z)
+    assert torch.equal(generator(z, label), generator(z, label=label))
 
 
 def test_a_generator_whose_images_are_the_training_set_is_flagged_on_its_card(cli, styled_run, tiny_images):
