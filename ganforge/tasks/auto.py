@@ -18,7 +18,7 @@ from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.option import Values, without
 from ganforge.config.record import as_command, tied_to_weights
 from ganforge.config.resolve import resolve
-from ganforge.config.spec import NETWORK_SETTINGS, Spec
+from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
@@ -37,11 +37,6 @@ _SCORING_SHARE = 0.08
 _AUGMENTATIONS = {200: "translation,color", 40: "translation"}
 # The backbone's third layer sees whole objects, which pays in a run of this many images.
 _IMAGES_WORTH_A_DEEPER_HEAD = 20_000
-# Networks that were trained with other values of these are easily spoilt by `auto`'s.
-_PART_OF_A_METHOD = {
-    *("loss", "regularizers", "r1_gamma", "n_critic", "share_fakes"),
-    *("optimizer", "g_lr", "d_lr", "beta1", "beta2"),
-}
 
 
 class _Scoring(NamedTuple):
@@ -84,8 +79,8 @@ def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
     recipe = without(chosen, *NETWORK_SETTINGS)
     if all(spec.value(model) == chosen[model] for model in ("gen_model", "dis_model")):
         return recipe
-    return without(recipe, *_PART_OF_A_METHOD) | {
-        name: source[name] for name in _PART_OF_A_METHOD & source.keys()
+    return without(recipe, *METHOD_SETTINGS) | {
+        name: source[name] for name in METHOD_SETTINGS & source.keys()
     }
 
 
@@ -111,8 +106,9 @@ def _networks(spec: Spec, affordable: float) -> Values:
     """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
     level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
     size, ranks = spec.data.img_size, spec.machine.nproc or 1
-    # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8.
-    batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 else 0)
+    # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8. Classes need it,
+    # or each loses its variety.
+    batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 or spec.data.has_classes else 0)
     stages = len(stage_sides(size, "--config auto")) - 1
     deep = size >= 64 and affordable >= _IMAGES_WORTH_A_DEEPER_HEAD
     return {
