@@ -34,7 +34,7 @@ def train_classifier(real: ImageSet) -> nn.Module:
     network.extend(
         [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Dropout(0.3), nn.Linear(16 * inputs, len(real.classes))]
     )
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     optimizer, batches = torch.optim.AdamW(network.parameters()), Batches(real, _BATCH, seed=0)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=_STEPS)
     for step in range(_STEPS):

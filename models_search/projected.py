@@ -33,11 +33,11 @@ def _pixel_branch(args: Namespace) -> nn.Sequential:
     return branch.append(nn.Conv2d(widths[-1], 1, args.img_size >> stages))
 
 
-def _score(layers: nn.Sequential, x: Tensor, by_class: Projection | None, label: Tensor | None) -> Tensor:
+def _score(layers: nn.Module, x: Tensor, by_class: nn.Module | None, label: Tensor | None) -> Tensor:
     """Run a head or the pixel branch. A class scores what the last layer reads: whole, or as a mean."""
     if by_class is None:
         return layers(x)
-    *body, last = layers
+    *body, last = layers.children()
     for layer in body:
         x = layer(x)
     features = x.mean((2, 3)) if by_class.in_features == x.shape[1] else x.permute(0, 2, 3, 1).flatten(1)

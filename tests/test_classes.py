@@ -100,6 +100,25 @@ def test_a_conditional_checkpoint_is_scored_against_images_without_labels(cli, r
     assert "have no black" in cli("eval", "--load_path", run, "--reference", "other.npz", status=2).err
 
 
+def test_a_checkpoints_file_of_labels_serves_its_own_images_alone(cli, data):
+    stored = np.load(data)
+    for name, array in {
+        "x": stored["images"],
+        "y": stored["labels"],
+        "other": stored["images"][::-1],
+    }.items():
+        np.save(name, array)
+    run = train(cli, "x.npy", "--labels y.npy --max_iter 1")
+    scored = ("eval", "--load_path", run, "--json", "--reference")
+    assert json.loads(cli(*scored, "x.npy").out)["protocol"] == result(run)["protocol"]
+    assert "--labels" in cli(*scored, "other.npy", status=2).err
+
+
+def test_a_shared_model_of_someones_own_images_asks_for_a_reference(cli, run):
+    cli("export", "--load_path", run, "--format", "hub", "--out", "shared")
+    assert "Give them as --reference" in cli("eval", "--load_path", "shared", *SCORES.split(), status=2).err
+
+
 def test_permuted_labels_worsen_class_fid_and_leave_fid_alone(cli, data):
     wrong = labelled("wrong.npz", {"dark": 60, "light/pale": 40, "middle": 20}, shift=20)
     flags = ("--reference", data, "--metrics", "fid,dc,class_fid", "--feature_extractor", "pixels", "--json")

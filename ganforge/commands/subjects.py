@@ -47,6 +47,8 @@ class Subject:
     trained_on: str | None = None
     # The class of each image that is drawn, where there are classes.
     classes: Classes | None = None
+    # A shared model keeps no local path, so it cannot lead to images of its owner's own.
+    names_its_data: bool = True
 
 
 def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
@@ -114,6 +116,7 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
         fields | stored.result_fields(),
         stored.checkpoint.data,
         classes,
+        spec.data.dataset != "folder" or "data_path" in explicit(flags) | stored.checkpoint.settings,
     )
 
 
@@ -127,25 +130,26 @@ def _name_of(checkpoint: Path) -> str:
 
 def _open_real(source: Images | None, spec: Spec, subject: Subject) -> ImageSet:
     """Open the reference, or else the data set. For a conditional subject it comes with any labels."""
-    images, file = dataset_source(spec.data) if source is None else source, spec.data.labels
+    images = _data_of(spec, subject) if source is None else source
     read = functools.partial(open_as_given, images, spec.data, subject.reading)
     if not subject.classes:
         return read()
     if typed := subject.reading.get("labels"):
         return read(labels=typed)
-    # Any other file came with the subject. It describes a checkpoint's data, and perhaps these images too.
-    choices: list[bool | str] = (
-        [file or True] if source is None and subject.trained_on else [True, *filter(None, [file])]
-    )
-    errors = []
-    for labels in choices:
-        try:
-            return read(labels=labels)
-        except UserError as error:
-            errors.append(error)
-    if "class_fid" in wanted_metrics(spec.scoring):
-        raise errors[0]
-    return read()
+    # A checkpoint's file of labels describes its training images. It might fit others, and be wrong.
+    file = spec.data.labels
+    try:
+        return read(labels=file if file and read().fingerprint == subject.trained_on else True)
+    except UserError:
+        if "class_fid" in wanted_metrics(spec.scoring):
+            raise
+        return read()
+
+
+def _data_of(spec: Spec, subject: Subject) -> str | Path:
+    if not subject.names_its_data:
+        raise UserError("This model does not say where its real images are. Give them as --reference.")
+    return dataset_source(spec.data)
 
 
 def open_reference(source: Images | None, spec: Spec, subject: Subject) -> ImageSet | Path:
@@ -205,7 +209,7 @@ def open_training_images(
     elif source is not None and (not holds_statistics(source) or holds_images_too(source)):
         images = open_as_given(source, spec.data, subject.reading)
     elif flags.keys() & {"load_path", "dataset", "config"}:
-        images = open_as_given(dataset_source(spec.data), spec.data, subject.reading)
+        images = open_as_given(_data_of(spec, subject), spec.data, subject.reading)
     else:
         raise UserError("--memorization needs the training images themselves. Name them with --reference.")
     if subject.trained_on not in (None, images.fingerprint):
