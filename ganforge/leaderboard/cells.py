@@ -42,7 +42,8 @@ def columns(table: Table) -> list[Column]:
         return Column(heading, [MISSING if value is None else show(value) for value in padded], padded)
 
     found = [numbers("#", range(1, len(rows) + 1), str)]
-    found.append(Column("name", [visible(each.name) for each in (*rows, *others)]))
+    names = [row.name for row in rows] + [each.name for each in others]
+    found.append(Column("name", list(map(visible, names))))
     for metric in table.metrics:
         plain = [each.scores.get(metric) for each in others]
         texts = [*(score(row, metric) for row in rows), *(_rounded(value, metric) for value in plain)]

@@ -132,6 +132,10 @@ def _dress(axes: Axes) -> None:
             rescale("log")
             axis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
             axis.set_minor_formatter(NullFormatter())
+        elif axis is axes.xaxis:
+            # From zero, nearly equal amounts of compute also look so.
+            axes.set_xlim(0, 1.05 * high)
+            axes.locator_params("x", nbins=5)
         if high >= 1000 or 0 < 10 * low < high:
             axis.set_major_formatter(FuncFormatter(lambda value, _: count(value)))
     axes.grid(alpha=0.25)

@@ -43,7 +43,7 @@ def escape(text: str) -> str:
 def _character(char: str) -> str:
     if char in _SYMBOLS or char.isascii():
         return _SYMBOLS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"{{[U+{ord(char):04X}]}}"
@@ -65,8 +65,8 @@ def _table(table: Table) -> str:
     return "\n".join(
         [
             r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{escape(table.title)}. {escape(table.protocol.describe())}. {_SPREAD}}}",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            rf"\caption{{{escape(table.title)}. Protocol: {escape(table.protocol.describe())}. {_SPREAD}}}",
             r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join('r' if column.values else 'l' for column in shown)}}}",

@@ -111,7 +111,8 @@ class Table:
     def title(self) -> str:
         label = self.protocol.label(self.metrics[0])
         datasets = sorted({row.best.dataset for row in self.rows if row.best.dataset})
-        return f"{label} on {', '.join(datasets)}" if datasets else label
+        title = f"{label} on {', '.join(datasets)}" if datasets else label
+        return title + ", conditional" * all(row.conditional for row in self.rows)
 
 
 def rank_key(runs: Sequence[Result]) -> list[float]:

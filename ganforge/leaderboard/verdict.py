@@ -62,7 +62,7 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1, pairs:
     more = needed and needed - min(gap.seeds)
     outlook = f"Even {MOST_SEEDS} seeds each might not settle it."
     if more:
-        outlook = f"About {more} more seed{'s' * (more > 1)} ({needed} each) would settle it."
+        outlook = f"About {more} more seed{'s' * (more > 1)} ({needed} each) should settle it."
     sentence = f"{lead}, within seed noise ({evidence}): they cannot be told apart. {outlook}"
     return Verdict(sentence, p_value, (low, high), more)
 

@@ -31,7 +31,8 @@ class _Counter(TorchDispatchMode):
         out = func(*args, **(kwargs or {}))
         if func.overloadpacket is torch.ops.aten.convolution_backward:
             # Each gradient costs one forward pass. PyTorch's formula overlooks a convolution's groups.
-            gradient, images, weight, transposed, wanted = *args[:3], args[7], args[10]
+            gradient, images, weight = args[:3]
+            transposed, wanted = args[7], args[10]
             self.total += sum(wanted[:2]) * conv_flop_count(
                 images.shape, weight.shape, gradient.shape, transposed
             )

@@ -1,6 +1,7 @@
 """Scores real images as if they were generated: the floor, which a perfect generator would reach."""
 
 import dataclasses
+import time
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def open_held_out(spec: Spec, source: str | None) -> ImageSet | None:
 
 
 def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str, Any]:
-    """Return the `scores`, judges' included, and a `note` on how they differ from the table's protocol."""
+    """Return the `scores`, judges' included, a `note` on which images they are of, and their `seconds`."""
     wanted = spec.scoring.num_eval_imgs
     if not (metrics := [name for name in wanted_metrics(spec.scoring) if name != "class_fid"]):
         raise UserError("It is not measured for each class.")
@@ -55,10 +56,9 @@ def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str
     if min(settings.num_eval_imgs, len(reference)) < 2:
         raise UserError("There are too few real images.")
     with quiet(warnings_too=True):
-        return {
-            "scores": Scorer(settings, reference, world).score_images(held_out),
-            "note": f"the floor: {note}",
-        }
+        scorer, started = Scorer(settings, reference, world), time.perf_counter()
+        scores = scorer.score_images(held_out)
+    return {"scores": scores, "note": f"the floor: {note}", "seconds": time.perf_counter() - started}
 
 
 def _split(images: ImageSet, wanted: int) -> tuple[ImageSet, ImageSet]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ganforge.errors import Diverged, UserError
-from ganforge.files import write_json
+from ganforge.files import validated, write_json
 from ganforge.leaderboard import Table, gather
 from ganforge.leaderboard.cells import count, duration, visible
 from ganforge.leaderboard.unranked import FILE_NAME, Unranked, write_unranked
@@ -165,10 +165,8 @@ def _floor(session: Session, results: Sequence[Result]) -> list[Unranked]:
         return []
     rows = []
     for result in results:
-        judges = {None: result.protocol} | {
-            Protocol(**each.protocol): each.protocol for each in result.judges.values()
-        }
-        for judge, protocol in judges.items():
+        for protocol in _protocols(result):
+            judge = None if protocol == result.protocol else validated(protocol, Protocol, result.name)
             row = Unranked("floor", "real images", floor["note"], protocol, scores_of(judge, floor["scores"]))
             rows += [row] * (row not in rows)
     return rows

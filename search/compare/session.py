@@ -248,7 +248,9 @@ class Session:
         slower = (
             torch.get_num_threads() / self._hardware()[1] if self.runner.world.device.type == "cpu" else 1
         )
-        terms.extracting = terms.drawn * extractor_seconds(scoring, self.runner.world.device) * slower
+        estimate = terms.drawn * extractor_seconds(scoring, self.runner.world.device)
+        # The floor's time also covers the metrics' own arithmetic.
+        terms.extracting = max(estimate, (self.floor or {}).get("seconds", 0)) * slower
         left = self.budget and self.seconds_left() - _WORKER_START_SECONDS * (self.workers > 1)
         capped = bool(self.shared.get("max_iter") or self.shared.get("max_epoch"))
         terms.fit(costs, self.options.seeds + self.options.tune, self.workers, left, capped)

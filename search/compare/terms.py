@@ -39,7 +39,7 @@ class Terms(msgspec.Struct):
     scoring: Values = {}
     amount: float = 0.0
     validations: int = VALIDATIONS
-    # The seconds that the extractors take for one score, and the images that it draws.
+    # The seconds that one score takes once its images are drawn, and their number.
     extracting: float = 0.0
     drawn: int = 0
 
