@@ -1,0 +1,3 @@
+gen_model: conv_gen
+gf_dim: 16
+df_dim: 16

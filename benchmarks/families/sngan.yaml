@@ -1,0 +1,3 @@
+gen_model: sngan
+gf_dim: 16
+df_dim: 16
