@@ -1,6 +1,6 @@
 """The default search against random search and against not searching, live, on images of 16 px.
 
-    python -m benchmarks.search_live NAME=IMAGES[,MAX_MACS] ... [--seconds 120] [--repeats 3]
+    python -m benchmarks.search_live NAME=IMAGES[,MAX_MACS] ... [--seconds 180] [--repeats 3]
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
 little. Each measurement is kept in --out as it ends, and the same command continues. `--report` only
@@ -194,7 +194,7 @@ def _problem(text: str) -> tuple[str, dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("problems", nargs="+", type=_problem)
-    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--seconds", type=int, default=180)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--whole", type=int, default=1)
     parser.add_argument("--steps", type=int, default=400)

@@ -129,7 +129,8 @@ def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Seq
     if pick.name == DEFAULT:
         sentences = ["The search's pick is the default, its starting design: searching gained nothing."]
     else:
-        sentences = [f"The search's pick is {pick.name}."]
+        how = ", by the geometric mean of its scores" * bool(found.pick and len(tables) > 1)
+        sentences = [f"The search's pick is {pick.name}{how}."]
     # The pick is the best of several on these very seeds, so its test is corrected for that.
     tries = found.tries or len({final.name for final in scored if not final.is_baseline})
     rivals = {final.name: "the baseline" for final in scored if final.is_baseline} | {DEFAULT: "the default"}
