@@ -53,6 +53,8 @@ def _table(table: Table) -> str:
     found = columns(table)
     shown = [column for column in found if column.heading != "note"]
     notes = next((column.texts for column in found if column.heading == "note"), [""] * len(shown[0].texts))
+    # Rows then share one footnote.
+    notes = [re.sub(r"within noise of #\d+$", "within noise of the next row", note) for note in notes]
     marks = {note: f"$^{{({number})}}$" for number, note in enumerate(dict.fromkeys(filter(None, notes)), 1)}
     cells = [_cells(column) for column in shown]
     names = cells[[column.heading for column in shown].index("name")]
