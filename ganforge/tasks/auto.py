@@ -114,7 +114,7 @@ def _networks(spec: Spec, affordable: float) -> Values:
     return {
         **{"gen_model": "conv_gen", "gf_dim": 16 * 2 ** (level // 2), "latent_dim": 64},
         "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
-        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": [0, 1, 2, 3] if deep else [0, 1, 2]},
+        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": (0, 1, 2, 3) if deep else (0, 1, 2)},
         **{"pixel_dim": 16 * 2 ** (level // 2), "d_spectral_norm": True},
         **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
     }
