@@ -75,11 +75,17 @@ def test_a_search_that_is_stopped_and_slowed_fits_its_time_and_hands_over_a_mode
     ended = clock.now
     assert json.loads(cli(*timed, "--max_iter", 6, "--max_macs", "3e4").out) == summary
     assert clock.now == ended
+    # More time goes to the same model.
+    longer = json.loads(cli(*search, "--time_budget", "170s").out)
+    assert (longer["trials"], clock.now - ended) == (summary["trials"], pytest.approx(20, abs=6))
+    assert torch.load(summary["checkpoint"].replace("_best", ""))["step"] > model["train_steps"]
 
 
 def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
     plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
-    assert "Trials for up to 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+    assert (
+        "Trials for up to 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+    )
 
     began, result = clock.now, cli(*timed, "--time_budget", "30s")
     assert "30s is too little time to search" in result.err
