@@ -37,6 +37,8 @@ _SCORING_SHARE = 0.08
 _AUGMENTATIONS = {200: "translation,color", 40: "translation"}
 # The backbone's third layer sees whole objects, which pays in a run of this many images.
 _IMAGES_WORTH_A_DEEPER_HEAD = 20_000
+# Training makes weights grow, and behind a norm, larger weights turn more slowly at the same rate.
+_FINE_TUNING_RATES = {"g_lr": 0.008, "d_lr": 0.008}
 
 
 class _Scoring(NamedTuple):
@@ -78,7 +80,7 @@ def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
     """Keep the networks of `--init_from`. Those that `auto` did not choose also keep their loss and rates."""
     recipe = without(chosen, *NETWORK_SETTINGS)
     if all(spec.value(model) == chosen[model] for model in ("gen_model", "dis_model")):
-        return recipe
+        return recipe | _FINE_TUNING_RATES
     return without(recipe, *METHOD_SETTINGS) | {
         name: source[name] for name in METHOD_SETTINGS & source.keys()
     }

@@ -43,3 +43,11 @@ def test_fine_tuning_keeps_the_networks_and_the_method_that_trained_them(tmp_pat
     assert (spec.networks.gen_model, spec.networks.gf_dim, spec.data.img_size) == ("dcgan", 4, 16)
     assert (spec.objective.loss, spec.optimizer.g_lr, spec.optimizer.optimizer) == ("lsgan", 0.0005, "adam")
     assert spec.optimizer.lr_policy == "linear" and spec.objective.diff_aug
+
+
+def test_autos_own_networks_are_fine_tuned_at_higher_rates(tmp_path, cli, tiny_images):
+    flags = {"config": "auto", "data_path": str(tiny_images), "img_size": 16}
+    cli("train", *(f"--{name}={value}" for name, value in flags.items()), "--max_iter=1", "--metrics=none")
+    (source,) = (tmp_path / "logs").iterdir()
+    fresh, tuned = training_spec(flags).optimizer, training_spec(flags | {"init_from": str(source)}).optimizer
+    assert tuned.g_lr > fresh.g_lr and tuned.d_lr > fresh.d_lr
