@@ -10,7 +10,10 @@ import pytest
 from ganforge.training import trackers
 from ganforge.training.journal import read_metrics
 
-SCORED = "--metrics fid --feature_extractor pixels --judges pixels --num_eval_imgs 8 --print_freq 1 --exp_name mine"
+SCORED = (
+    "--metrics fid --feature_extractor pixels --judges pixels --num_eval_imgs 8 --print_freq 1 "
+    "--exp_name mine"
+)
 
 
 @pytest.fixture(autouse=True)
