@@ -8,7 +8,7 @@ import ganforge
 
 _TINY = {"img_size": 16, "gf_dim": 4, "df_dim": 4, "latent_dim": 8, "gen_bs": 8, "dis_bs": 8}
 # With rates this high, a few steps make the classes differ.
-_BRIEFLY = {"max_iter": 4, "g_lr": 0.02, "ema": 0, "feature_extractor": "pixels", "num_eval_imgs": 32}
+_BRIEFLY = {"max_iter": 4, "g_lr": 0.1, "ema": 0, "feature_extractor": "pixels", "num_eval_imgs": 32}
 
 
 @pytest.fixture(scope="session")

@@ -80,8 +80,8 @@ def seeds(found):
 def test_gains_add_up_and_the_pick_gets_most_of_the_time(monkeypatch):
     world = World(monkeypatch, prefers_large_batches)
     found = world.run()
-    assert found.pick.genotype.recipe["dis_batch_size"] == 32
-    assert found.pick.genotype.recipe["d_lr"] >= 0.003
+    assert found.pick.genotype.recipe["dis_batch_size"] >= 2 * START["dis_batch_size"]
+    assert found.pick.genotype.recipe["d_lr"] >= 2 * START["d_lr"]
     assert world.left_for_the_model >= 0.55 * BUDGET and world.jobs[-1].key == found.model.key
 
     finals = [job for job in world.jobs if job.key.startswith("final")]

@@ -57,8 +57,9 @@ def descend(s, network, loss, rate):
     torch.optim.SGD(network.parameters(), rate).step()
 
 
-def plain_loop(s, generator, discriminator):
-    batches, number = Batches(open_dataset(s), s.dis_batch_size, seed=s.random_seed), 0
+def plain_loop(spec, generator, discriminator):
+    s = spec.args()
+    batches, number = Batches(open_dataset(spec.data), s.dis_batch_size, seed=s.random_seed), 0
     for step in range(s.max_iter):
         noise = torch.Generator().manual_seed(derive_seed(s.random_seed, "team", step))
         first_real = batches[number].images
@@ -103,7 +104,7 @@ def test_the_engine_takes_the_steps_of_a_plain_loop(tiny_images, flags):
     engine = engine_for(tiny_images, f"{MLP} --optimizer sgd --g_lr 0.1 --d_lr 0.05 --max_iter 3 {flags}")
     networks, before = copy.deepcopy(engine.task.networks), weights(engine)
     list(engine.run())
-    plain_loop(engine.spec.args(), networks["gen"], networks["dis"])
+    plain_loop(engine.spec, networks["gen"], networks["dis"])
     for name, network in networks.items():
         expected = dict(network.named_parameters())
         assert max((expected[key] - before[name][key]).abs().max() for key in expected) > 1e-4

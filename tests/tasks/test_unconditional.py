@@ -121,7 +121,8 @@ def test_a_users_model_is_found_by_name_and_told_the_epoch(cli, tiny_images):
     Path("models_search/mine.py").write_text(EPOCH_MODEL)
     flags = "--gen_model mine -dis_bs 50 --max_iter 3 --json"
     run = run_of(cli("train", *words(tiny_images, flags), "--model_options", "{side: 16}"))
-    assert open_generator({"load_path": str(run)}).generator.network.epochs == [0, 0, 0, 0, 1, 1]
+    # Later calls are those of the throw-away step whose operations are counted.
+    assert open_generator({"load_path": str(run)}).generator.network.epochs[:6] == [0, 0, 0, 0, 1, 1]
 
     error = cli("train", *words(tiny_images, flags), "--model_options", "{side: 8}", status=2).err
     assert "(3, 8, 8)" in error and "--img_size 16" in error
