@@ -10,12 +10,13 @@ do not depend on what else the machine is doing. Start-up and scoring are in nob
 
 import argparse
 import shlex
-import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import msgspec
+import torch
 
 from ganforge.cli.parser import parse
 from ganforge.config.spec import Spec
@@ -29,13 +30,15 @@ from ganforge.world import World
 RECORDS = Path(__file__).with_suffix(".jsonl")
 SIZES = {"horses": 64, "zebras": 64, "cifar10": 32, "demo": 32}
 JUDGES = {"dinov2@56": "fid", "resnet18@64": "resnet18@64/fid", "pixels": "pixels/fid"}
+_THREADS = 2
 _SCORING = "--feature_extractor dinov2 --extractor_size 56 --judges resnet18@64,pixels --num_eval_imgs 1000"
-# The published batches and averages are for runs a thousand times as long, and would spoil these.
-_SHORT_RUN = "-gen_bs 16 -dis_bs 16 --ema_warmup 0.05 --latent_dim 64"
+# The published batches, averages and pace of ADA are for runs a thousand times as long, and would spoil
+# these. R3GAN's schedules would not leave their first values, which are those of `--gen_model r3gan`.
+_SHORT_RUN = "-gen_bs 16 -dis_bs 16 --ema_warmup 0.05 --latent_dim 64 --flip"
 _PUBLISHED = {
     "fastgan": ("--config fastgan --ema_warmup 0.05 --latent_dim 64", (4, 8, 16)),
-    "stylegan2-ada": (f"--config stylegan2-ada --taper_from 8 {_SHORT_RUN}", (16, 32, 64)),
-    "r3gan": (f"--gen_model r3gan --taper_from 8 {_SHORT_RUN}", (16, 32, 64)),
+    "stylegan2-ada": (f"--config stylegan2-ada --taper_from 8 --ada_kimg 100 {_SHORT_RUN}", (32, 64, 128)),
+    "r3gan": (f"--gen_model r3gan --taper_from 8 {_SHORT_RUN}", (32, 64, 128)),
 }
 CONTENDERS = {
     "auto": "--config auto",
@@ -84,7 +87,10 @@ def _append(record: StepTime | Score) -> None:
 def _spec(data: str, path: str, contender: str, seconds: int, more: str) -> Spec:
     source = "--dataset demo" if data == "demo" else f"--dataset folder --data_path {shlex.quote(path)}"
     words = f"{CONTENDERS[contender]} {source} --img_size {SIZES[data]} --time_budget {seconds} {more}"
-    return training_spec(parse("train", shlex.split(f"{words} --device cpu")).flags).replace(time_budget=None)
+    flags = parse("train", shlex.split(f"{words} --device cpu")).flags
+    # `auto` chooses by the number of threads, and must choose the design that was timed.
+    with mock.patch("torch.get_num_threads", return_value=_THREADS):
+        return training_spec(flags).replace(time_budget=None)
 
 
 def _design_budget(contender: str, seconds: int) -> int:
@@ -92,16 +98,16 @@ def _design_budget(contender: str, seconds: int) -> int:
 
 
 def time_step(spec: Spec) -> float:
-    """Return a step's mean seconds, over a whole cycle of lazy penalties."""
+    """Return a step's mean seconds, over whole cycles of lazy penalties and at least four seconds."""
+    torch.set_num_threads(_THREADS)
     engine = Engine(build_task(spec, World()))
-    for _ in range(2):
+    for _ in range(4):
         engine.advance()
-    times = []
-    for _ in range(16):
-        started = time.perf_counter()
+    started, steps = time.perf_counter(), 0
+    while steps % 16 or time.perf_counter() - started < 4:
         engine.advance()
-        times.append(time.perf_counter() - started)
-    return statistics.mean(times)
+        steps += 1
+    return (time.perf_counter() - started) / steps
 
 
 def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[int, dict[str, float]]]:

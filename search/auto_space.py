@@ -6,11 +6,19 @@ from typing import Any
 
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Trial, choose
+from ganforge.families.conv_gen import usual_widths
 
 NAME = "auto"
 # The networks that this space is about. A command that names any other gets the space of that one.
 OWN_MODELS = ("conv_gen", "projected")
 _RATE_RANGE = 5
+# A stage's width is a multiple of the one that `--gf_dim` gives it.
+_STAGE_CHOICES: dict[str, tuple[Any, ...]] = {
+    "upsampling": ("transposed", "nearest", "shuffle"),
+    "blocks": (0, 1),
+    "norm": ("batch", "group"),
+    "width": (0.5, 1.0, 2.0),
+}
 
 
 class AutoSpace(Space):
@@ -26,7 +34,7 @@ class AutoSpace(Space):
         self._start: Values = {
             **{name: getattr(settings, name) for name in ("gf_dim", "pixel_dim", "g_lr", "d_lr", "loss")},
             **{"generator": "conv_gen", "upsampling": first, "blocks": settings.stage_blocks[0]},
-            **{"norm": settings.stage_norm, "activation": settings.stage_activation},
+            **{"norm": settings.stage_norm, "activation": settings.stage_activation, "stages": "alike"},
             **{"discriminator": "projected", "head_width": settings.df_dim},
             "deepest_layer": max(settings.backbone_layers),
             **{
@@ -54,13 +62,29 @@ class AutoSpace(Space):
         values["gf_dim"] = self._choose(trial, "gf_dim", self.settings.g_widths)
         if values["gen_model"] != "conv_gen":
             return values
-        upsampling = self._choose(trial, "upsampling", ("transposed", "nearest", "shuffle"))
+        values["stage_activation"] = self._choose(trial, "activation", ("relu", "glu"))
+        if self._choose(trial, "stages", ("alike", "each its own")) != "alike":
+            return values | self._each_stage(trial, values["gf_dim"])
+        upsampling = self._choose(trial, "upsampling", _STAGE_CHOICES["upsampling"])
         stages = [upsampling] * (self._stages - len(self._last_upsampling)) + self._last_upsampling
         return values | {
             "stage_upsampling": ",".join(stages),
-            "stage_blocks": [self._choose(trial, "blocks", (0, 1))],
-            "stage_norm": self._choose(trial, "norm", ("batch", "group")),
-            "stage_activation": self._choose(trial, "activation", ("relu", "glu")),
+            "stage_blocks": [self._choose(trial, "blocks", _STAGE_CHOICES["blocks"])],
+            "stage_norm": self._choose(trial, "norm", _STAGE_CHOICES["norm"]),
+        }
+
+    def _each_stage(self, trial: Trial, gf_dim: int) -> Values:
+        """Choose the upsampling, blocks, norm and width of each of `conv_gen`'s stages separately."""
+        chosen = {
+            name: [choose(trial, f"{name}_{stage}", options) for stage in range(self._stages)]
+            for name, options in _STAGE_CHOICES.items()
+        }
+        usual = usual_widths(gf_dim, self._stages)
+        return {
+            "stage_upsampling": ",".join(chosen["upsampling"]),
+            "stage_blocks": chosen["blocks"],
+            "stage_norm": ",".join(chosen["norm"]),
+            "stage_widths": [max(round(w * f), 1) for w, f in zip(usual, chosen["width"], strict=True)],
         }
 
     def discriminator(self, trial: Trial) -> Values:

@@ -103,17 +103,19 @@ class TimedSession(Session):
         correlations = [(round(a * steps), round(b * steps), r, n) for a, b, r, n in found.correlations]
         sentences = [
             f"After the compute of {a:,} default steps, scores correlated at {r:.2f} with those after {b:,} "
-            f"({n} trials){'' if r >= PREDICTIVE else ', which was too little to cut by'}."
+            f"({n} trials){'' if r >= PREDICTIVE else ', so only time limited who went on'}."
             for a, b, r, n in correlations
             if r is not None
         ]
+        if found.pick and not any(each.logs for each in found.finalists if each.entrant is found.pick):
+            sentences.append("The pick had no final, so it was chosen on its earlier scores.")
         return dataclasses.replace(self._findings(found), sentences=sentences, correlations=correlations)
 
     def _findings(self, found: Standings) -> Findings:
         ended = outcomes(self.study)
         finals = [
             Final(entrant.name, entrant.genotype, entrant.is_baseline, job)
-            for entrant, jobs, _ in found.finalists
+            for entrant, jobs, *_ in found.finalists
             for job in jobs
             if job.key in ended
         ]

@@ -16,7 +16,7 @@ from ganforge.files import check_format_version
 from ganforge.training.task import Inputs
 
 from .plan import Begun, SearchPlan
-from .records import StudyRecord, note, study_record, trial_record
+from .records import StudyRecord, forget_jobs, note, study_record, trial_record
 from .spaces import is_built_in
 from .storage import open_storage, study_exists
 
@@ -28,6 +28,7 @@ _SETTINGS = [
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
 ]
+_LATER_FACTS = {"--random_seed", "--precision", "--judges"}
 
 
 class OtherStart(Exception):
@@ -64,6 +65,7 @@ def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     space = plan.search.space if is_built_in(plan.search.space) else "a file"
     facts = {"the data's content": inputs.fingerprint, "--space": space, "--precision": precision}
     facts |= {_TIMED: "given"} if plan.is_timed else {}
+    facts |= {"--judges": plan.spec.scoring.judges} if plan.judges_trials else {}
     facts |= {"the labels": inputs.labels} if inputs.labels else {}
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
@@ -91,6 +93,7 @@ def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precis
             raise UserError(
                 f"The study {study.study_name} was not made by ganforge. Choose another --exp_name."
             )
+        forget_jobs(study)
         note(study, format_version=FORMAT_VERSION, start=plan.begun.start, terms=None, spent=0, identity=now)
         return
     if plan.begun.space is None and coerce(record.start, "the study") != coerce(plan.begun.start, "the plan"):
@@ -99,10 +102,9 @@ def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precis
     # A study holds no value for the settings that were added after it began.
     absent = DEFAULTS | marked("formerly")
     before = {f"--{name}": absent[name] for name in _SETTINGS}
-    # The first release kept neither the seed nor the precision, so its studies take them from this launch.
-    adopted = {name: now[name] for name in ("--random_seed", "--precision") if name not in record.identity}
-    if record.format_version == 1:
-        before |= study_defaults() | adopted
+    # Earlier releases did not keep these, so their studies take them from this launch.
+    adopted = {name: now[name] for name in (now.keys() & _LATER_FACTS) - record.identity.keys()}
+    before |= (study_defaults() if record.format_version == 1 else {}) | adopted
     before = json.loads(json.dumps(before | record.identity))
     differences = [
         f"{name} was {before.get(name)!s:.40} and is now {now.get(name)!s:.40}"

@@ -15,6 +15,7 @@ from ganforge.config.resolve import FINAL_SETTINGS
 from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.leaderboard.cells import duration
+from ganforge.metrics.flattery import flattered_by
 from ganforge.tasks import auto
 from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
@@ -55,7 +56,13 @@ _SECONDS_WORTH_WORKERS, _MOST_WORKERS = 200, 4
 def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values], SearchPlan]) -> Values:
     """Return the settings that the data and the budget decide, which the study then keeps for every host."""
     values: Values = {}
-    if plan.spec.run.task != DEFAULT_TASK or not (plan.is_timed or plan.search.space == AUTO):
+    if plan.spec.run.task != DEFAULT_TASK:
+        return values
+    # No design may be chosen on a flattered score alone.
+    extractor = plan.spec.scoring.feature_extractor
+    if extractor != "pixels" and (plan.search.space == AUTO or flattered_by(plan.spec, extractor)):
+        values["judges"] = "pixels"
+    if not (plan.is_timed or plan.search.space == AUTO):
         return values
     images = open_dataset(plan.spec.data)
     if plan.is_timed:
@@ -85,7 +92,7 @@ def _scoring(plan: SearchPlan, real_images: int, device: torch.device) -> Values
             dino = _DINO_LOADING + at_32 * _DINO_FACTOR * (trials + finals)
             with_dino = seconds + dino <= allowed / 2 and importlib.util.find_spec("transformers")
             return values | {"judges": "dinov2@56,pixels" if with_dino else "pixels"}
-    return _SCORINGS[-1] | {"extractor_size": None, "final_extractor_size": None}
+    return _SCORINGS[-1] | {"extractor_size": None, "final_extractor_size": None, "judges": None}
 
 
 def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool) -> Terms:
@@ -131,6 +138,12 @@ def _workers(spec: Spec, device: torch.device, left: float, may_spawn: bool) -> 
 
 def describe(terms: Terms) -> str:
     """Say how the time will be spent."""
+    if not terms.unit and terms.unit_steps >= _FEWEST_STEPS:
+        return (
+            f"{terms.time_budget} is too little time to search, because scoring so many real images would "
+            "take too much of it. It all goes to training the default design. For a search, give a larger "
+            "--time_budget or fewer images."
+        )
     if not terms.unit:
         enough = max((_FEWEST_STEPS / 0.6) ** 1.5 * terms.step_seconds / SEARCH_END, 1.5 * terms.available)
         return (

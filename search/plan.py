@@ -77,6 +77,11 @@ class SearchPlan:
     def is_timed(self) -> bool:
         return self.spec.run.time_budget is not None
 
+    @property
+    def judges_trials(self) -> bool:
+        """Say whether `--judges` score trials too, and not only finals."""
+        return self.is_timed or "judges" in self.begun.start
+
     def typed(self, name: str, otherwise: Any) -> Any:
         """Return a setting's value if the user gave it."""
         return self.spec.value(name) if name in self.pinned and self.spec.value(name) else otherwise
@@ -105,8 +110,7 @@ class SearchPlan:
         return Genotype.from_settings({n: v for n, v in values.items() if n in DESIGN_SETTINGS}, "the search")
 
     def trial_spec(self, genotype: Genotype) -> Spec:
-        # Only a timed search judges its trials by more than one extractor.
-        own = {"metrics": "fid", "time_budget": None} | ({} if self.is_timed else {"judges": None})
+        own = {"metrics": "fid", "time_budget": None} | ({} if self.judges_trials else {"judges": None})
         return self.layers.then(self.formerly, genotype.values, own).resolve()
 
     def final_spec(self, genotype: Genotype, **more: Any) -> Spec:

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.files import digest
+from ganforge.metrics.judges import merit
 
 from .jobs import History, Job, Outcome, Proposal, Scores
 from .plan import SearchPlan
 from .records import Terms, trial_record
-from .trials import TRIAL, genotype_of, merit, used
+from .trials import TRIAL, genotype_of, used
 
 if TYPE_CHECKING:
     from .proposals import Proposer
@@ -66,6 +67,7 @@ class Finalist(NamedTuple):
     entrant: Entrant
     jobs: list[Job]
     logs: dict[str, float]
+    diverged: bool
 
     @property
     def mean(self) -> float:
@@ -193,7 +195,8 @@ class Race:
             ]
             ended = {job.key: history.ended[job.key] for job in jobs if job.key in history.ended}
             logs = {key: math.log(_final_merit(outcome)) for key, outcome in ended.items() if outcome.result}
-            found.finalists.append(Finalist(entrant, jobs, logs))
+            diverged = any(outcome.diverged is not None for outcome in ended.values())
+            found.finalists.append(Finalist(entrant, jobs, logs, diverged))
         if is_open:
             found.wanted = self._next_final(history, found.finalists, length)
         return bool(found.wanted) or any(key.startswith("final") for key in history.running)
@@ -365,7 +368,15 @@ def _undecided(finalists: Sequence[Finalist], seeds: int) -> list[Finalist]:
 
 
 def _pick(found: Standings) -> Entrant | None:
-    """Return the finalist with the best mean over its seeds, or without finals, the best entrant."""
-    if scored := [each for each in found.finalists if each.logs and not each.entrant.is_baseline]:
-        return min(scored, key=lambda each: each.mean).entrant
-    return min(found.entrants, key=lambda entrant: entrant.standing, default=None)
+    """Return the finalist with the best mean over its seeds, of those that never diverged if there are any.
+
+    If time ran out before the leader of the rungs had a final, that leader is the pick.
+    """
+    own = [each for each in found.finalists if not each.entrant.is_baseline]
+    sound = [each for each in own if not each.diverged] or [each for each in own if each.logs]
+    if not sound:
+        return min(found.entrants, key=lambda entrant: entrant.standing, default=None)
+    shared = min(len(each.entrant.merits) for each in sound) - 1
+    if not (leader := min(sound, key=lambda each: each.entrant.merits[shared])).logs:
+        return leader.entrant
+    return min((each for each in sound if each.logs), key=lambda each: each.mean).entrant

@@ -24,7 +24,7 @@ class TrialRecord(msgspec.Struct):
     params: int | None = None
     macs: int | None = None
     seconds: dict[str, float] = {}
-    # Under a time budget: every judge's score at each of those steps, and the counted cost of one step.
+    # Every judge's score at each of those steps, and under a time budget the counted cost of one step.
     judged: list[Scores] = []
     step_work: float | None = None
     diverged: str | None = None
@@ -108,3 +108,11 @@ def starts(study: optuna.Study) -> dict[str, JobStart]:
 
 def note_start(study: optuna.Study, key: str, start: JobStart | None) -> None:
     study.set_user_attr(_STARTED + key, start and msgspec.to_builtins(start))
+
+
+def forget_jobs(study: optuna.Study) -> None:
+    """Drop the record of every job that is not a trial."""
+    for key in outcomes(study):
+        note_outcome(study, key, None)
+    for key in starts(study):
+        note_start(study, key, None)

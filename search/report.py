@@ -49,7 +49,7 @@ def conclude(session: Session) -> Report:
     plan, trials, found = session.plan, session.study.get_trials(deepcopy=False), session.findings()
     scored, mishaps = _split_finals(session, found)
     tables = gather([final.job.folder for final in scored])
-    pick, model = _pick(found, scored, tables[0], plan.search.final_seeds)
+    pick, model = _pick(found, scored, tables, plan.search.final_seeds)
     best_arch = plan.folder / "best_arch.json"
     plan.whole(pick.genotype).write(best_arch)
     if model.checkpoint:
@@ -111,15 +111,23 @@ def _split_finals(session: Session, found: Findings) -> tuple[list[Final], list[
     return scored, mishaps
 
 
-def _pick(found: Findings, scored: Sequence[Final], table: Table, seeds: int) -> tuple[Final, Row]:
+def _pick(found: Findings, scored: Sequence[Final], tables: Sequence[Table], seeds: int) -> tuple[Final, Row]:
     """Return the pick, and the row of the model to hand over: its longest training that has a score."""
     own = [final for final in scored if not final.is_baseline]
     if found.pick:
         own = [found.pick] if found.pick in own else [f for f in own if f.name == found.pick.name] or own
     by_name = {final.job.spec.run.exp_name: final for final in own}
+    rows = list(tables[0].rows)
+    if _is_flattered(tables):
+        means = [{row.name: row.mean("fid") for row in table.rows} for table in tables]
+        rows.sort(key=lambda row: math.prod(each.get(row.name, math.inf) for each in means))
     # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
-    rows = sorted(table.rows, key=lambda row: row.seeds < seeds and not found.pick)
+    rows.sort(key=lambda row: row.seeds < seeds and not found.pick)
     return next((by_name[row.name], row) for row in rows if row.name in by_name)
+
+
+def _is_flattered(tables: Sequence[Table]) -> bool:
+    return any(row.flattered_by for row in tables[0].rows)
 
 
 def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Sequence[Table]) -> list[str]:
@@ -129,8 +137,8 @@ def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Seq
     if pick.name == DEFAULT:
         sentences = ["The search's pick is the default, its starting design: searching gained nothing."]
     else:
-        how = ", by the geometric mean of its scores" * bool(found.pick and len(tables) > 1)
-        sentences = [f"The search's pick is {pick.name}{how}."]
+        by_all = len(tables) > 1 and bool(found.pick or _is_flattered(tables))
+        sentences = [f"The search's pick is {pick.name}{', by the geometric mean of its scores' * by_all}."]
     # The pick is the best of several on these very seeds, so its test is corrected for that.
     tries = found.tries or len({final.name for final in scored if not final.is_baseline})
     rivals = {final.name: "the baseline" for final in scored if final.is_baseline} | {DEFAULT: "the default"}

@@ -9,10 +9,11 @@ from optuna.trial import BaseTrial, Trial, TrialState
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
+from ganforge.metrics.judges import merit
 
 from .jobs import Job, Outcome, Proposal, Scores
 from .records import note, study_record, trial_record
-from .trials import merit, trial_key, used
+from .trials import trial_key, used
 
 # Errors in a row that stop the search: before any trial has worked, and after.
 _ERRORS_AT_FIRST, _ERRORS_LATER = 3, 10
@@ -56,7 +57,7 @@ class TrialBook:
         # Optuna cannot prune on two objectives, nor among trials whose rungs are at different steps.
         if self._two_objectives or job.unit:
             return True
-        trial.report(scores["fid"], step)
+        trial.report(merit(scores), step)
         return step >= job.brief[-1] or not trial.should_prune()
 
     def close(self, trial: Trial, outcome: Outcome, error: Exception | None) -> None:

@@ -2,15 +2,14 @@
 
 import itertools
 import math
-import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
+from ganforge.metrics.judges import merit
 
-from .jobs import Scores
 from .records import trial_record
 
 # How the key of every trial's job begins.
@@ -27,12 +26,6 @@ STATES = {
 
 def trial_key(number: int) -> str:
     return f"{TRIAL}{number}"
-
-
-def merit(scores: Scores) -> float:
-    """Return one score for all the extractors: the geometric mean of their Fréchet distances."""
-    distances = [value for name, value in scores.items() if name.rpartition("/")[2] == "fid"]
-    return distances[0] if len(distances) == 1 else statistics.geometric_mean(max(d, 1e-9) for d in distances)
 
 
 def used(trials: Sequence[FrozenTrial], void: Collection[int] = ()) -> list[FrozenTrial]:
@@ -81,7 +74,8 @@ def _standing(trial: FrozenTrial) -> tuple[float, float]:
     if trial.state == TrialState.COMPLETE:
         return -math.inf, trial.values[0]
     step, score = max(scores_of(trial).items())
-    return -step, score
+    judged = trial_record(trial).judged
+    return -step, merit(judged[-1]) if judged else score
 
 
 def front(trials: Sequence[FrozenTrial]) -> list[FrozenTrial]:

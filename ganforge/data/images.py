@@ -27,6 +27,10 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.pixels)
 
+    def spaced(self, count: int) -> np.ndarray:
+        """Return up to `count` of the images, evenly spaced from the first to the last."""
+        return self.pixels[np.linspace(0, len(self) - 1, min(count, len(self)), dtype=int)]
+
     @property
     def labels_fingerprint(self) -> str | None:
         """A hash of the classes' names and of each image's class, or None without labels."""

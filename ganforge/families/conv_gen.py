@@ -41,12 +41,15 @@ class Stage(NamedTuple):
     norm: str
 
 
+def usual_widths(gf_dim: int, count: int) -> list[int]:
+    return [gf_dim * 2 ** min(later, 3) for later in reversed(range(count))]
+
+
 def stages(args: Namespace) -> list[Stage]:
     """Return the stages, from the smallest side up to half the image's."""
     sides = stage_sides(args.img_size, "conv_gen")[:-1]
-    doubling = [args.gf_dim * 2 ** min(later, 3) for later in reversed(range(len(sides)))]
     lists = {
-        "stage_widths": args.stage_widths or doubling,
+        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sides)),
         "stage_blocks": args.stage_blocks,
         "stage_upsampling": listed(args.stage_upsampling, "--stage_upsampling", UPSAMPLINGS),
         # `listed` would take "none" for an empty list.

@@ -27,6 +27,6 @@ class SearchReport:
     score_label: str = "score"
     trials: list[TrialPoint] = field(default_factory=list)
     importances: dict[str, float] = field(default_factory=dict)
-    # (earlier step, later step, Spearman correlation if it is defined, trials scored at both)
+    # (earlier step, later step, their scores' correlation if it is defined, trials scored at both)
     rung_correlations: list[tuple[int, int, float | None, int]] = field(default_factory=list)
     winner: dict[str, Any] = field(default_factory=dict)

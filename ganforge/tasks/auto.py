@@ -6,7 +6,7 @@ so the same command gives the same design on each run and its seeds share a row.
 
 import importlib.util
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
 # What the smallest design spends on one real and one generated image: at any size, and for each pixel.
 _IMAGE_OPERATIONS, _PIXEL_OPERATIONS = 0.15e9, 0.15e6
 _SCORING_SHARE = 0.08
+# Drawing an image takes this share of what training spends on one.
+_DRAWING_SHARE = 0.08
+_INSPECTED_IMAGES = 500
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
 _AUGMENTATIONS = {200: "translation,color", 40: "translation"}
 # The backbone's third layer sees whole objects, which pays in a run of this many images.
@@ -100,8 +103,13 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
     # The training images that the smallest design would get through.
     affordable = seconds * speed / per_image
-    recipe = _recipe(_sample(images), affordable / len(images))
-    return budget | _networks(spec, affordable) | recipe | _scoring(len(images), seconds, speed)
+    recipe = _recipe(images.spaced(_INSPECTED_IMAGES), affordable / len(images))
+    return (
+        budget
+        | _networks(spec, affordable)
+        | recipe
+        | _scoring(len(images), _DRAWING_SHARE * per_image, seconds, speed)
+    )
 
 
 def _networks(spec: Spec, affordable: float) -> Values:
@@ -122,7 +130,7 @@ def _networks(spec: Spec, affordable: float) -> Values:
     }
 
 
-def _recipe(sample: Sequence[np.ndarray], epochs: float) -> Values:
+def _recipe(sample: np.ndarray, epochs: float) -> Values:
     return {
         **{"loss": "hinge", "share_fakes": True, "g_lr": 0.003, "d_lr": 0.002, "beta1": 0.0, "beta2": 0.99},
         **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
@@ -132,17 +140,12 @@ def _recipe(sample: Sequence[np.ndarray], epochs: float) -> Values:
     }
 
 
-def _sample(images: ImageSet) -> list[np.ndarray]:
-    rows = np.linspace(0, len(images) - 1, min(len(images), 500), dtype=int)
-    return [images.pixels[row] for row in rows]
-
-
-def _has_plain_backgrounds(sample: Sequence[np.ndarray]) -> bool:
+def _has_plain_backgrounds(sample: np.ndarray) -> bool:
     """Say whether a quarter of the pixels equal their neighbour, as in drawings and product shots."""
     return bool(np.mean([(each[..., 1:] == each[..., :-1]).all(0).mean() for each in sample]) > 0.25)
 
 
-def _looks_the_same_mirrored(sample: Sequence[np.ndarray]) -> bool:
+def _looks_the_same_mirrored(sample: np.ndarray) -> bool:
     """Say whether mirroring leaves the set's mean image alone. It moves that of digits, or of shoes."""
     small = torch.stack([F.adaptive_avg_pool2d(torch.tensor(each).float(), 8) for each in sample])
     change, count = small - small.flip(3), len(sample)
@@ -150,16 +153,18 @@ def _looks_the_same_mirrored(sample: Sequence[np.ndarray]) -> bool:
     return bool(change.mean(0).square().sum() <= max(0.02, 4 / count) * change.square().sum() / count)
 
 
-def _scoring(real_images: int, seconds: float, speed: float) -> Values:
-    """Return the best scoring that the reference and two draws can afford.
+def _scoring(real_images: int, drawing: float, seconds: float, speed: float) -> Values:
+    """Return the best scoring that the reference and two draws can afford. `drawing` is in operations.
 
     Only the last step is validated. Its rates have decayed, and no cheap or flattered score picks another.
     """
     last_only = {"metrics": "fid", "val_iter": 10**9}
     for each in _SCORINGS:
-        cost = each.loading + (real_images + 2 * each.images) * each.operations / speed
+        operations = real_images * each.operations + 2 * each.images * (drawing + each.operations)
+        cost = each.loading + operations / speed
         installed = each.extractor != "dinov2" or importlib.util.find_spec("transformers")
         if installed and cost <= _SCORING_SHARE * seconds:
             extractor = {"feature_extractor": each.extractor, "extractor_size": each.size}
             return last_only | extractor | {"num_eval_imgs": each.images, "judges": "pixels"}
-    return last_only | {"feature_extractor": "pixels", "num_eval_imgs": 500}
+    affordable = int(_SCORING_SHARE * seconds * speed / (2 * drawing)) // 100 * 100
+    return last_only | {"feature_extractor": "pixels", "num_eval_imgs": max(min(affordable, 500), 100)}

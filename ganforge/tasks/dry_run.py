@@ -19,7 +19,7 @@ from ganforge.training.devices import pick_device
 from ganforge.training.engine import Engine
 from ganforge.world import World
 
-_TIMED_STEPS = 4
+_TIMED_STEPS = 3
 
 
 def describe_plan(spec: Spec) -> dict[str, Any]:
@@ -27,23 +27,13 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
     device = pick_device(spec.machine)
     # Without metrics, no reference statistics are computed, which could take an hour.
     engine = Engine(task := build_task(spec.replace(metrics="none", backend="ddp"), World(device)))
-    times = []
-    for _ in range(min(_TIMED_STEPS, task.total_steps)):
-        started = time.perf_counter()
-        engine.advance()
-        engine.collect_stats()
-        times.append(time.perf_counter() - started)
-    step_seconds, validation = statistics.median_low(times), 0.0
+    step_seconds, validation = _step_seconds(engine), 0.0
     if spec.task.protocol is Protocol and wanted_metrics(spec.scoring):
-        images = spec.scoring.num_eval_imgs
-        validation = images * costs.extractor_seconds(spec.scoring, device)
-        validation += costs.drawing_seconds(task, step_seconds, images)
-
-    interval, budget = costs.validation_interval(task), spec.run.budget_seconds
-    if budget:
-        fitting = max(int((budget - 2 * validation) / (step_seconds + validation / interval)), 1)
-        task.planned_steps = min(fitting, spec.steps.max_iter or fitting)
-    steps, scorings = task.total_steps, costs.scorings(task)
+        per_image = costs.drawing_seconds(task) + costs.extractor_seconds(spec.scoring, device)
+        validation = spec.scoring.num_eval_imgs * per_image
+    if budget := spec.run.budget_seconds:
+        task.planned_steps = costs.fitting_steps(task, budget, step_seconds, validation)
+    steps, scorings = task.total_steps, costs.scorings(task, task.total_steps)
     params, macs = task.measure(task.inputs.sized(spec))
     lines = [
         command_line(spec),
@@ -60,6 +50,18 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
         "seconds": steps * step_seconds + scorings * validation,
         "memory_bytes": memory,
     }
+
+
+def _step_seconds(engine: Engine) -> float:
+    """Return the mean time of the steps after the first, which is slow. Lazy penalties get a whole cycle."""
+    objective, times = engine.spec.objective, []
+    cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
+    for _ in range(min(1 + max(_TIMED_STEPS, cycle), engine.task.total_steps)):
+        started = time.perf_counter()
+        engine.advance()
+        engine.collect_stats()
+        times.append(time.perf_counter() - started)
+    return statistics.fmean(times[1:] or times)
 
 
 def _peak_memory(device: torch.device) -> int | None:

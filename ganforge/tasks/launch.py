@@ -7,6 +7,7 @@ from typing import Any
 
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
+from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.design import without_effect
 from ganforge.config.record import run_name, tied_to_weights
 from ganforge.config.resolve import resolve
@@ -14,6 +15,8 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.metrics.flattery import flattered_by
+from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.auto import announce, with_auto_config
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
@@ -56,7 +59,16 @@ def training_spec(flags: Mapping[str, Any]) -> Spec:
         if run := RunFolder.newest(expanded(spec.run.log_dir), name):
             flags = with_auto_config({**typed, "load_path": str(run.latest), "init_from": None})
     announce(flags)
-    return _with_checkpoint(flags)
+    return _with_fair_judge(_with_checkpoint(flags))
+
+
+def _with_fair_judge(spec: Spec) -> Spec:
+    """Add a judge to a new run whose only extractor would flatter it, to help pick its best checkpoint."""
+    scoring = spec.scoring
+    alone = scoring.judges is None and not spec.run.load_path and spec.run.task == DEFAULT_TASK
+    if alone and flattered_by(spec, scoring.feature_extractor) and "fid" in wanted_metrics(scoring):
+        return spec.replace(judges="pixels")
+    return spec
 
 
 def _with_checkpoint(flags: Mapping[str, Any]) -> Spec:

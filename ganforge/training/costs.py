@@ -14,8 +14,8 @@ from ganforge.training.task import Task
 
 # Enough input pixels to keep the device busy, and few enough to take a fraction of a second.
 _PROBE_PIXELS = {"cpu": 2**16, "cuda": 2**22}
-# Drawing an image is one of the five or more passes that a training step spends on it.
-_DRAWING_SHARE = 0.2
+# Scoring that ends sooner than this is not worth a warning.
+_SECONDS_WORTH_A_WARNING = 10
 
 
 def extractor_seconds(settings: ScoreSettings, device: torch.device) -> float:
@@ -35,18 +35,21 @@ def extractor_seconds(settings: ScoreSettings, device: torch.device) -> float:
     return total
 
 
-def drawing_seconds(task: Task, step_seconds: float, images: int) -> float:
-    """Estimate the time that the generator takes for some images, from that of a training step."""
-    return _DRAWING_SHARE * step_seconds * images / task.images_per_step
+def drawing_seconds(task: Task) -> float:
+    """Time the averaged generator on a few images, and return its seconds for one."""
+    with isolated(task.world.device):
+        for _ in range(2):  # The first pass lays the weights out.
+            started = time.perf_counter()
+            count = task.draw_some()
+    return (time.perf_counter() - started) / count if count else 0.0
 
 
-def validation_seconds(task: Task, step_seconds: float) -> float:
-    """Estimate one validation's time. It is zero for a task that scores no images."""
+def validation_seconds(task: Task, drawing: float) -> float:
+    """Estimate one validation's time from that of `drawing` an image. It is zero if no images are scored."""
     if not isinstance(task.protocol, Protocol):
         return 0.0
-    count = task.protocol.num_generated
-    extracting = count * extractor_seconds(task.spec.scoring, task.world.device) / task.world.size
-    return extracting + drawing_seconds(task, step_seconds, count)
+    extracting = extractor_seconds(task.spec.scoring, task.world.device)
+    return task.protocol.num_generated * (drawing + extracting) / task.world.size
 
 
 def validation_interval(task: Task) -> int:
@@ -54,15 +57,24 @@ def validation_interval(task: Task) -> int:
     return task.spec.run.val_iter or by_epochs
 
 
-def scorings(task: Task) -> int:
+def fitting_steps(task: Task, budget: float, step_seconds: float, validation: float) -> int:
+    """Return how many steps fit in some seconds, with their validations and the two last scorings."""
+    fitting = max(int((budget - 2 * validation) / (step_seconds + validation / validation_interval(task))), 1)
+    return min(fitting, task.spec.steps.max_iter or fitting)
+
+
+def scorings(task: Task, steps: int) -> int:
     """Count a run's validations. The last step has one too, and the best checkpoint is scored once more."""
-    return (task.total_steps - 1) // validation_interval(task) + 2
+    return (steps - 1) // validation_interval(task) + 2
 
 
 def scoring_warning(task: Task, step_seconds: float, validation: float) -> str | None:
-    """Say so if a run's validations would take longer than its training, and more than a minute."""
-    count, training = scorings(task), task.total_steps * step_seconds
-    if count * validation <= max(training, 60):
+    """Say so if a run's validations would take longer than its training."""
+    steps = task.total_steps
+    if budget := task.spec.run.budget_seconds:
+        steps = fitting_steps(task, budget, step_seconds, validation)
+    count, training = scorings(task, steps), steps * step_seconds
+    if count * validation <= max(training, _SECONDS_WORTH_A_WARNING):
         return None
     return (
         f"Scoring will take about {duration(count * validation)} ({count:,} times {duration(validation)}), "

@@ -43,8 +43,9 @@ class Pacer:
         self._first_step = engine.step
         self._last_look = (engine.step, time.perf_counter())
         self.step_seconds = 0.0
-        # One validation's time in steps, so that it follows the machine's speed too.
+        # The times of one validation and of drawing one image, in steps, so they follow the machine too.
         self.validation_steps: float | None = None
+        self._drawing_steps: float | None = None
         self.validating = True
         if not self.budget:
             return
@@ -82,9 +83,12 @@ class Pacer:
         self._trained += seconds
         settling = self._engine.step - self._first_step <= _SETTLING_STEPS
         self.step_seconds += (seconds / steps - self.step_seconds) * (1 if settling else _SMOOTHING)
-        estimating = self.validation_steps is None and self._engine.step - self._first_step >= _SETTLING_STEPS
-        if estimating:
-            self.validation_steps = validation_seconds(self._task, self.step_seconds) / self.step_seconds
+        settled = self._engine.step - self._first_step >= _SETTLING_STEPS
+        if estimating := settled and self._drawing_steps is None:
+            drawing = drawing_seconds(self._task)
+            self._drawing_steps = drawing / self.step_seconds
+            if self.validation_steps is None:
+                self.validation_steps = validation_seconds(self._task, drawing) / self.step_seconds
         self.restart_timing()
         return estimating
 
@@ -98,7 +102,8 @@ class Pacer:
         if not self.budget or step >= self._task.total_steps or step == self._first_step:
             return self._task.total_steps, self.validating
         validation = (self.validation_steps or 0) * self.step_seconds
-        ending = 2 * validation + drawing_seconds(self._task, self.step_seconds, _LAST_IMAGES) + _LAST_SECONDS
+        drawing = _LAST_IMAGES * (self._drawing_steps or 0) * self.step_seconds
+        ending = 2 * validation + drawing + _LAST_SECONDS
         left = self.budget - self.spent - ending
         return self._within_max_iter(step + max(int(step * left / self._trained), 1)), left > 2 * validation
 

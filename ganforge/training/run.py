@@ -18,7 +18,8 @@ from ganforge.console import log, progress
 from ganforge.errors import Diverged, UserError
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
-from ganforge.results import SCORE_SIGNS, Result
+from ganforge.results import Result
+from ganforge.training.best import Best
 from ganforge.training.checkpoint import capture, write_checkpoint
 from ganforge.training.costs import scoring_warning
 from ganforge.training.ema import share_of_first_weights
@@ -51,8 +52,7 @@ class Run:
         self._engine, self._pacer, self._folder = engine, pacer, folder
         self._next_agreement = 0
         self._task, self._spec, self._world = engine.task, engine.spec, engine.world
-        same_metric = continues and earlier.monitor in (None, self._task.monitor)
-        self._best: float | None = earlier.best_score if same_metric else None
+        self._best = Best(engine.task, earlier if continues else Checkpoint())
         self._earlier_seconds = earlier.train_seconds or 0.0
         # Flags that override a checkpoint's must reach the disk before a kill can lose them.
         self._is_on_disk = continues and earlier.settings == stored(self._spec)
@@ -62,7 +62,7 @@ class Run:
         self._resume_hint = f"python train_derived.py --load_path {shlex.quote(str(folder.path))}"
 
     def summary(self) -> dict[str, Any]:
-        best = {"best_fid": None} | {f"best_{self._task.monitor}": self._best}
+        best = {"best_fid": None} | {f"best_{self._task.monitor}": self._best.score}
         return {"run_dir": str(self._folder.path), "step": self._engine.step, **best}
 
     def is_finished(self) -> bool:
@@ -146,7 +146,7 @@ class Run:
             signal_number, overdue = self._agree(stop, event)
             regular = event.step % save_iter == 0 if save_iter else overdue
             if event.scores is not None:
-                self._save(best=self._improves(event.scores))
+                self._save(best=self._best.improves(event.scores))
             elif event.about_to_score or regular or signal_number:
                 # Scoring can take long. With the step saved first, a signal need not wait for it.
                 self._save()
@@ -160,12 +160,7 @@ class Run:
     def _warn_of_slow_scoring(self) -> None:
         pacer = self._pacer
         validation = (pacer.validation_steps or 0) * pacer.step_seconds
-        if pacer.budget and 2 * validation > pacer.budget / 2:
-            log.warning(
-                f"The two scorings that end a run will take about {duration(2 * validation)} of the "
-                f"{duration(pacer.budget)} budget. Lower --num_eval_imgs, or choose a cheaper extractor."
-            )
-        elif not pacer.budget and (warning := scoring_warning(self._task, pacer.step_seconds, validation)):
+        if warning := scoring_warning(self._task, pacer.step_seconds, validation):
             log.warning(warning)
 
     def _agree(self, stop: StopRequest, event: Progress) -> tuple[int, bool]:
@@ -214,15 +209,6 @@ class Run:
                 "The discriminator has probably collapsed: train again with a lower --d_lr."
             )
 
-    def _improves(self, scores: Mapping[str, float]) -> bool:
-        """Note a new best score. With no score to go by, the newest checkpoint is the best."""
-        if (score := scores.get(self._task.monitor)) is None:
-            return self._best is None
-        sign = SCORE_SIGNS[self._task.monitor]
-        better = self._best is None or sign * score < sign * self._best
-        self._best = score if better else self._best
-        return better
-
     @property
     def _train_seconds(self) -> float:
         return self._earlier_seconds + self._engine.clock.total("train")
@@ -235,8 +221,8 @@ class Run:
             state = capture(engine)
             state = dataclasses.replace(
                 state,
-                extras=state.extras | vars(self._pacer.saved()),
-                best_score=self._best,
+                extras=state.extras | vars(self._pacer.saved()) | vars(self._best.saved),
+                best_score=self._best.score,
                 best_fid=math.inf if best_fid is None else best_fid,
                 train_seconds=self._train_seconds,
                 path_helper={name: str(folder.path / part) for name, part in places.items()},

@@ -156,6 +156,10 @@ class Task(abc.ABC):
     def samples(self) -> dict[str, Tensor]:
         """Named picture grids, uint8 C×H×W, from fixed inputs. The first goes on the leaderboard."""
 
+    def draw_some(self) -> int:
+        """Draw a few images as scoring does, so that it can be timed. Returns how many."""
+        return 0
+
     def collapse(self, step: int) -> str | None:
         """Say in plain words how the averaged generator has collapsed, if it has."""
         return None

@@ -48,7 +48,7 @@ def measure(runner: Runner, job: Job) -> Outcome:
             _step(engine)
             steps += 1
         seconds = (time.perf_counter() - started) / steps
-        sizes = (task.images_per_step, length, task.global_batch, drawing_seconds(task, seconds, 1))
+        sizes = (task.images_per_step, length, task.global_batch, drawing_seconds(task))
         return Outcome(msgspec.to_builtins(Cost(seconds, step_operations(task), *sizes)))
 
 

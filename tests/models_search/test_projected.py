@@ -14,6 +14,7 @@ from torchvision.models import resnet18
 from ganforge.errors import UserError
 from ganforge.metrics.backbone import resnet18_layers
 from ganforge.tasks.unconditional.stored import open_generator
+from ganforge.tasks.unconditional.task import UnconditionalTask
 from models_search.projected import Discriminator
 from tests.training.helpers import (
     assert_identical,
@@ -51,14 +52,27 @@ def test_the_folded_backbone_gives_torchvisions_features(reference):
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("side", "channels"), [(16, 3), (28, 1), (48, 3)])
+@pytest.mark.parametrize(("side", "channels"), [(16, 3), (28, 1), (48, 3), (96, 3), (512, 3)])
 def test_gradients_reach_the_images_and_only_the_heads_are_stored(reference, side, channels):
     net = Discriminator(settings(reference[1], img_size=side, channels=channels, pixel_dim=0))
-    images = torch.randn(2, channels, side, side, requires_grad=True)
+    images = torch.randn(1, channels, side, side, requires_grad=True)
     sum(scores.sum() for scores in net(images)).backward()
     assert images.grad.abs().sum() > 0
     assert all(parameter.grad is not None for parameter in net.parameters())
     assert {name.split(".")[0] for name in net.state_dict()} == {"heads"}
+
+
+def test_images_are_scored_apart_with_second_derivatives_and_under_autocast(reference):
+    net = Discriminator(settings(reference[1], img_size=16))
+    images = torch.randn(3, 3, 16, 16, requires_grad=True)
+    scores = net(images)
+    torch.testing.assert_close([each[:1] for each in scores], net(images[:1]), atol=1e-4, rtol=1e-4)
+    (slope,) = torch.autograd.grad(sum(each.sum() for each in scores), images, create_graph=True)
+    slope.square().sum().backward()
+    assert all(p.grad.abs().sum() > 0 for name, p in net.named_parameters() if name.endswith("weight"))
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = [each.float() for each in net(images)]
+    torch.testing.assert_close(halved, scores, atol=0.1, rtol=0.1)
 
 
 def test_a_missing_backbone_is_refused_before_training(tmp_path):
@@ -119,9 +133,33 @@ def test_two_ranks_take_the_steps_of_one_with_and_without_classes(inputs, tmp_pa
     )
 
 
+@pytest.mark.parametrize(("judges", "best_step"), [("", 2), ("--judges none", 4)])
+def test_a_flattered_score_alone_never_picks_the_best_checkpoint(
+    cli, inputs, reference, monkeypatch, judges, best_step
+):
+    # The first is best under ResNet-18 and the third under pixels. The second has the best product.
+    scores = iter([(1, 100), (3, 3), (3, 3), (100, 1), (50, 50), (50, 50)])
+
+    def evaluate(task, fresh=False):
+        found = dict(zip(("fid", "pixels/fid"), next(scores), strict=True))
+        return found if task.protocol.judges else {"fid": found["fid"]}
+
+    monkeypatch.setattr(UnconditionalTask, "evaluate", evaluate)
+    scoring = (
+        f"--metrics fid --feature_extractor resnet18 --extractor_size 32 --extractor_weights {reference[1]}"
+    )
+    flags = words(inputs[0], f"{inputs[1]} {scoring} --num_eval_imgs 16 --val_iter 1 {judges} --json")
+    run = json.loads(cli("train", *flags, "--max_iter", 2).out)["run_dir"]
+    cli("train", "--load_path", run, "--max_iter", 4)
+    assert torch.load(f"{run}/Model/checkpoint_best.pth")["step"] == best_step
+
+
 def test_a_run_resumes_exactly_and_its_generator_exports_without_the_backbone(cli, inputs, reference):
     shutil.copy(reference[1], "backbone.pth")
-    flags = words(inputs[0], f"{PAIR} --share_fakes --n_critic 1 --backbone_weights backbone.pth --json")
+    flags = words(
+        inputs[0],
+        f"{PAIR} --share_fakes --n_critic 1 --optimizer muon --backbone_weights backbone.pth --json",
+    )
     whole, halved = (json.loads(cli("train", *flags, "--max_iter", n).out)["run_dir"] for n in (4, 2))
     cli("train", "--load_path", halved, "--max_iter", 4)
     assert_identical(learned(latest(halved)), learned(latest(whole)))

@@ -133,6 +133,23 @@ def test_a_design_that_diverges_later_is_not_picked(monkeypatch):
     assert World(monkeypatch, fragile).run().pick.genotype.recipe["d_lr"] <= 0.001
 
 
+def test_a_design_whose_second_seed_diverges_is_not_picked_on_its_first(monkeypatch):
+    def fragile(spec, units):
+        if spec.steps.dis_batch_size > 8 and spec.run.random_seed != 12345:
+            raise Diverged("It diverged.")
+        return prefers_large_batches(spec, units)
+
+    found = World(monkeypatch, fragile, n_trials=3, rungs=1).run()
+    assert min(found.finalists, key=lambda each: each.mean).diverged
+    assert found.pick.genotype.recipe["dis_batch_size"] == 8
+
+
+def test_when_only_the_default_gets_a_final_the_leader_of_the_rungs_is_picked(monkeypatch):
+    found = World(monkeypatch, prefers_large_batches, slowness=lambda now: 1 if now < 19 else 7).run()
+    assert [name for name, count in seeds(found).items() if count] == ["default"]
+    assert found.pick.genotype.recipe["dis_batch_size"] > 8
+
+
 def test_a_baseline_meets_the_pick_at_its_own_best_rate_and_equal_compute(monkeypatch):
     def quality(spec, units):
         own = 1 + abs(math.log(spec.optimizer.g_lr / 0.001)) if spec.networks.gen_model == "sngan" else 0

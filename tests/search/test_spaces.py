@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from ganforge.config.genotype import Genotype
 from ganforge.families import genotypes
+from ganforge.families.conv_gen import stages
 from ganforge.search.budget import Budget
 from ganforge.search.plan import Begun, make_plan
 from ganforge.search.proposals import Proposer
@@ -51,6 +52,15 @@ def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space
         after = torch.nn.utils.parameters_to_vector(network.parameters())
         assert after.isfinite().all()
         assert not torch.equal(after, before[name])
+
+
+def test_each_stage_of_conv_gen_can_be_chosen_by_itself():
+    plan = make_plan({"img_size": 16}, Begun(start=START | {"stage_upsampling": "transposed,shuffle"}))
+    choices = {"generator": "conv_gen", "gf_dim": 8, "stages": "each its own"}
+    choices |= {"width_0": 0.5, "blocks_0": 1, "upsampling_0": "nearest", "norm_0": "group"}
+    choices |= {"width_1": 2.0, "blocks_1": 0, "upsampling_1": "shuffle", "norm_1": "batch"}
+    found = stages(plan.trial_spec(draw(plan, choices=choices)).args())
+    assert found == [(4, 8, 1, "nearest", "group"), (8, 16, 0, "shuffle", "batch")]
 
 
 def test_published_choices_give_the_published_genotypes():

@@ -30,7 +30,6 @@ def clock(monkeypatch):
         advance(engine)
 
     monkeypatch.setattr(Engine, "advance", timed_step)
-    monkeypatch.setattr("ganforge.training.costs._DRAWING_SHARE", 0)
     # Counting the work takes steps too, which at this size would be most of them.
     monkeypatch.setattr("ganforge.search.runner.step_work", lambda task: 1.0)
     monkeypatch.setattr("ganforge.search.outset.step_work", lambda task: 1.0)
@@ -95,11 +94,22 @@ def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, cloc
     assert [(row["name"], row["checkpoint"]) for row in table["rows"]] == [
         ("default", json.loads(result.out)["checkpoint"])
     ]
-    assert "Trials for" in json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
+    again = json.loads(cli(*timed, "--time_budget", "40s", "--max_iter", 2, "--n_trials", 2).out)
+    assert again["trials"]["complete"] == 2
+    assert "--judges was" in cli(*timed, "--judges", "resnet18@32", status=2).err
 
 
-def test_a_counted_search_of_the_auto_space_has_the_default_on_its_leaderboard(cli, timed):
-    flags = "--n_trials 2 --max_iter 1 --rungs 1 --finalists 2 --final_seeds 1"
-    assert json.loads(cli(*timed, *flags.split()).out)["trials"]["complete"] == 2
-    (table,) = json.loads(cli("leaderboard", "logs/s", "--json").out)
-    assert sorted(row["name"] for row in table["rows"]) == ["default", "trial-1"]
+def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_judge_too(cli, timed):
+    flags = "--n_trials 2 --max_iter 1 --rungs 1 --finalists 2 --final_seeds 1 --feature_extractor resnet18"
+    assert json.loads(cli(*timed, *flags.split(), "--extractor_size", 32).out)["trials"]["complete"] == 2
+    for trial in optuna.load_study(study_name="s", storage="sqlite:///logs/s/study.db").trials:
+        (scores,) = trial.user_attrs["judged"]
+        assert trial.value == pytest.approx((scores["fid"] * scores["pixels/fid"]) ** 0.5)
+
+    tables = json.loads(cli("leaderboard", "logs/s", "--json").out)
+    first, second = ({row["name"]: row for row in table["rows"]} for table in tables)
+    assert sorted(first) == ["default", "trial-1"]
+    pick = min(first, key=lambda name: first[name]["fid"] * second[name]["fid"])
+    assert first[pick]["checkpoint"].endswith(
+        json.loads(Path("logs/s/best_model.json").read_text())["checkpoint"]
+    )

@@ -4,7 +4,7 @@ from torch import nn
 
 from ganforge.training.ema import ema_beta
 from ganforge.training.settings import AverageSettings
-from tests.training.helpers import MLP, engine_for, trained, weights, words
+from tests.training.helpers import MLP, TRANSFORMER, engine_for, settings_for, trained, weights, words
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,11 @@ def test_the_average_moves_once_for_each_generator_step(tiny_images, flags, beta
         engine.advance()
         expected = {k: beta * expected[k] + (1 - beta) * live for k, live in weights(engine)["gen"].items()}
     torch.testing.assert_close(dict(engine.task.averaged["gen"].named_parameters()), expected)
+
+
+def test_transgans_command_lines_keep_their_warm_up(tiny_images):
+    units = [settings_for(tiny_images, flags).average.ema_warmup_unit for flags in (TRANSFORMER, MLP)]
+    assert units == ["batch", "step"]
 
 
 @pytest.mark.usefixtures("full_calibration")

@@ -25,7 +25,7 @@ def clock(monkeypatch):
     state.began = state.now
     state.spent = lambda: state.now - state.began
     fake = SimpleNamespace(**dict.fromkeys(("time", "perf_counter", "monotonic"), lambda: state.now))
-    for module in (main, launch, pacing, run):
+    for module in (main, launch, costs, pacing, run):
         monkeypatch.setattr(module, "time", fake)
     advance = Engine.advance
 
@@ -43,7 +43,6 @@ def clock(monkeypatch):
     monkeypatch.setattr(
         costs, "extractor_seconds", lambda settings, _: state.validation / settings.num_eval_imgs
     )
-    monkeypatch.setattr(costs, "_DRAWING_SHARE", 0)
     return state
 
 
@@ -96,13 +95,33 @@ def test_seeds_that_fit_different_numbers_of_steps_share_a_row(clock, train, cli
     assert sorted(row["seeds"] for row in table["rows"]) == [1, 2]
 
 
-@pytest.mark.parametrize(("validation", "warned"), [(100.0, True), (1.0, False)])
+@pytest.mark.parametrize(
+    ("flags", "validation", "warning"),
+    [
+        ("--max_iter 6", 100.0, "3.3 min"),
+        ("--max_iter 6", 10.0, "20 s"),
+        ("--max_iter 6 --val_iter 1", 3.0, "21 s"),
+        ("--time_budget 60 --val_iter 4", 8.0, "40 s"),
+        ("--time_budget 30 --val_iter 1000", 4.0, None),
+        ("--max_iter 6", 1.0, None),
+    ],
+)
 def test_a_run_says_at_the_start_if_scoring_will_outlast_training(
-    clock, cli, tiny_images, validation, warned
+    clock, cli, tiny_images, flags, validation, warning
 ):
     clock.validation = validation
-    printed = cli("train", *words(tiny_images, f"{MLP} {SCORED} --max_iter 6 --print_freq 4")).err
-    assert ("Scoring will take about 3.3 min" in printed.partition("step 4:")[0]) == warned
+    printed = cli("train", *words(tiny_images, f"{MLP} {SCORED} {flags} --print_freq 4")).err
+    assert (f"Scoring will take about {warning or ''}" in printed.partition("step 4:")[0]) == bool(warning)
+
+
+def test_time_is_kept_for_drawing_the_last_images(clock, train, monkeypatch):
+    def slow_drawing(task):
+        clock.now += 0.3
+        return 10
+
+    monkeypatch.setattr(UnconditionalTask, "draw_some", slow_drawing)
+    train(TIMED)
+    assert clock.spent() == pytest.approx(100 - 0.03 * pacing._LAST_IMAGES, abs=3)
 
 
 @pytest.mark.parametrize("budget", ["0", "ten minutes", "-5m", "5d"])

@@ -23,5 +23,6 @@ def describe_collapse(generated: Tensor, real: Tensor) -> str | None:
     return (
         f"the generator has collapsed: it draws the same few pictures over and over. Its images differ from "
         f"their nearest neighbours {gap / usual:.0%} as much as the real ones do. Train again with a lower "
-        "--g_lr, a larger batch, --diff_aug translation,color, or --config auto."
+        "--g_lr, a larger batch or --diff_aug translation,color. If you chose the networks yourself, try "
+        "--config auto."
     )

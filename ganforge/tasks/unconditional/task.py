@@ -39,6 +39,7 @@ from models_search.registry import build_discriminator, build_generator, measure
 
 _SAMPLES = 64
 _CALIBRATION_IMAGES = 512
+_TIMED_IMAGES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,12 +165,15 @@ class UnconditionalTask(Task):
         rows, columns = class_rows(len(self.inputs.classes), self.spec.data.img_size)
         return {"samples": preview(torch.cat([self._fixed_images(columns, [row]) for row in rows]), columns)}
 
+    def draw_some(self) -> int:
+        return len(self._fixed_images(min(preview_count(self.spec.data.img_size), _TIMED_IMAGES)).cpu())
+
     def collapse(self, step: int) -> str | None:
         if step < collapse.FIRST_STEP:
             return None
-        generated, real = self._fixed_images(), self._images.pixels
-        rows = np.unique(np.linspace(0, len(real) - 1, len(generated), dtype=int))
-        return collapse.describe_collapse(generated[: len(rows)], torch.tensor(real[rows]))
+        generated = self._fixed_images()
+        real = torch.tensor(self._images.spaced(len(generated)))
+        return collapse.describe_collapse(generated[: len(real)], real)
 
     @torch.no_grad()
     def _fixed_images(self, count: int | None = None, classes: list[int] | None = None) -> Tensor:

@@ -1,0 +1,53 @@
+"""Decides which of a run's validations is its best."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.metrics.flattery import flattered_by
+from ganforge.metrics.judges import merit
+from ganforge.metrics.protocol import Protocol
+from ganforge.results import SCORE_SIGNS
+from ganforge.training.task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedBest:
+    """Holds the best validation's `merit` in a checkpoint, where that chose it."""
+
+    best_merit: float | None = None
+
+
+class Best:
+    """Keeps the best validation's `score`, starting from that of the checkpoint which the run continues.
+
+    A score that flatters the model never decides alone. If a judge is not flattered, the geometric mean of
+    all the Fréchet distances decides, and otherwise the newest validation is the best.
+    """
+
+    def __init__(self, task: Task, earlier: Checkpoint) -> None:
+        self._monitor = task.monitor
+        earlier = earlier if earlier.monitor in (None, task.monitor) else Checkpoint()
+        self.score: float | None = earlier.best_score
+        protocols = [task.protocol, *task.protocol.judges] if isinstance(task.protocol, Protocol) else []
+        flattered = [bool(flattered_by(task.spec, protocol.extractor)) for protocol in protocols]
+        self._flattered = any(flattered[:1])
+        self._has_fair_judge = self._monitor == "fid" and not all(flattered)
+        # Merits compare only under the same judges.
+        same_judges = earlier.settings.get("judges") == task.spec.scoring.judges
+        self.saved = earlier.task_state(SavedBest) if same_judges else SavedBest()
+
+    def improves(self, scores: Mapping[str, float]) -> bool:
+        """Take in a validation, and say whether it is the best. With no score to go by, the newest is."""
+        if (score := scores.get(self._monitor)) is None:
+            return self.score is None
+        if not self._flattered:
+            sign = SCORE_SIGNS[self._monitor]
+            better = self.score is None or sign * score < sign * self.score
+        elif self._has_fair_judge:
+            better = self.saved.best_merit is None or merit(scores) < self.saved.best_merit
+            self.saved = SavedBest(merit(scores)) if better else self.saved
+        else:
+            better = True
+        self.score = score if better else self.score
+        return better
