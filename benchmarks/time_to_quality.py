@@ -6,6 +6,9 @@
 
 `time` measures each contender's step. `train` then makes as many steps as fit in each budget, so its scores
 do not depend on what else the machine is doing. Start-up and scoring are in nobody's time.
+
+A run's time is its steps times the step's. To move to another machine, delete the `StepTime` lines and time
+again: the scores stay true. When a contender changes, delete its scores too.
 """
 
 import argparse
@@ -35,7 +38,7 @@ _SCORING = "--feature_extractor dinov2 --extractor_size 56 --judges resnet18@64,
 # The published batches, averages and pace of ADA are for runs a thousand times as long, and would spoil
 # these. R3GAN's schedules would not leave their first values, which are those of `--gen_model r3gan`.
 _SHORT_RUN = "-gen_bs 16 -dis_bs 16 --ema_warmup 0.05 --latent_dim 64 --flip"
-_PUBLISHED = {
+PUBLISHED = {
     "fastgan": ("--config fastgan --ema_warmup 0.05 --latent_dim 64", (4, 8, 16)),
     "stylegan2-ada": (f"--config stylegan2-ada --taper_from 8 --ada_kimg 100 {_SHORT_RUN}", (32, 64, 128)),
     "r3gan": (f"--gen_model r3gan --taper_from 8 {_SHORT_RUN}", (32, 64, 128)),
@@ -50,7 +53,7 @@ CONTENDERS = {
     ),
     **{
         f"{name} {width}": f"{flags} --gf_dim {width} --df_dim {width}"
-        for name, (flags, widths) in _PUBLISHED.items()
+        for name, (flags, widths) in PUBLISHED.items()
         for width in widths
     },
 }
@@ -67,6 +70,7 @@ class StepTime(msgspec.Struct, tag=True):
 class Score(msgspec.Struct, tag=True):
     data: str
     contender: str
+    # The budget that was asked for.
     seconds: int
     seed: int
     steps: int
@@ -133,16 +137,20 @@ def _step_times() -> dict[tuple[str, str, int], float]:
     return {(each.data, each.contender, each.seconds): each.step_seconds for each in timed}
 
 
+def step_seconds(data: str, contender: str, seconds: int) -> float:
+    """Return the stored time of a contender's step, in a run with that budget."""
+    if (found := _step_times().get((data, contender, _design_budget(contender, seconds)))) is None:
+        raise SystemExit(f"{contender} has not been timed on {data} for {seconds} s. Run `time` first.")
+    return found
+
+
 def _train_missing(data: str, path: str, contender: str, seed: int, flags: argparse.Namespace) -> None:
     scored = [record for record in read_records() if isinstance(record, Score)]
     done = [
-        each.seconds for each in scored if (each.data, each.contender, each.seed) == (data, contender, seed)
+        each.steps for each in scored if (each.data, each.contender, each.seed) == (data, contender, seed)
     ]
-    steps = {
-        seconds: round(seconds / _step_times()[data, contender, _design_budget(contender, seconds)])
-        for seconds in flags.seconds
-        if seconds not in done
-    }
+    fitting = {seconds: round(seconds / step_seconds(data, contender, seconds)) for seconds in flags.seconds}
+    steps = {seconds: count for seconds, count in fitting.items() if count not in done}
     # Rates that decay depend on the run's length, so each budget is a run of its own.
     decaying = contender in ("auto", "released")
     for run in [{seconds: count} for seconds, count in steps.items()] if decaying else filter(None, [steps]):

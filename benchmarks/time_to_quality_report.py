@@ -5,37 +5,45 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.time_to_quality import JUDGES, SIZES, Score, read_records
+from benchmarks.time_to_quality import JUDGES, PUBLISHED, SIZES, Score, read_records, step_seconds
 
-# For each contender and budget, its runs: one for each seed.
+# For each contender and its seconds of training, its runs: one for each seed.
 Runs = dict[str, dict[int, list[Score]]]
 
 
-def _runs(data: str) -> Runs:
+def read_runs(data: str) -> Runs:
     found: Runs = defaultdict(lambda: defaultdict(list))
-    for record in read_records():
-        if isinstance(record, Score) and record.data == data:
-            found[record.contender][record.seconds].append(record)
-    return found
+    for run in read_records():
+        if isinstance(run, Score) and run.data == data:
+            seconds = run.steps * step_seconds(data, run.contender, run.seconds)
+            found[run.contender][round(seconds)].append(run)
+    return dict(found)
 
 
 def _mean(runs: list[Score], judge: str) -> float:
     return statistics.mean(run.scores[judge] for run in runs)
 
 
-def _best_widths(runs: Runs) -> Runs:
-    """Keep, of each published recipe, the width with the best DINOv2 score at its longest budget."""
+def _score_at(budgets: dict[int, list[Score]], seconds: int) -> float:
+    times = sorted(budgets)
+    return float(np.interp(seconds, times, [_mean(budgets[each], "dinov2@56") for each in times]))
 
-    def standing(contender: str) -> tuple[int, float]:
-        longest = max(runs[contender])
-        return -longest, _mean(runs[contender][longest], "dinov2@56")
 
-    best: dict[str, str] = {}
-    for contender in sorted(runs, key=standing):
-        best.setdefault(contender.split()[0], contender)
-    return {contender: runs[contender] for contender in sorted(best.values())}
+def best_widths(runs: Runs) -> Runs:
+    """Keep each published recipe's best width under DINOv2, at the longest time that all three have."""
+    kept = [contender for contender in runs if contender.split()[0] not in PUBLISHED]
+    for name, (_, widths) in PUBLISHED.items():
+        contenders = [f"{name} {width}" for width in widths]
+        if missing := [each for each in contenders if each not in runs]:
+            if missing != contenders:
+                print(f"{name} is left out until these have run: {', '.join(missing)}.")
+            continue
+        shared = min(max(runs[each]) for each in contenders)
+        kept.append(min((_score_at(runs[each], shared), each) for each in contenders)[1])
+    return {contender: runs[contender] for contender in sorted(kept)}
 
 
 def _cell(runs: list[Score], judge: str) -> str:
@@ -46,9 +54,11 @@ def _cell(runs: list[Score], judge: str) -> str:
 
 
 def table(runs: Runs) -> str:
+    """List each of `auto`'s budgets, and each rival's longest."""
     lines = [["contender", "seconds", "steps", "seeds", *JUDGES], ["---", *["--:"] * (3 + len(JUDGES))]]
     for contender, budgets in runs.items():
-        for seconds, seeds in sorted(budgets.items()):
+        for seconds in sorted(budgets) if contender == "auto" else [max(budgets)]:
+            seeds = budgets[seconds]
             cells = [_cell(seeds, judge) for judge in JUDGES]
             lines.append([contender, str(seconds), f"{seeds[0].steps:,}", str(len(seeds)), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -74,7 +84,7 @@ def plot(sets: dict[str, Runs], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("docs/time_to_quality.png"))
-    sets = {data: _best_widths(runs) for data in SIZES if (runs := _runs(data))}
+    sets = {data: best_widths(runs) for data in SIZES if (runs := read_runs(data))}
     for data, runs in sets.items():
         print(f"{data}\n\n{table(runs)}\n")
     plot(sets, parser.parse_args().out)

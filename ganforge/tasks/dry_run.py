@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ganforge.checkpoint_format import Checkpoint
+from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import command_line
 from ganforge.config.spec import Spec
 from ganforge.leaderboard.cells import count, duration
@@ -15,8 +17,10 @@ from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.registry import build_task
 from ganforge.training import costs
+from ganforge.training.checkpoint import step_of
 from ganforge.training.devices import pick_device
 from ganforge.training.engine import Engine
+from ganforge.training.pacing import SavedPace
 from ganforge.world import World
 
 _TIMED_STEPS = 3
@@ -31,13 +35,19 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
     if spec.task.protocol is Protocol and wanted_metrics(spec.scoring):
         per_image = costs.drawing_seconds(task) + costs.extractor_seconds(spec.scoring, device)
         validation = spec.scoring.num_eval_imgs * per_image
+    earlier = read_checkpoint(spec.run.load_path) if spec.run.load_path else Checkpoint()
+    done = step_of(earlier, task) if spec.run.load_path else 0
     if budget := spec.run.budget_seconds:
-        task.planned_steps = costs.fitting_steps(task, budget, step_seconds, validation)
-    steps, scorings = task.total_steps, costs.scorings(task, task.total_steps)
+        left = budget - earlier.task_state(SavedPace).spent_seconds
+        fitting = done + costs.fitting_steps(task, left, step_seconds, validation)
+        task.planned_steps = min(fitting, spec.steps.max_iter or fitting)
+    steps = max(task.total_steps - done, 0)
+    scorings = costs.scorings(task, steps) if steps else 0
     params, macs = task.measure(task.inputs.sized(spec))
     lines = [
         command_line(spec),
         f"Generator: {count(params)} parameters, {count(macs)} multiply-accumulates an image.",
+        done and f"The checkpoint is at step {done:,}. What follows is the rest of the run.",
         f"Training: {steps:,} steps of {step_seconds:.2g} s in one process on {device.type}, "
         f"about {duration(steps * step_seconds)}.",
         validation and f"Scoring: {scorings:,} times {duration(validation)}, and once the reference images.",

@@ -129,6 +129,11 @@ def load_averages(task: Task, checkpoint: Checkpoint) -> None:
         load_weights(task.averaged[name], checkpoint.averages[name], _role(name))
 
 
+def step_of(checkpoint: Checkpoint, task: Task) -> int:
+    """Return the steps that a checkpoint has had. Upstream's checkpoints give only their epoch."""
+    return round(checkpoint.epoch / task.epochs_per_step) if checkpoint.step is None else checkpoint.step
+
+
 def restore(engine: Engine, checkpoint: Checkpoint) -> None:
     """Continue from a checkpoint whose live weights `load_networks` loaded before the engine was built."""
     task = engine.task
@@ -137,10 +142,10 @@ def restore(engine: Engine, checkpoint: Checkpoint) -> None:
     for name, module in task.stateful.items():
         # Flags may have added a part that the checkpoint lacks, or removed one.
         module.load_state_dict(checkpoint.stateful.get(name, {}), strict=False)
-    # Upstream counts whole epochs, and saves after validating.
-    step = round(checkpoint.epoch / task.epochs_per_step) if checkpoint.step is None else checkpoint.step
+    step = step_of(checkpoint, task)
     pace_lost = (checkpoint.epochs_per_step or task.epochs_per_step) - task.epochs_per_step
     task.epoch_offset = checkpoint.epoch_offset + step * pace_lost
+    # Upstream saves after validating.
     scored_at = step if checkpoint.scored_at is None else checkpoint.scored_at
     engine.continue_from(step, scored_at, checkpoint.train_images)
     if states := checkpoint.rank_states:

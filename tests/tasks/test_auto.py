@@ -1,5 +1,7 @@
 """What `--config auto` chooses."""
 
+import shlex
+
 import numpy as np
 
 from ganforge.tasks.launch import training_spec
@@ -51,3 +53,24 @@ def test_autos_own_networks_are_fine_tuned_at_higher_rates(tmp_path, cli, tiny_i
     (source,) = (tmp_path / "logs").iterdir()
     fresh, tuned = training_spec(flags).optimizer, training_spec(flags | {"init_from": str(source)}).optimizer
     assert tuned.g_lr > fresh.g_lr and tuned.d_lr > fresh.d_lr
+
+
+def test_more_time_buys_a_larger_batch_wider_networks_and_a_better_judge(tmp_path):
+    short, long = (chosen(tmp_path, time_budget=budget) for budget in ("10s", "100h"))
+    assert long.steps.dis_batch_size > short.steps.dis_batch_size
+    assert long.networks.gf_dim > short.networks.gf_dim
+    assert long.scoring.num_eval_imgs > short.scoring.num_eval_imgs
+    assert short.scoring.feature_extractor == "pixels" != long.scoring.feature_extractor
+
+
+def test_each_rank_gets_an_equal_share_of_the_batch(tmp_path):
+    assert chosen(tmp_path, nproc=3).steps.dis_batch_size % 3 == 0
+
+
+def test_the_printed_choice_repeats_the_run_and_leaves_out_what_was_typed(cli, tiny_images):
+    flags = ["train", "--data_path", tiny_images, "--img_size", 16, "--g_lr", 0.001, "--metrics", "none"]
+    auto = cli(*flags, "--config", "auto", "--dry_run")
+    (line,) = [line for line in auto.err.splitlines() if line.startswith("--config auto chose")]
+    assert "--g_lr" not in line and "--d_lr" in line
+    by_hand = cli(*flags, *shlex.split(line)[3:], "--dry_run")
+    assert by_hand.out.splitlines()[0] == auto.out.splitlines()[0]

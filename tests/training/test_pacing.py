@@ -136,3 +136,10 @@ def test_a_dry_run_gives_the_plan_and_leaves_no_run(cli, tiny_images):
     printed = cli("train", *words(tiny_images, f"{SCORED} --max_iter 7 --val_iter 3 --dry_run")).out
     assert all(part in printed for part in ("--max_iter 7", "Training: 7 steps", "Scoring: 4 times", "GiB"))
     assert not any(launch.expanded(name).exists() for name in ("logs", "fid_stat"))
+
+
+def test_a_dry_run_of_a_resumed_run_plans_what_is_left(train, cli):
+    folder = train(f"{MLP} --max_iter 4")
+    plan = json.loads(cli("train", "--load_path", folder, "--max_iter", 7, "--dry_run", "--json").out)
+    assert plan["steps"] == 3 and "at step 4" in plan["plan"]
+    assert latest(folder)["step"] == 4
