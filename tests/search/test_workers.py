@@ -15,6 +15,7 @@ from pathlib import Path
 
 import optuna
 import pytest
+import torch
 
 from ganforge.cli.parser import parse
 from ganforge.console import Bar
@@ -94,6 +95,24 @@ def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
     assert "another takes its place" in err
     assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 1, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
+
+
+def test_a_timed_search_outlives_a_killed_worker_and_kill_9_in_a_final_and_in_the_model(cli, mortal_search):
+    # The first passes time a step, before there are workers.
+    Path("doom-trial-20-self").touch()
+    Path("doom-final-1-all").touch()
+    search = [*mortal_search, "--time_budget", "1h", "--save_iter", 10]
+    _, err = finish(Job(*search, "--workers", 2), status=-signal.SIGKILL)
+    assert "another takes its place" in err
+    Path("doom-final-150-all").touch()
+    finish(Job(*search, "--workers", 1), status=-signal.SIGKILL)
+    (saved,) = Path("logs/s/model").rglob("checkpoint.pth")
+    steps = torch.load(saved)["step"]
+
+    # With no time left, it ends the model where it stands.
+    summary = json.loads(cli(*search, "--workers", 1, "--time_budget", "1s").out)
+    assert summary["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
+    assert 30 <= steps <= torch.load(summary["checkpoint"])["step"] <= steps + 3
 
 
 def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_search, monkeypatch):
