@@ -72,6 +72,16 @@ class Bench:
             print(key, json.dumps(found[key]), flush=True)
         return found[key]
 
+    def check_terms(self) -> None:
+        """Refuse to add to measurements that were made on other images, or with other flags."""
+        terms = {name: getattr(self.flags, name) for name in ("seconds", "steps", "seed")}
+        images = open_images(self.problem["data_path"], size=16)
+        terms |= {"max_macs": self.problem.get("max_macs"), "images": images.fingerprint}
+        if (earlier := self.kept("terms", lambda: terms)) != terms:
+            raise SystemExit(
+                f"{self.flags.out} has {self.name} with {earlier}. Choose another --out or name."
+            )
+
     def settings(self, repeat: int) -> dict[str, Any]:
         own = {"random_seed": self.flags.seed + 10 * repeat, "exp_name": f"live_{self.name}_{repeat}"}
         return self.problem | own | {"time_budget": f"{self.flags.seconds}s"}
@@ -130,7 +140,10 @@ class Bench:
             work = [step_work(build_task(each, runner.world, runner.inputs(each))) for each in (own, usual)]
             steps = round(self.flags.steps * work[1] / work[0])
             job = Job("", own.replace(max_iter=steps, random_seed=seed), brief=[steps])
-            return runner(job, lambda *_: True).rungs[-1][1]
+            try:
+                return runner(job, lambda *_: True).rungs[-1][1]
+            except Diverged:  # It scores as the noise that its first step draws.
+                return runner(dataclasses.replace(job, brief=[1]), lambda *_: True).rungs[-1][1]
 
         runs = [self.kept(f"{digest(design)[:8]}/{seed}", partial(train, seed)) for seed in _FRESH_SEEDS]
         return {judge: statistics.fmean(run[judge] for run in runs) for judge in runs[0]}
@@ -204,6 +217,8 @@ def main() -> None:
     flags = parser.parse_args()
 
     torch.set_num_threads(1)
+    for name, problem in [] if flags.report else flags.problems:
+        Bench(name, problem, flags).check_terms()
     rows: list[dict[str, Any]] = []
     with mock.patch("time.time", time.process_time), mock.patch("time.perf_counter", time.process_time):
         for repeat in range(flags.repeats):
