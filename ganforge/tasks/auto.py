@@ -30,7 +30,7 @@ from ganforge.training.devices import pick_device
 _DEFAULT_BUDGET = "10m"
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
 _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
-# What the smallest design spends on one real and one generated image: at any size, and for each pixel.
+# What the light design spends on one real and one generated image: at any size, and for each pixel.
 _IMAGE_OPERATIONS, _PIXEL_OPERATIONS = 0.15e9, 0.15e6
 _SCORING_SHARE = 0.08
 # Drawing an image takes this share of what training spends on one.
@@ -38,8 +38,9 @@ _DRAWING_SHARE = 0.08
 _INSPECTED_IMAGES = 500
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
 _AUGMENTATIONS = {200: "translation,color", 40: "translation"}
-# The backbone's third layer sees whole objects, which pays in a run of this many images.
-_IMAGES_WORTH_A_DEEPER_HEAD = 20_000
+# The deep design draws whole objects. It pays from this size, in the time that the light design takes for so
+# many images, though each image costs this many times as much.
+_DEEP_SIZE, _DEEP_IMAGES, _DEEP_COST = 64, 20_000, 1.6
 # Training makes weights grow, and behind a norm, larger weights turn more slowly at the same rate.
 _FINE_TUNING_RATES = {"g_lr": 0.008, "d_lr": 0.008}
 
@@ -101,40 +102,48 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.img_size**2
     budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": _DEFAULT_BUDGET}
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
-    # The training images that the smallest design would get through.
+    # The training images that the light design would get through.
     affordable = seconds * speed / per_image
-    recipe = _recipe(images.spaced(_INSPECTED_IMAGES), affordable / len(images))
+    deep = spec.data.img_size >= _DEEP_SIZE and affordable >= _DEEP_IMAGES
+    cost = _DEEP_COST if deep else 1
     return (
         budget
-        | _networks(spec, affordable)
-        | recipe
-        | _scoring(len(images), _DRAWING_SHARE * per_image, seconds, speed)
+        | _networks(spec, affordable, deep)
+        | _recipe(images.spaced(_INSPECTED_IMAGES), affordable / cost / len(images), deep)
+        | _scoring(len(images), _DRAWING_SHARE * cost * per_image, seconds, speed)
     )
 
 
-def _networks(spec: Spec, affordable: float) -> Values:
+def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
     """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
     level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
-    size, ranks = spec.data.img_size, spec.machine.nproc or 1
+    size, ranks, scale = spec.data.img_size, spec.machine.nproc or 1, 2 ** (level // 2)
     # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8. Classes need it,
     # or each loses its variety.
     batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 or spec.data.has_classes else 0)
     stages = len(stage_sides(size, "--config auto")) - 1
-    deep = size >= 64 and affordable >= _IMAGES_WORTH_A_DEEPER_HEAD
-    return {
-        **{"gen_model": "conv_gen", "gf_dim": 16 * 2 ** (level // 2), "latent_dim": 64},
+    light = {
+        **{"gen_model": "conv_gen", "gf_dim": 16 * scale, "latent_dim": 64},
         "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
-        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": (0, 1, 2, 3) if deep else (0, 1, 2)},
-        **{"pixel_dim": 16 * 2 ** (level // 2), "d_spectral_norm": True},
+        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": (0, 1, 2)},
+        **{"pixel_dim": 16 * scale, "d_spectral_norm": True},
         **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
+    }
+    if not deep:
+        return light
+    return light | {
+        **{"gf_dim": 24 * scale, "latent_dim": 128, "stage_upsampling": ",".join(["nearest"] * stages)},
+        **{"df_dim": 96, "backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2},
     }
 
 
-def _recipe(sample: np.ndarray, epochs: float) -> Values:
+def _recipe(sample: np.ndarray, epochs: float, deep: bool) -> Values:
+    muon = not _has_plain_backgrounds(sample)
     return {
-        **{"loss": "hinge", "share_fakes": True, "g_lr": 0.003, "d_lr": 0.002, "beta1": 0.0, "beta2": 0.99},
+        **{"loss": "hinge", "share_fakes": True, "beta1": 0.0, "beta2": 0.99},
+        **({"g_lr": 0.005, "d_lr": 0.004} if deep and muon else {"g_lr": 0.003, "d_lr": 0.002}),
         **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
-        "optimizer": "adam" if _has_plain_backgrounds(sample) else "muon",
+        "optimizer": "muon" if muon else "adam",
         "flip": _looks_the_same_mirrored(sample),
         "diff_aug": next((policy for least, policy in _AUGMENTATIONS.items() if epochs >= least), None),
     }
