@@ -74,3 +74,10 @@ def test_the_printed_choice_repeats_the_run_and_leaves_out_what_was_typed(cli, t
     assert "--g_lr" not in line and "--d_lr" in line
     by_hand = cli(*flags, *shlex.split(line)[3:], "--dry_run")
     assert by_hand.out.splitlines()[0] == auto.out.splitlines()[0]
+
+
+def test_large_images_get_the_deep_design_once_there_is_time_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    cases = [(64, "1m"), (64, "10m"), (32, "10m"), (256, "10m")]
+    designs = [chosen(tmp_path, img_size=size, time_budget=budget) for size, budget in cases]
+    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1, 1]
