@@ -39,7 +39,7 @@ from ganforge.config.genotype import Genotype
 from ganforge.data.sources import open_images
 from ganforge.errors import Diverged
 from ganforge.files import digest, read_json, write_json
-from ganforge.metrics.judges import merit
+from ganforge.metrics.merit import merit
 from ganforge.search.by_time import TimedSession
 from ganforge.search.command import prepare
 from ganforge.search.jobs import Job

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.files import digest
-from ganforge.metrics.judges import merit
+from ganforge.metrics.merit import merit
 
 from .jobs import History, Job, Outcome, Proposal, Scores
 from .plan import SearchPlan

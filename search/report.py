@@ -119,7 +119,9 @@ def _pick(found: Findings, scored: Sequence[Final], tables: Sequence[Table], see
     by_name = {final.job.spec.run.exp_name: final for final in own}
     rows = list(tables[0].rows)
     if _is_flattered(tables):
-        means = [{row.name: row.mean("fid") for row in table.rows} for table in tables]
+        means = [
+            {r.name: mean for r in table.rows if (mean := r.mean("fid")) is not None} for table in tables
+        ]
         rows.sort(key=lambda row: math.prod(each.get(row.name, math.inf) for each in means))
     # A mean over the seeds that survived flatters an entrant, so one that has them all goes first.
     rows.sort(key=lambda row: row.seeds < seeds and not found.pick)

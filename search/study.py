@@ -9,7 +9,7 @@ from optuna.trial import BaseTrial, Trial, TrialState
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
-from ganforge.metrics.judges import merit
+from ganforge.metrics.merit import merit
 
 from .jobs import Job, Outcome, Proposal, Scores
 from .records import note, study_record, trial_record

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
-from ganforge.metrics.judges import merit
+from ganforge.metrics.merit import merit
 
 from .records import trial_record
 

@@ -1,8 +1,6 @@
 """Reads `--judges`: further extractors that score the same samples, each under its own protocol."""
 
 import dataclasses
-import statistics
-from collections.abc import Mapping
 from typing import cast
 
 from ganforge.errors import UserError, suggestion
@@ -33,12 +31,6 @@ def judge_settings(settings: ScoreSettings) -> list[ScoreSettings]:
         )
         for name, size in dict.fromkeys(map(_parse, words))
     ]
-
-
-def merit(scores: Mapping[str, float]) -> float:
-    """Return one score for all the extractors: the geometric mean of their Fréchet distances."""
-    distances = [value for name, value in scores.items() if name.rpartition("/")[2] == "fid"]
-    return distances[0] if len(distances) == 1 else statistics.geometric_mean(max(d, 1e-9) for d in distances)
 
 
 def _parse(word: str) -> tuple[str, int]:

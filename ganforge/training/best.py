@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.metrics.flattery import flattered_by
-from ganforge.metrics.judges import merit
+from ganforge.metrics.merit import merit
 from ganforge.metrics.protocol import Protocol
 from ganforge.results import SCORE_SIGNS
 from ganforge.training.task import Task

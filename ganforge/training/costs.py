@@ -4,6 +4,7 @@ import time
 
 import torch
 
+from ganforge.errors import Diverged
 from ganforge.leaderboard.cells import duration
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.isolation import isolated
@@ -37,10 +38,13 @@ def extractor_seconds(settings: ScoreSettings, device: torch.device) -> float:
 
 def drawing_seconds(task: Task) -> float:
     """Time the averaged generator on a few images, and return its seconds for one."""
-    with isolated(task.world.device):
-        for _ in range(2):  # The first pass lays the weights out.
-            started = time.perf_counter()
-            count = task.draw_some()
+    try:
+        with isolated(task.world.device):
+            for _ in range(2):  # The first pass lays the weights out.
+                started = time.perf_counter()
+                count = task.draw_some()
+    except Diverged:  # It is for training to report that, on all ranks together.
+        return 0.0
     return (time.perf_counter() - started) / count if count else 0.0
 
 

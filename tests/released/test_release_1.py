@@ -45,7 +45,7 @@ def assert_same_weights(actual, expected):
     for optimizer in (expected[key] for key in expected if key.endswith("_optimizer")):
         for index, moments in optimizer["state"].items():
             if (squares := moments.get("exp_avg_sq", moments.get("square_avg"))) is not None:
-                firm[optimizer["names"][index]] = squares > 1e-13
+                firm[optimizer["names"][index]] = squares > 1e-11
     assert not firm or torch.cat([mask.flatten() for mask in firm.values()]).float().mean() > 1 / 3
     for key in (key for key in expected if key.endswith("_state_dict")):
         network = key.removeprefix("avg_").removesuffix("_state_dict")
