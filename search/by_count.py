@@ -1,6 +1,7 @@
 """A search that is given counts: `--n_trials` trials of `--max_iter` steps under a pruner, then finals."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -13,17 +14,18 @@ from ganforge.config.spec import Spec
 from ganforge.console import Bar, log, progress
 from ganforge.tasks.registry import build_task
 
-from .auto_space import NAME as AUTO
-from .finals import Final, list_finals
+from .finals import Final, baselines_like, finalists, list_finals
 from .jobs import History, Job, Proposal, in_order
 from .monitor import StepMonitor
 from .plan import SearchPlan
 from .proposals import Proposer
+from .race import DEFAULT
+from .rates import KEY_PREFIX, best_key, rate_variants
 from .records import note, outcomes, study_record
 from .runner import Runner
 from .session import Findings, Session, Spawn
 from .strategy import make_pruner, rung_steps
-from .trials import TRIAL, rung_correlations, used
+from .trials import TRIAL, genotype_of, rung_correlations, used
 
 _STEPS_WORTH_A_PROCESS = 500
 
@@ -74,8 +76,8 @@ class CountedSession(Session):
             self._run(bar, spawn)
 
     def _run(self, bar: Bar, spawn: Spawn) -> None:
-        workers, has_default = self.plan.search.workers, self.plan.search.space == AUTO
-        entrants = self.plan.search.finalists + len(self.plan.space.baselines()) + has_default
+        workers = self.plan.search.workers
+        entrants = self.plan.search.finalists + len(self.plan.space.baselines()) + (not self._is_released)
         monitor = StepMonitor(self, bar, self.rungs, self.final_steps, entrants)
         self.runner.on_step = monitor.on_step
         if workers and workers > 1:
@@ -105,15 +107,40 @@ class CountedSession(Session):
         note(self.study, finals_after=self.plan.search.timeout)
 
     def run_finals(self, between_jobs: Callable[[], None] = lambda: None) -> None:
+        steps = min(self.rungs[-1], self.final_steps)
+        tuning = [
+            Job(key, self.plan.trial_spec(variant).replace(max_iter=steps), brief=[steps])
+            for variants in self._baselines().values()
+            for key, variant in variants.items()
+            if len(variants) > 1
+        ]
+        self.scheduler.run(in_order(tuning), between_jobs, KEY_PREFIX)
         jobs = [final.job for final in self.finals()]
         self.scheduler.redo_damaged(jobs)
         self.scheduler.run(in_order(jobs), between_jobs)
 
     def finals(self) -> list[Final]:
-        released = study_record(self.study).format_version == 1
-        default = self.proposer.first() if self.plan.search.space == AUTO else None
-        trials = self.study.get_trials(deepcopy=False)
-        return list_finals(self.plan, self.budget, trials, self.final_inputs, released, default)
+        trials, ended = self.study.get_trials(deepcopy=False), outcomes(self.study)
+        baselines = {name: own[best_key(list(own), ended)] for name, own in self._baselines().items()}
+        return list_finals(self.plan, trials, baselines, self._start, self.final_inputs, self._is_released)
+
+    @property
+    def _is_released(self) -> bool:
+        """Say whether the first release began this study, whose finals then stay as they were."""
+        return study_record(self.study).format_version == 1
+
+    @functools.cached_property
+    def _start(self) -> Genotype | None:
+        return None if self._is_released else self.proposer.first()
+
+    def _baselines(self) -> dict[str, dict[str, Genotype]]:
+        """Return each baseline, sized like the best trial, at each of the rates that it may try."""
+        best = finalists(self.study.get_trials(deepcopy=False), self.plan.search)
+        found = baselines_like(self.plan, self.budget, genotype_of(best[0])) if best else {}
+        return {
+            name: {name: baseline} if self._is_released else rate_variants(self.plan, name, baseline)
+            for name, baseline in found.items()
+        }
 
     def findings(self) -> Findings:
         found = rung_correlations(self.study.get_trials(deepcopy=False), self.rungs)
@@ -123,7 +150,9 @@ class CountedSession(Session):
         sentence = f"How well early rungs predicted later ones, by rank correlation: {'; '.join(known)}."
         if not known:
             sentence = "Too few trials passed a rung to say how well it predicts the next."
-        return Findings(self.finals(), sentences=[sentence] * bool(found), correlations=found)
+        finals = self.finals()
+        start = next((final.name for final in finals if final.genotype == self._start), DEFAULT)
+        return Findings(finals, start=start, sentences=[sentence] * bool(found), correlations=found)
 
     def finish(self) -> None:
         note(self.study, finals_after=None)

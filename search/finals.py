@@ -1,7 +1,7 @@
 """The finals: the best trials and the baselines, retrained from scratch on fresh seeds."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from optuna.trial import FrozenTrial
 
@@ -14,6 +14,7 @@ from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.training.task import Inputs
 
+from .auto_space import NAME as AUTO
 from .budget import Budget
 from .jobs import Job
 from .plan import SearchPlan
@@ -76,27 +77,35 @@ def baselines_like(plan: SearchPlan, budget: Budget, rival: Genotype) -> dict[st
 
 def list_finals(
     plan: SearchPlan,
-    budget: Budget,
     trials: Sequence[FrozenTrial],
+    baselines: Mapping[str, Genotype],
+    start: Genotype | None,
     inputs: Inputs,
     released: bool,
-    default: Genotype | None = None,
 ) -> list[Final]:
-    """List the finals, alike on every worker and host. A `released` study keeps its names for them."""
+    """List the finals, alike on every worker and host. A `released` study keeps its names for them.
+
+    In the `auto` space the starting design, `start`, can be the pick. Elsewhere only the `--finalists` can.
+    """
     entrants = {f"trial-{trial.number}": genotype_of(trial) for trial in finalists(trials, plan.search)}
     if not entrants:
         return []
-    rival, baselines = next(iter(entrants.values())), set()
     by_design = {design(plan.final_spec(genotype)): name for name, genotype in entrants.items()}
-    if default:
-        entrants = {name: each for name, each in entrants.items() if each != default} | {DEFAULT: default}
-    for name, baseline in baselines_like(plan, budget, rival).items():
+    unpickable = set()
+    if start and plan.search.space == AUTO:
+        entrants = {name: each for name, each in entrants.items() if each != start} | {DEFAULT: start}
+    for name, baseline in baselines.items():
         if twin := by_design.get(design(plan.final_spec(baseline))):
             # The search found the baseline itself, which is trained once, under both names.
             entrants[f"{twin}={name}"] = entrants.pop(twin)
         else:
             entrants[name] = baseline
-            baselines.add(name)
+            unpickable.add(name)
+    if start and design(plan.final_spec(start)) not in {
+        design(plan.final_spec(g)) for g in entrants.values()
+    }:
+        entrants[DEFAULT] = start
+        unpickable.add(DEFAULT)
 
     protocol = inputs.protocol.to_dict() if inputs.protocol else None
     finals = []
@@ -109,5 +118,5 @@ def list_finals(
             named = (released and released_design(spec)) or design(spec)
             key = f"{name}_seed{seed}_{digest([named, facts])[:8]}"
             spec = spec.replace(log_dir=str(plan.folder / "finals" / key))
-            finals.append(Final(name, genotype, name in baselines, Job(key, spec)))
+            finals.append(Final(name, genotype, name in unpickable, Job(key, spec)))
     return finals

@@ -1,6 +1,7 @@
 """Defines a job, how it ends, and the history from which a policy chooses the next."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import msgspec
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
+from ganforge.metrics.merit import merit
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
@@ -67,6 +69,11 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     step_work: float | None = None
     # Its seconds in `all`, and for a brief job also to `train` and to `score`.
     seconds: dict[str, float] = {}
+
+    @property
+    def last_merit(self) -> float:
+        """Return a brief job's last scores as one number, which is infinite if it has none."""
+        return merit(self.rungs[-1][1]) if self.rungs else math.inf
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ganforge.metrics.protocol import AnyProtocol
 from ganforge.training.journal import read_metrics
 
 from .jobs import Outcome, Scores
+from .rates import KEY_PREFIX
 from .records import outcomes, study_record, trial_record
 from .session import Session
 from .trials import STATES, last_score, used
@@ -82,7 +83,7 @@ class StepMonitor:
             (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *rungs]))
         )
         self._final_count = entrants * search.final_seeds
-        self._earlier_finals = len(outcomes(session.study))
+        self._earlier_finals = len(self._finals_ended())
         self._started = (time.time(), self._trials_ended())
         if self._started[1] >= search.n_trials:
             self._final_count = max(self._final_count - self._earlier_finals, 1)
@@ -95,13 +96,16 @@ class StepMonitor:
             trial.state.is_finished() for trial in used(study.get_trials(False), study_record(study).void)
         )
 
+    def _finals_ended(self) -> list[str]:
+        return [key for key in outcomes(self._session.study) if not key.startswith(KEY_PREFIX)]
+
     def on_step(self, step: int) -> None:
         self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
 
     def refresh(self) -> None:
         """Tell of what has ended since the last look, and move the bar."""
         self._announcer.refresh()
-        finals = outcomes(self._session.study)
+        finals = self._finals_ended()
         ended, finals_ended = self._trials_ended(), len(finals) - self._earlier_finals
         expected = self._expected_trials(ended)
         self._in_finals = ended >= expected
@@ -109,7 +113,7 @@ class StepMonitor:
         before = self._started[1]
         self._done = (ended - before) * self._trial_steps + finals_ended * self._final_steps
         if self._in_finals:
-            self._done += self._steps_of_running_finals(finals.keys())
+            self._done += self._steps_of_running_finals(finals)
         total = (expected - before) * self._trial_steps + self._final_count * self._final_steps
         final_label = f"final {min(finals_ended + 1, self._final_count)} of {self._final_count}"
         self._bar.update(

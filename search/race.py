@@ -7,7 +7,7 @@ design in finals, on more seeds while they are close. The pick then trains on fo
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,7 @@ from ganforge.metrics.merit import merit
 
 from .jobs import History, Job, Outcome, Proposal, Scores
 from .plan import SearchPlan
+from .rates import best_key, rate_variants
 from .records import Terms, trial_record
 from .trials import TRIAL, genotype_of, used
 
@@ -39,8 +40,6 @@ PREDICTIVE = 0.4
 # The deviation of a score's logarithm between seeds, until this search has seeds of its own to go by.
 _USUAL_NOISE = 0.1
 _MOST_SEEDS = 5
-# A published baseline tries these multiples of its rates.
-_RATE_FACTORS = (1, 1 / 3, 3)
 # A job that will be continued has no last step of its own.
 _ENDLESS = 10**9
 
@@ -165,7 +164,7 @@ class Race:
                 if j.key in history.ended
             ]
             for entrant, outcome in ended:
-                entrant.merits.append(_last_merit(outcome))
+                entrant.merits.append(outcome.last_merit)
             if not ended:
                 return False
             pairs = [(entrant.merits[-2], entrant.merits[-1]) for entrant, _ in ended]
@@ -179,14 +178,15 @@ class Race:
         if not alive:
             return False
         is_open = history.now < self._time(_STOP_TRIALS) and not _has_begun(history, "model")
-        tuning = [self._tuning(name, factor) for name in self.baselines for factor in _RATE_FACTORS]
-        found.wanted = next((job for _, job in tuning if is_open and history.is_new(job.key)), None)
-        if found.wanted or any(job.key in history.running for _, job in tuning):
+        variants = {name: rate_variants(self.plan, name, each) for name, each in self.baselines.items()}
+        tuning = [self._brief(key, each, [1]) for own in variants.values() for key, each in own.items()]
+        found.wanted = next((job for job in tuning if is_open and history.is_new(job.key)), None)
+        if found.wanted or any(job.key in history.running for job in tuning):
             return True
 
         entrants = [each for each in alive if each.name == DEFAULT]
         entrants += [each for each in alive if each.name != DEFAULT][: self.terms.finalists]
-        entrants += _best_tuned(tuning, history)
+        entrants += _best_tuned(variants, history)
         length = self._length(max(len(each.merits) for each in alive))
         for entrant in entrants:
             jobs = [
@@ -257,13 +257,6 @@ class Race:
     def _rung(self, entrant: Entrant, rung: int) -> Job:
         return self._brief(f"rung{rung}_{entrant.name}", entrant.genotype, [self._length(rung)], True)
 
-    def _tuning(self, name: str, factor: float) -> tuple[Entrant, Job]:
-        spec = self.plan.trial_spec(genotype := self.baselines[name])
-        rates = {rate: factor * spec.value(rate) for rate in ("g_lr", "d_lr") if rate not in self.plan.pinned}
-        genotype = Genotype(genotype.model, genotype.recipe | rates)
-        job = self._brief(f"final_rates_{name}_{genotype.key[:8]}", genotype, [1])
-        return Entrant(name, genotype, 0, [], is_baseline=True), job
-
     def _final(self, entrant: Entrant, index: int, length: float) -> Job:
         """Return a final. That of the trials' own seed continues the entrant's checkpoint."""
         steps = max(round(length * (self.terms.unit or 0) / entrant.step_work), 1)
@@ -318,10 +311,6 @@ def _predicts(correlation: float | None) -> bool:
     return correlation is not None and correlation >= PREDICTIVE
 
 
-def _last_merit(outcome: Outcome) -> float:
-    return merit(outcome.rungs[-1][1]) if outcome.rungs else math.inf
-
-
 def _final_merit(outcome: Outcome) -> float:
     judges: Mapping[str, Any] = outcome.result.get("judges", {})
     scores: Scores = {f"{name}/fid": judge["scores"]["fid"] for name, judge in judges.items()}
@@ -332,14 +321,12 @@ def _scored(finalist: Finalist) -> list[tuple[Job, float]]:
     return [(job, finalist.logs[job.key]) for job in finalist.jobs if job.key in finalist.logs]
 
 
-def _best_tuned(tuning: Sequence[tuple[Entrant, Job]], history: History) -> list[Entrant]:
-    """Return each baseline at the rates that scored best."""
-    best: dict[str, Entrant] = {}
-    for entrant, job in tuning:
-        if (outcome := history.ended.get(job.key)) and outcome.step_work:
-            entrant.step_work, entrant.merits = outcome.step_work, [_last_merit(outcome)]
-            best[entrant.name] = min(best.get(entrant.name, entrant), entrant, key=lambda e: e.standing)
-    return list(best.values())
+def _best_tuned(variants: Mapping[str, Mapping[str, Genotype]], history: History) -> Iterator[Entrant]:
+    """Yield each baseline that has a score, at the rates that scored best."""
+    for name, own in variants.items():
+        key = best_key(list(own), history.ended)
+        if (outcome := history.ended.get(key)) and outcome.step_work:
+            yield Entrant(name, own[key], outcome.step_work, [outcome.last_merit], is_baseline=True)
 
 
 def _undecided(finalists: Sequence[Finalist], seeds: int) -> list[Finalist]:

@@ -136,14 +136,18 @@ def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Seq
     """Say how the pick compares with the starting design and the baselines."""
     if not found.finals:
         return []
-    if pick.name == DEFAULT:
-        sentences = ["The search's pick is the default, its starting design: searching gained nothing."]
+    if pick.name == found.start:
+        name = "the default" if pick.name == DEFAULT else pick.name
+        sentences = [f"The search's pick is {name}, its starting design: searching gained nothing."]
     else:
         by_all = len(tables) > 1 and bool(found.pick or _is_flattered(tables))
         sentences = [f"The search's pick is {pick.name}{', by the geometric mean of its scores' * by_all}."]
     # The pick is the best of several on these very seeds, so its test is corrected for that.
     tries = found.tries or len({final.name for final in scored if not final.is_baseline})
-    rivals = {final.name: "the baseline" for final in scored if final.is_baseline} | {DEFAULT: "the default"}
+    rivals = {final.name: "the baseline" for final in scored if final.is_baseline}
+    rivals[found.start] = (
+        "the default" if found.start == DEFAULT else rivals.get(found.start, "the first trial")
+    )
     for name, rival in rivals.items():
         for table in tables:
             rows = {row.name: row for row in table.rows}

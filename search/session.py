@@ -18,6 +18,7 @@ from .finals import Final
 from .identity import as_begun, check_identity
 from .plan import SearchPlan
 from .proposals import Proposer
+from .race import DEFAULT
 from .runner import Runner
 from .scheduler import Scheduler
 from .spaces import is_built_in
@@ -35,6 +36,8 @@ class Findings:
 
     finals: list[Final]
     pick: Final | None = None
+    # The name under which the starting design is among the finals.
+    start: str = DEFAULT
     # How many entrants the pick was chosen from, on the seeds that the leaderboard shows.
     tries: int | None = None
     sentences: list[str] = dataclasses.field(default_factory=list)

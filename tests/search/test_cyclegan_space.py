@@ -29,7 +29,7 @@ def test_a_search_keeps_to_its_budget_and_ranks_its_pick_against_the_standard_ne
     found = json.loads(cli(*words.split()).out)
     assert found["trials"]["failed"] == 0
     (table,) = json.loads(cli("leaderboard", "--json", found["run_dir"]).out)
-    assert sorted(row["name"].split("-")[0] for row in table["rows"]) == ["ResNet", "trial"]
+    assert sorted(row["name"].split("-")[0] for row in table["rows"]) == ["ResNet", "default", "trial"]
     assert all(row["macs"] <= 3e6 for row in table["rows"])
     again = "train --task cyclegan --data_path pair --img_size 16 --max_iter 1 --metrics none"
     cli(*again.split(), "--arch", found["best_arch"])

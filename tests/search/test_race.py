@@ -21,6 +21,11 @@ from ganforge.search.study import TrialBook
 from tests.search.conftest import START
 
 BUDGET, UNIT_SECONDS, UNIT_STEPS = 100, 2, 120
+# The policy is tested with a list of its own, so that the space's can be put in any order.
+CHANGES = [
+    *({"deepest_layer": 0}, {"batch": 16}, {"diff_aug": "translation,color"}, {"optimizer": "muon"}),
+    *({"g_lr": 0.006, "d_lr": 0.002}, {"gf_dim": 16}, {"discriminator": "conv_dis"}, {"pixel_dim": 8}),
+]
 
 
 def prefers_large_batches(spec, units):
@@ -39,7 +44,7 @@ class World:
         monkeypatch.setattr(scheduler, "time", SimpleNamespace(**vars(time) | {"time": lambda: self.now}))
         monkeypatch.setattr(scheduler, "_COURTESY_SECONDS", 0)
         plan = make_plan({"time_budget": str(BUDGET), **flags}, Begun(start=START))
-        proposer = Proposer(plan.search, 1, plan.suggest, bool, plan.space.published(), plan.space.changes())
+        proposer = Proposer(plan.search, 1, plan.suggest, bool, plan.space.published(), CHANGES)
         terms = Terms(str(BUDGET), BUDGET, 8 * UNIT_STEPS, UNIT_STEPS, 0.1, workers=1, finalists=2)
         self.race = Race(plan, terms, BUDGET, proposer, proposer.first(), baselines or {})
         study = optuna.create_study()

@@ -17,11 +17,18 @@ import yaml
 
 from ganforge.errors import UserError
 from ganforge.search import runner
+from ganforge.training.engine import Engine
 from tests.support import ROOT
 
 
 def trials():
     return optuna.load_study(study_name=None, storage="sqlite:///logs/s/study.db").trials
+
+
+def scoring(score):
+    """Return an `Engine.evaluate` whose score follows from the settings."""
+    evaluate = Engine.evaluate
+    return lambda engine: evaluate(engine) | {"fid": score(engine.task.spec)}
 
 
 def finals():
@@ -30,15 +37,34 @@ def finals():
 
 @pytest.mark.parametrize(
     ("flags", "finalist", "baseline"),
-    [([], (5e-3, 5e-3), (1e-3, 1e-3)), (["--g_lr", 3e-3], (3e-3, 5e-3), (3e-3, 1e-3))],
+    [([], (5e-3, 5e-3), (3e-3, 3e-3)), (["--g_lr", 2e-3], (2e-3, 5e-3), (2e-3, 3e-3))],
 )
-def test_the_baseline_trains_at_gentler_rates_unless_the_user_gives_them(
-    cli, tiny_search, flags, finalist, baseline
+def test_the_baseline_trains_at_its_own_best_rates_unless_the_user_gives_them(
+    cli, tiny_search, monkeypatch, flags, finalist, baseline
 ):
-    cli(*tiny_search, "--n_trials", 1, *flags)
+    monkeypatch.setattr(Engine, "evaluate", scoring(lambda spec: 1 / spec.optimizer.d_lr))
+    out = cli(*tiny_search[:-1], "--n_trials", 1, *flags).out
     saved = [yaml.safe_load(path.read_text()) for path in Path("logs/s/finals").rglob("config.yaml")]
     rates = {config["exp_name"]: (config["g_lr"], config["d_lr"]) for config in saved}
-    assert rates == {"trial-0": finalist, "AutoGAN-a": baseline}
+    assert rates == {"trial-0": finalist, "AutoGAN-a": pytest.approx(baseline)}
+    assert "trial-0, its starting design: searching gained nothing" in out
+
+
+def test_the_starting_design_meets_the_finalists_even_when_it_lost_its_trial(cli, tiny_search, monkeypatch):
+    first = []
+
+    def worst_at_first(spec):
+        first.append(spec.networks.arch)
+        return 9 if len(first) == 1 else 1 if spec.run.exp_name == "default" else 5
+
+    monkeypatch.setattr(Engine, "evaluate", scoring(worst_at_first))
+    out = cli(*tiny_search[:-1], "--n_trials", 2, "--rungs", 1).out
+    results = {each["name"]: each for each in map(json.loads, finals().values())}
+    assert {name: each["step"] for name, each in results.items()} == dict.fromkeys(
+        ["trial-1", "default", "AutoGAN-a"], 3
+    )
+    assert tuple(results["default"]["architecture"]["arch"]) == tuple(first[0])
+    assert "The search's pick is trial-1" in out and "Against the default" in out
 
 
 def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(cli, tiny_search):

@@ -1,6 +1,7 @@
 """Whole timed searches on real images, against a clock that only training moves."""
 
 import json
+import re
 import shlex
 import time
 from pathlib import Path
@@ -10,6 +11,9 @@ import optuna
 import pytest
 import torch
 
+from ganforge.console import Bar
+from ganforge.search import outset
+from ganforge.search.plan import Begun, make_plan
 from ganforge.training.engine import Engine
 
 
@@ -113,3 +117,44 @@ def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_j
     assert first[pick]["checkpoint"].endswith(
         json.loads(Path("logs/s/best_model.json").read_text())["checkpoint"]
     )
+
+
+def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, timed, clock, monkeypatch):
+    shown, update = [], Bar.update
+
+    def noting(bar, *arguments):
+        update(bar, *arguments)
+        if bar.label == "search" and (left := re.match(r"0:(\d+):(\d+) left", bar._time_left(clock.now))):
+            shown.append((clock.now, 60 * int(left[1]) + int(left[2])))
+
+    monkeypatch.setattr("ganforge.console.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Bar, "update", noting)
+    began, out = clock.now, cli(*timed[:-1], "--time_budget", "50s", "--max_iter", 2, "--n_trials", 2).out
+    later = [(clock.now - at, left) for at, left in shown if began + 10 <= at <= clock.now - 12]
+    assert len(later) > 10 and all(left == pytest.approx(true, rel=0.25) for true, left in later)
+
+    model = json.loads(next(Path("logs/s/model").rglob("result.json")).read_text())
+    words = shlex.split(out.splitlines()[-1])
+    run = Path(json.loads(cli(*words[words.index("train") :], "--json").out)["run_dir"])
+    again = json.loads((run / "result.json").read_text())
+    assert (again["protocol"], again["architecture"]) == (model["protocol"], model["architecture"])
+    assert again["step"] > model["step"]
+
+
+@pytest.mark.parametrize(
+    ("budget", "images", "expected"),
+    [
+        ("1h", 1000, ("resnet18", 64, "dinov2@56,pixels")),
+        ("10m", 10_000, ("resnet18", 64, "pixels")),
+        ("3m", 10_000, ("resnet18", 32, "pixels")),
+        ("3m", 100_000, ("pixels", None, None)),
+    ],
+)
+def test_a_shorter_budget_or_more_images_get_a_cheaper_scoring(monkeypatch, budget, images, expected):
+    monkeypatch.setattr(outset, "extractor_seconds", lambda scoring, device: 0.001)
+    chosen = outset._scoring(make_plan({"time_budget": budget}, Begun()), images, torch.device("cpu"))
+    assert (
+        chosen.get("final_extractor", "resnet18"),
+        chosen["final_extractor_size"],
+        chosen["judges"],
+    ) == expected

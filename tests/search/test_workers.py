@@ -85,8 +85,9 @@ def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, m
     assert json.loads(cli(*search).out)["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
     assert (load_trials()[0], load_trials()[2].params) == (first, orphan.params)
     # Only the orphan's three passes and the final's one unsaved pass were done twice.
-    # Counting the final's FLOPs takes one more step.
-    assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": 6 + 1 + 2}
+    # Counting a final's FLOPs takes one more step. The starting design has a final unless it is the finalist.
+    finals = 1 + len(list(Path("logs/s/finals").glob("default_*")))
+    assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": finals * (6 + 2) + 1}
 
 
 def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
@@ -217,10 +218,10 @@ def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(post
 
     for out, _ in outputs:
         assert json.loads(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 1, "running": 0}
-    assert len([path for host in hosts for path in host.rglob("checkpoint_best.pth")]) == 4
     assert len({(host / "logs/s/best_arch.json").read_text() for host in hosts}) == 1
     boards = [json.loads(cli("leaderboard", host, "--json").out)[0]["rows"] for host in hosts]
     assert [(row["fid"], row["seeds"]) for row in boards[0]] == [(row["fid"], 2) for row in boards[1]]
+    assert len([path for host in hosts for path in host.rglob("checkpoint_best.pth")]) == 2 * len(boards[0])
     written = [path.read_bytes() for host in hosts for path in host.rglob("*") if path.is_file()]
     assert not any(PASSWORD.encode() in content for content in [*written, repr(outputs).encode()])
 
@@ -238,3 +239,15 @@ def test_a_bad_storage_url_is_explained_without_its_password(postgres, tiny_sear
     err = cli(*tiny_search, "--storage", spoil(postgres), status=2).err
     assert message in err
     assert PASSWORD not in err
+
+
+def test_hosts_share_one_timed_search_and_its_clock(postgres, tiny_search):
+    search = [*tiny_search, "--exp_name", "timed", "--storage", postgres, "--workers", 1, "--time_budget"]
+    for host in "ab":
+        Path(host).mkdir()
+    outputs = [json.loads(finish(job)[0]) for job in [Job(*search, "15s", cwd=host) for host in "ab"]]
+    assert outputs[0]["trials"] == outputs[1]["trials"] and outputs[0]["trials"]["complete"] >= 1
+    assert Path("a/logs/timed/best_arch.json").read_text() == Path("b/logs/timed/best_arch.json").read_text()
+    # One host trained the model, and the other has its score.
+    assert len(list(Path().glob("?/logs/timed/model/*/*/Model/checkpoint.pth"))) == 1
+    assert len(list(Path().glob("?/logs/timed/model/**/result.json"))) == 2
