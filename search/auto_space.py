@@ -124,12 +124,14 @@ class AutoSpace(Space):
         start = self._start
         wider = min((width for width in self.settings.g_widths if width >= 2 * start["gf_dim"]), default=None)
         return [
-            {"deepest_layer": max(start["deepest_layer"] - 2, 0)},
-            {"batch": 2 * start["batch"]},
-            {"diff_aug": "translation,color" if start["diff_aug"] == "None" else "None"},
-            {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
             {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"]},
+            {"upsampling": "nearest" if start["upsampling"] == "transposed" else "transposed"},
+            {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
+            {"deepest_layer": max(start["deepest_layer"] - 2, 0)},
+            {"diff_aug": "translation" if start["diff_aug"] == "None" else "None"},
             {"gf_dim": wider or start["gf_dim"]},
             {"discriminator": "conv_dis"},
+            {"generator": "dcgan"},
+            {"batch": 2 * start["batch"]},
             {"pixel_dim": self._scaled("pixel_dim", 2)[0]},
         ]
