@@ -32,6 +32,8 @@ from .work import step_work
 
 # Shorter trials than this, in steps of the starting design, say nothing about a design.
 _FEWEST_STEPS = 64
+# More time buys both longer trials and more of them: a trial has SCALE × (the search's steps) ^ POWER steps.
+_TRIAL_SCALE, _TRIAL_POWER = 0.6, 2 / 3
 _TIMED_STEPS = 5
 # The share of the budget that scoring may take, and about how often trials and finals are scored.
 _SCORING_SHARE, _TRIAL_SCORINGS, _FINAL_SCORINGS = 0.2, 16, 10
@@ -104,8 +106,7 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
     if runner.world.device.type != "cpu":
         lanes = min(workers, max(gpu_count(spec.machine), 1))
     affordable = SEARCH_END * left * lanes / step_seconds
-    # More time buys both longer trials and more of them.
-    steps = math.floor(0.6 * max(affordable, 0) ** (2 / 3))
+    steps = math.floor(_TRIAL_SCALE * max(affordable, 0) ** _TRIAL_POWER)
     enough = steps >= min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
     enough &= plan.begun.start.get("feature_extractor") != "pixels"
@@ -145,7 +146,8 @@ def describe(terms: Terms) -> str:
             "--time_budget or fewer images."
         )
     if not terms.unit:
-        enough = max((_FEWEST_STEPS / 0.6) ** 1.5 * terms.step_seconds / SEARCH_END, 1.5 * terms.available)
+        steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER) / SEARCH_END
+        enough = max(steps * terms.step_seconds, 1.5 * terms.available)
         return (
             f"{terms.time_budget} is too little time to search, at {terms.step_seconds:.2g} s a step, so it "
             f"all goes to training the default design. For a search, try --time_budget "
