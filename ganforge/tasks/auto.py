@@ -38,9 +38,11 @@ _DRAWING_SHARE = 0.08
 _INSPECTED_IMAGES = 500
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
 _AUGMENTATIONS = {200: "translation,color", 40: "translation"}
-# The deep design draws whole objects. It pays from this size, in the time that the light design takes for so
-# many images, though each image costs this many times as much.
-_DEEP_SIZE, _DEEP_IMAGES, _DEEP_COST = 64, 20_000, 1.6
+# The deep design draws whole objects. It pays in the time that the light design takes for so many images,
+# though each image costs this many times as much.
+_DEEP_IMAGES, _DEEP_COST = 20_000, 1.6
+# It suits all images from the large size on, and photographs from the small one, if they get twice the time.
+_SMALL_SIZE, _LARGE_SIZE = 32, 64
 # Training makes weights grow, and behind a norm, larger weights turn more slowly at the same rate.
 _FINE_TUNING_RATES = {"g_lr": 0.008, "d_lr": 0.008}
 
@@ -104,14 +106,21 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
     # The training images that the light design would get through.
     affordable = seconds * speed / per_image
-    deep = spec.data.img_size >= _DEEP_SIZE and affordable >= _DEEP_IMAGES
+    sample = images.spaced(_INSPECTED_IMAGES)
+    deep = _deep_pays(spec.data.img_size, affordable, sample)
     cost = _DEEP_COST if deep else 1
     return (
         budget
         | _networks(spec, affordable, deep)
-        | _recipe(images.spaced(_INSPECTED_IMAGES), affordable / cost / len(images), deep)
+        | _recipe(sample, affordable / cost / len(images), deep)
         | _scoring(len(images), _DRAWING_SHARE * cost * per_image, seconds, speed)
     )
+
+
+def _deep_pays(size: int, affordable: float, sample: np.ndarray) -> bool:
+    if size >= _LARGE_SIZE:
+        return affordable >= _DEEP_IMAGES
+    return size >= _SMALL_SIZE and affordable >= 2 * _DEEP_IMAGES and not _has_plain_backgrounds(sample)
 
 
 def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
@@ -133,7 +142,8 @@ def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
         return light
     return light | {
         **{"gf_dim": 24 * scale, "latent_dim": 128, "stage_upsampling": ",".join(["nearest"] * stages)},
-        **{"df_dim": 96, "backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2},
+        **{"df_dim": 96 if size >= _LARGE_SIZE else 64, "backbone_layers": (0, 1, 2, 3)},
+        "backbone_blocks": 2,
     }
 
 

@@ -78,6 +78,13 @@ def test_the_printed_choice_repeats_the_run_and_leaves_out_what_was_typed(cli, t
 
 def test_large_images_get_the_deep_design_once_there_is_time_for_it(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    cases = [(64, "1m"), (64, "10m"), (32, "10m"), (256, "10m")]
+    cases = [(64, "1m"), (64, "10m"), (16, "10m"), (256, "10m")]
     designs = [chosen(tmp_path, img_size=size, time_budget=budget) for size, budget in cases]
     assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1, 1]
+
+
+def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    designs = [chosen(tmp_path, time_budget=budget) for budget in ("2m", "3m")]
+    designs.append(training_spec({"config": "auto", "dataset": "demo", "device": "cpu"}))
+    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1]
