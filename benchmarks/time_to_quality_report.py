@@ -54,10 +54,10 @@ def _cell(runs: list[Score], judge: str) -> str:
 
 
 def table(runs: Runs) -> str:
-    """List each of `auto`'s budgets, and each rival's longest."""
+    """List each published recipe's longest budget, and all of the others' budgets."""
     lines = [["contender", "seconds", "steps", "seeds", *JUDGES], ["---", *["--:"] * (3 + len(JUDGES))]]
     for contender, budgets in runs.items():
-        for seconds in sorted(budgets) if contender == "auto" else [max(budgets)]:
+        for seconds in [max(budgets)] if contender.split()[0] in PUBLISHED else sorted(budgets):
             seeds = budgets[seconds]
             cells = [_cell(seeds, judge) for judge in JUDGES]
             lines.append([contender, str(seconds), f"{seeds[0].steps:,}", str(len(seeds)), *cells])
