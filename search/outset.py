@@ -35,6 +35,8 @@ _FEWEST_STEPS = 64
 # More time buys both longer trials and more of them: a trial has SCALE × (the search's steps) ^ POWER steps.
 _TRIAL_SCALE, _TRIAL_POWER = 0.6, 2 / 3
 _TIMED_STEPS = 5
+# Steps that seem too slow for a search are timed again for this long, in case the machine only stalled.
+_SECOND_TIMING_SECONDS, _SECONDS_WORTH_TIMING_AGAIN = 3, 60
 # The share of the budget that scoring may take, and about how often trials and finals are scored.
 _SCORING_SHARE, _TRIAL_SCORINGS, _FINAL_SCORINGS = 0.2, 16, 10
 # DINOv2 at 56 px takes this many times as long as ResNet-18 at 32 px, and this long to load.
@@ -101,13 +103,17 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
     """Time a few steps of the starting design, and divide the seconds that are `left`."""
     spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=10**9)
     task = build_task(spec, runner.world, runner.inputs(spec))
-    step_seconds = _step_seconds(Engine(task))
+    engine = Engine(task)
     workers, lanes = _workers(plan.spec, runner.world.device, left, may_spawn), 1
     if runner.world.device.type != "cpu":
         lanes = min(workers, max(gpu_count(spec.machine), 1))
-    affordable = SEARCH_END * left * lanes / step_seconds
-    steps = math.floor(_TRIAL_SCALE * max(affordable, 0) ** _TRIAL_POWER)
-    enough = steps >= min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))
+    fewest = min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))
+    step_seconds = _step_seconds(engine, _TIMED_STEPS)
+    if _trial_steps(left * lanes, step_seconds) < fewest and left > _SECONDS_WORTH_TIMING_AGAIN:
+        again = _step_seconds(engine, math.ceil(_SECOND_TIMING_SECONDS / step_seconds))
+        step_seconds = min(step_seconds, again)
+    steps = _trial_steps(left * lanes, step_seconds)
+    enough = steps >= fewest
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
     enough &= plan.begun.start.get("feature_extractor") != "pixels"
     steps = min(steps, plan.typed("max_iter", math.inf))
@@ -122,9 +128,14 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
     )
 
 
-def _step_seconds(engine: Engine) -> float:
+def _trial_steps(seconds: float, step_seconds: float) -> int:
+    affordable = SEARCH_END * max(seconds, 0) / step_seconds
+    return math.floor(_TRIAL_SCALE * math.pow(affordable, _TRIAL_POWER))
+
+
+def _step_seconds(engine: Engine, steps: int) -> float:
     times = []
-    for _ in range(_TIMED_STEPS):
+    for _ in range(steps):
         started = time.perf_counter()
         engine.advance()
         engine.clock.total("train")  # This waits for a GPU.

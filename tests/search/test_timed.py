@@ -103,6 +103,20 @@ def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, cloc
     assert "--judges was" in cli(*timed, "--judges", "resnet18@32", status=2).err
 
 
+@pytest.mark.parametrize(("slow_steps", "verdict"), [(5, "Trials for up to"), (100, "too little time")])
+def test_a_stall_while_steps_are_timed_does_not_cancel_the_search(
+    cli, timed, clock, monkeypatch, slow_steps, verdict
+):
+    seconds, advance = iter([10.0] * slow_steps), Engine.advance
+
+    def stalling(engine):
+        clock.step = next(seconds, 1.0)
+        advance(engine)
+
+    monkeypatch.setattr(Engine, "advance", stalling)
+    assert verdict in json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
+
+
 def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_judge_too(cli, timed):
     flags = "--n_trials 2 --max_iter 1 --rungs 1 --finalists 2 --final_seeds 1 --feature_extractor resnet18"
     assert json.loads(cli(*timed, *flags.split(), "--extractor_size", 32).out)["trials"]["complete"] == 2
