@@ -39,7 +39,8 @@ def assert_same_weights(actual, expected):
     """A step moves a weight by about 2e-4 or more, so a wrong one shows.
 
     Adam turns a gradient that is rounding error alone, such as that of a bias before a norm, into a full
-    step in a direction that depends on the processor. Those weights are left out.
+    step in a direction that depends on the processor. Those weights are left out. The others differ by up to
+    3e-5 between processors, with the release's own code too.
     """
     firm = {}
     for optimizer in (expected[key] for key in expected if key.endswith("_optimizer")):
@@ -53,7 +54,7 @@ def assert_same_weights(actual, expected):
         for name in (name for name in expected[key] if "running_mean" not in name):
             kept = firm.get(f"{network}.{name}", ...)
             torch.testing.assert_close(
-                actual[key][name][kept], expected[key][name][kept], atol=1e-5, rtol=1e-4
+                actual[key][name][kept], expected[key][name][kept], atol=5e-5, rtol=1e-4
             )
 
 
