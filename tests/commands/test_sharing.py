@@ -9,7 +9,7 @@ import shutil
 import threading
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import onnxruntime
 import pytest
