@@ -123,14 +123,19 @@ class AutoSpace(Space):
     def changes(self) -> list[Values]:
         start = self._start
         wider = min((width for width in self.settings.g_widths if width >= 2 * start["gf_dim"]), default=None)
+        # A head on the backbone's stem alone makes a step cheap, so it leads short trials. On gray images it
+        # stays ahead, but on colour ones it ends behind.
+        stem = {"discriminator": "projected", "deepest_layer": max(start["deepest_layer"] - 2, 0)}
+        # A short search gets through only a few. So two that nearly always help share a trial, and then come
+        # the discriminators, which gain most where the images are unlike photographs.
         return [
-            {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"]},
-            {"upsampling": "nearest" if start["upsampling"] == "transposed" else "transposed"},
-            {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
-            {"deepest_layer": max(start["deepest_layer"] - 2, 0)},
-            {"diff_aug": "translation" if start["diff_aug"] == "None" else "None"},
-            {"gf_dim": wider or start["gf_dim"]},
+            {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"], "upsampling": "nearest"},
             {"discriminator": "conv_dis"},
+            *[stem] * (self.settings.channels == 1),
+            {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
+            {"gf_dim": wider or start["gf_dim"]},
+            {"diff_aug": "translation" if start["diff_aug"] == "None" else "None"},
+            {"upsampling": "transposed"},
             {"generator": "dcgan"},
             {"batch": 2 * start["batch"]},
             {"pixel_dim": self._scaled("pixel_dim", 2)[0]},

@@ -21,19 +21,24 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import gpu_count
 from ganforge.training.engine import Engine
+from ganforge.training.settings import RunSettings
 
 from .auto_space import NAME as AUTO
 from .budget import Budget
 from .plan import DESIGN_SETTINGS, SearchPlan
-from .race import SEARCH_END, TRIALS_END
-from .records import Terms
+from .records import Shares, Terms
 from .runner import Runner
 from .work import step_work
 
 # Shorter trials than this, in steps of the starting design, say nothing about a design.
 _FEWEST_STEPS = 64
-# More time buys both longer trials and more of them: a trial has SCALE × (the search's steps) ^ POWER steps.
-_TRIAL_SCALE, _TRIAL_POWER = 0.6, 2 / 3
+# More time buys both longer trials and more of them: a trial has SCALE × (the budget's steps) ^ POWER steps.
+_TRIAL_SCALE, _TRIAL_POWER = 0.326, 2 / 3
+# A score falls with about the cube root of the steps, so each 3% of the time that goes to choosing makes the
+# model 1% worse. Close contenders differ by less than telling them apart would cost.
+_SHARES = Shares(trials=0.18, many_trials=0.1, rungs=0.18, seeds=0.27, second_seed=0.3)
+# If a trial takes more of the time than this, only the best one meets the starting design in the finals.
+_DEAR_TRIAL = 1 / 80
 _TIMED_STEPS = 5
 # Steps that seem too slow for a search are timed again for this long, in case the machine only stalled.
 _SECOND_TIMING_SECONDS, _SECONDS_WORTH_TIMING_AGAIN = 3, 60
@@ -117,6 +122,7 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
     enough &= plan.begun.start.get("feature_extractor") != "pixels"
     steps = min(steps, plan.typed("max_iter", math.inf))
+    is_dear = steps * step_seconds > _DEAR_TRIAL * left * workers
     return Terms(
         time_budget=str(plan.spec.run.time_budget),
         available=left,
@@ -124,12 +130,13 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
         unit_steps=steps,
         step_seconds=step_seconds,
         workers=workers if enough else 1,
-        finalists=plan.typed("finalists", 2),
+        finalists=plan.typed("finalists", 1 if is_dear else 2),
+        shares=_SHARES,
     )
 
 
 def _trial_steps(seconds: float, step_seconds: float) -> int:
-    affordable = SEARCH_END * max(seconds, 0) / step_seconds
+    affordable = max(seconds, 0) / step_seconds
     return math.floor(_TRIAL_SCALE * math.pow(affordable, _TRIAL_POWER))
 
 
@@ -157,15 +164,19 @@ def describe(terms: Terms) -> str:
             "--time_budget or fewer images."
         )
     if not terms.unit:
-        steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER) / SEARCH_END
-        enough = max(steps * terms.step_seconds, 1.5 * terms.available)
+        steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER)
+        budget = RunSettings(time_budget=terms.time_budget).budget_seconds or 0
+        enough = max(steps * terms.step_seconds, 1.5 * budget)
         return (
             f"{terms.time_budget} is too little time to search, at {terms.step_seconds:.2g} s a step, so it "
             f"all goes to training the default design. For a search, try --time_budget "
             f"{math.ceil((enough + 30) / 60)}m or a smaller --img_size."
         )
+    trials, finals = (
+        duration(share * terms.available) for share in (terms.shares.trials, terms.shares.seeds)
+    )
     return (
-        f"Trials for up to {duration(TRIALS_END * terms.available)}, each with the compute of "
-        f"{terms.unit_steps:,} steps of the starting design. The better ones train on and meet it in finals, "
-        f"until about {duration(SEARCH_END * terms.available)}. The pick then trains on for the rest."
+        f"Trials for up to {trials}, each with the compute of {terms.unit_steps:,} steps of the starting "
+        f"design. The best train on and meet it in finals, until about {finals}. "
+        "The pick then trains on for the rest."
     )

@@ -26,15 +26,11 @@ if TYPE_CHECKING:
     from .proposals import Proposer
 
 DEFAULT = "default"
-# The shares of the time by which trials, rungs and finals' further seeds should have ended.
-TRIALS_END, _RUNGS_END, SEARCH_END = 0.2, 0.27, 0.4
-# Trials end sooner once there are this many. A second seed, without which there is no verdict, may end later.
-_MANY_TRIALS, _MANY_TRIALS_END, _SECOND_SEED_END = 12, 0.14, 0.45
 # On a machine that has slowed down: when a trial or a rung is stopped, and when a final is.
 _STOP_TRIALS, _STOP_FINALS = 0.45, 0.75
 # These first trials are also scored half way, to see whether so short a training predicts anything.
 _PROBES = 6
-_FEWEST_TRIALS = 3
+_FEWEST_TRIALS, _MANY_TRIALS = 3, 12
 # Scores predict once their correlation with those of half the training reaches this.
 PREDICTIVE = 0.4
 # The deviation of a score's logarithm between seeds, until this search has seeds of its own to go by.
@@ -128,9 +124,10 @@ class Race:
         found.correlations.append((0.5, 1, correlation := _correlation(probes), len(probes)))
         count, begun = len(used(history.trials, history.void)), self.ends_at - self.terms.available
         timeout = begun + (self.plan.search.timeout or math.inf)
-        share = TRIALS_END if count < _MANY_TRIALS else _MANY_TRIALS_END
+        shares = self.terms.shares
+        share = shares.trials if count < _MANY_TRIALS else shares.many_trials
         in_time = history.now + self._seconds(history, 1) <= self._time(share)
-        too_few = count < _FEWEST_TRIALS and history.now < self._time(_RUNGS_END)
+        too_few = count < _FEWEST_TRIALS and history.now < self._time(shares.rungs)
         # While scores predict nothing, time is better spent on training these for longer.
         worthwhile = len(probes) < _PROBES or _predicts(correlation)
         wanted = ((in_time and worthwhile) or too_few) and history.now < timeout
@@ -154,7 +151,8 @@ class Race:
             seconds = self._seconds(history, self._length(rung) - self._length(rung - 1))
             # A rung is worth beginning only if two entrants can get through it.
             needed = seconds if _has_begun(history, f"rung{rung}_") else 2 * seconds
-            if history.now + needed <= self._time(_RUNGS_END) and not _has_begun(history, "final", "model"):
+            in_time = history.now + needed <= self._time(self.terms.shares.rungs)
+            if in_time and not _has_begun(history, "final", "model"):
                 found.wanted = next((job for job in jobs if history.is_new(job.key)), None)
             if found.wanted or any(job.key in history.running for job in jobs):
                 return True
@@ -208,7 +206,7 @@ class Race:
             new = [each.jobs[seed] for each in due if history.is_new(each.jobs[seed].key)]
             under_way = any(not history.is_new(each.jobs[seed].key) for each in finalists)
             seconds = self._seconds(history, length) * math.ceil(len(new) / self.terms.workers)
-            ends_by = self._time(_SECOND_SEED_END if seed == 1 else SEARCH_END)
+            ends_by = self._time(self.terms.shares.second_seed if seed == 1 else self.terms.shares.seeds)
             if new and (not seed or under_way or history.now + seconds <= ends_by):
                 return new[0]
             if not under_way or any(each.jobs[seed].key in history.running for each in finalists):

@@ -31,6 +31,18 @@ class TrialRecord(msgspec.Struct):
     failure: str | None = None
 
 
+class Shares(msgspec.Struct, frozen=True):
+    """Holds the shares of a timed search's time by which its stages should have ended."""
+
+    trials: float
+    # Trials end sooner once there are many.
+    many_trials: float
+    rungs: float
+    # The finals' further seeds. A second one, without which there is no verdict, may end later.
+    seeds: float
+    second_seed: float
+
+
 class Terms(msgspec.Struct):
     """Holds how a timed search divides its time, for every worker and host alike."""
 
@@ -43,6 +55,8 @@ class Terms(msgspec.Struct):
     step_seconds: float
     workers: int
     finalists: int
+    # A study that does not state its shares was begun with these.
+    shares: Shares = Shares(trials=0.2, many_trials=0.14, rungs=0.27, seeds=0.4, second_seed=0.45)
 
 
 class StudyRecord(msgspec.Struct):
