@@ -35,8 +35,8 @@ _FEWEST_STEPS = 64
 # More time buys both longer trials and more of them: a trial has SCALE × (the budget's steps) ^ POWER steps.
 _TRIAL_SCALE, _TRIAL_POWER = 0.326, 2 / 3
 # A score falls with about the cube root of the steps, so each 3% of the time that goes to choosing makes the
-# model 1% worse. Close contenders differ by less than telling them apart would cost.
-_SHARES = Shares(trials=0.18, many_trials=0.1, rungs=0.18, seeds=0.27, second_seed=0.3)
+# model 1% worse. Rungs lengthen the finals, so they end early enough to leave time for second seeds.
+_SHARES = Shares(trials=0.18, many_trials=0.1, rungs=0.14, seeds=0.27, second_seed=0.3)
 # If a trial takes more of the time than this, only the best one meets the starting design in the finals.
 _DEAR_TRIAL = 1 / 80
 _TIMED_STEPS = 5
