@@ -96,7 +96,8 @@ def _scoring(plan: SearchPlan, real_images: int, device: torch.device) -> Values
         finals = _FINAL_SCORINGS * values["final_eval_imgs"]
         factor = (values["final_extractor_size"] / 32) ** 2
         seconds = at_32 * (trials + factor * (finals + real_images * (factor > 1)))
-        if seconds <= allowed:
+        # The cheapest network is needed for any choice at all. More than that may take only half the share.
+        if seconds <= (allowed if factor == 1 else allowed / 2):
             # It is the one judge here that sees shapes and that no discriminator has trained against.
             dino = _DINO_LOADING + at_32 * _DINO_FACTOR * (trials + finals)
             with_dino = seconds + dino <= allowed / 2 and importlib.util.find_spec("transformers")
@@ -122,7 +123,7 @@ def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, ma
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
     enough &= plan.begun.start.get("feature_extractor") != "pixels"
     steps = min(steps, plan.typed("max_iter", math.inf))
-    is_dear = steps * step_seconds > _DEAR_TRIAL * left * workers
+    is_dear = steps * step_seconds > _DEAR_TRIAL * left * lanes
     return Terms(
         time_budget=str(plan.spec.run.time_budget),
         available=left,
