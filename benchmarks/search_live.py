@@ -12,8 +12,7 @@ what is there. Each repeat has seeds of its own, and these arms:
   trial's compute, and is judged as the search judges.
 - `random or default`: the same, with the starting design as one more free try.
 - `random x3`: the best of three repeats' random searches. The search is compared with it once for all three.
-- `handed over` and `whole budget`, in the repeats that `--whole` names: the search's model, and the starting
-  design trained for all of SECONDS.
+- `handed over` and `whole budget`: the search's model, and the starting design trained for all of SECONDS.
 
 The first five are designs, which are retrained on three fresh seeds at equal compute. All results are judged
 by DINOv2, which the searches do not use and no discriminator has seen.
@@ -111,10 +110,8 @@ class Repeat:
         assert found.pick and found.model and race.terms.unit, "--seconds is too little to search."
         facts = {"seconds": seconds, "unit": race.terms.unit, "trials": len(found.entrants)}
         facts |= {"name": found.pick.name, "pick": found.pick.genotype.values, "default": race.default.values}
-        if self.number in self.flags.whole:
-            session.scheduler.run(race)
-            facts |= {"all_seconds": time.time() - started, "handed over": _judged(found.model.folder)}
-        return facts
+        session.scheduler.run(race)
+        return facts | {"all_seconds": time.time() - started, "handed over": _judged(found.model.folder)}
 
     def random(self, seconds: float, unit: float) -> dict[str, Any]:
         started, session = time.time(), self.session()
@@ -166,13 +163,12 @@ class Repeat:
 
     def measure(self, kept: Kept) -> None:
         ours = kept(f"{self.number} search", self.search)
+        kept(f"{self.number} whole budget", self.unsearched)
         theirs = kept(f"{self.number} random", lambda: self.random(ours["seconds"], ours["unit"]))
         for design in (ours["pick"], ours["default"], theirs["pick"]):
             for seed in _FRESH_SEEDS:
                 retrain = partial(self.retrain, design, ours["default"], seed)
                 kept(_retrained_key(self.number, design, seed), retrain)
-        if "handed over" in ours:
-            kept(f"{self.number} whole budget", self.unsearched)
 
 
 def _go_on(step: int, scores: Scores) -> bool:
@@ -199,9 +195,7 @@ def _row(found: dict[str, Any], repeat: int) -> Row:
         for arm, design in designs.items()
     }
     row["random or default"] = row["random" if theirs["merit"] < theirs["default's merit"] else "default"]
-    if "handed over" in ours:
-        row |= {"handed over": ours["handed over"], "whole budget": found[f"{repeat} whole budget"]}
-    return row
+    return row | {"handed over": ours["handed over"], "whole budget": found[f"{repeat} whole budget"]}
 
 
 def rows_of(found: dict[str, Any]) -> Iterator[Row]:
@@ -252,9 +246,8 @@ def main() -> None:
     parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES[,MAX_MACS]")
     parser.add_argument("--seconds", type=int, default=240)
     parser.add_argument("--repeats", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--whole", type=int, nargs="*", default=[0])
     parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=300)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     parser.add_argument("--report", action="store_true")
     flags = parser.parse_args()

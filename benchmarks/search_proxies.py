@@ -1,8 +1,8 @@
 """Measures how well four kinds of short trial predict which design is best after a longer training.
 
-    python -m benchmarks.search_proxies NAME=IMAGES ... [--designs 8] [--trial 120] [--truth 600]
+    python -m benchmarks.search_proxies NAME=IMAGES ... [--trial 120] [--truth 600]
 
-The designs are the `auto` space's starting design and the first of its likely changes, at 32 px. Lengths are
+The designs are the `auto` space's starting design and seven single changes to it, at 32 px. Lengths are
 in steps of the starting design, and every design gets the same counted compute. A trial is scored as the
 search scores it:
 
@@ -41,6 +41,19 @@ _SIZE = 32
 _TRIAL = {"feature_extractor": "resnet18", "extractor_size": 32, "num_eval_imgs": 400, "random_seed": 1}
 _TRUTH = {"feature_extractor": "dinov2", "extractor_size": 56, "num_eval_imgs": 500, "random_seed": 2}
 _KINDS = ("afresh", "twice as long", "half size", "inherited")
+
+
+def _changes(start: Values) -> list[Values]:
+    return [
+        {},
+        {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"]},
+        {"upsampling": "nearest"},
+        {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
+        {"deepest_layer": 0},
+        {"diff_aug": "translation"},
+        {"gf_dim": 2 * start["gf_dim"]},
+        {"discriminator": "conv_dis"},
+    ]
 
 
 def _task(session: Session, change: Values, settings: Mapping[str, Any]) -> Task:
@@ -110,7 +123,6 @@ def _report(name: str, designs: list[dict[str, dict[str, float]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES")
-    parser.add_argument("--designs", type=int, default=8)
     parser.add_argument("--trial", type=int, default=120)
     parser.add_argument("--truth", type=int, default=600)
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
@@ -119,7 +131,7 @@ def main() -> None:
     for name, _, images in (word.partition("=") for word in flags.problems):
         problem = Problem(_session(name, images, _SIZE), _session(name, images, _SIZE // 2), flags)
         kept = Kept(flags.out, f"{name} {flags.trial} {flags.truth}")
-        changes: list[Values] = [{}, *problem.full.plan.space.changes()][: flags.designs]
+        changes = _changes(problem.full.plan.space.published()[0])
         _report(name, [kept(str(each), partial(problem.measure, each)) for each in changes])
 
 

@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from types import SimpleNamespace
 
+import msgspec
 import optuna
 import pytest
 
 from ganforge.config.genotype import Genotype
 from ganforge.errors import Diverged
-from ganforge.search import scheduler
+from ganforge.search import outset, scheduler
 from ganforge.search.jobs import Outcome
 from ganforge.search.plan import Begun, make_plan
 from ganforge.search.proposals import Proposer
@@ -28,6 +29,11 @@ CHANGES = [
 ]
 
 
+# Terms as a release stored them. They state no shares, and those that they get leave room for every stage.
+STORED = {"time_budget": str(BUDGET), "available": BUDGET, "unit": 8 * UNIT_STEPS, "unit_steps": UNIT_STEPS}
+STORED |= {"step_seconds": 0.1, "workers": 1, "finalists": 2}
+
+
 def prefers_large_batches(spec, units):
     return 100 * (8 / spec.steps.dis_batch_size) ** 0.5 * (0.001 / spec.optimizer.d_lr) ** 0.3
 
@@ -39,13 +45,13 @@ def prefers_the_default(spec, units):
 class World:
     """A step's work is its batch. `quality(spec, units)` is a score, apart from what training gains."""
 
-    def __init__(self, monkeypatch, quality, slowness=lambda now: 1, baselines=None, **flags):
+    def __init__(self, monkeypatch, quality, slowness=lambda now: 1, baselines=None, terms=None, **flags):
         self.quality, self.slowness, self.now, self.jobs = quality, slowness, 0.0, []
         monkeypatch.setattr(scheduler, "time", SimpleNamespace(**vars(time) | {"time": lambda: self.now}))
         monkeypatch.setattr(scheduler, "_COURTESY_SECONDS", 0)
         plan = make_plan({"time_budget": str(BUDGET), **flags}, Begun(start=START))
         proposer = Proposer(plan.search, 1, plan.suggest, bool, plan.space.published(), CHANGES)
-        terms = Terms(str(BUDGET), BUDGET, 8 * UNIT_STEPS, UNIT_STEPS, 0.1, workers=1, finalists=2)
+        terms = msgspec.convert(STORED | (terms or {}), Terms)
         self.race = Race(plan, terms, BUDGET, proposer, proposer.first(), baselines or {})
         study = optuna.create_study()
         self.scheduler = scheduler.Scheduler(study, Locks(), self.train, TrialBook(study, plan.suggest))
@@ -96,6 +102,23 @@ def test_gains_add_up_and_the_pick_gets_most_of_the_time(monkeypatch):
     assert all((job.parent in world.trained and job.parent is not None) for job in finals[:3])
     assert found.model.parent in [job.folder for job in finals if job.spec.run.exp_name == found.pick.name]
     assert found.model.spec.optimizer.lr_policy == "linear" != finals[0].spec.optimizer.lr_policy
+
+
+def test_a_new_search_leaves_more_to_the_model_and_a_stored_one_keeps_its_shares(monkeypatch):
+    new = World(monkeypatch, prefers_large_batches, terms={"shares": outset._SHARES})
+    assert new.run().pick.genotype.recipe["dis_batch_size"] > START["dis_batch_size"]
+    stored = World(monkeypatch, prefers_large_batches)
+    stored.run()
+    assert stored.left_for_the_model <= 0.65 * BUDGET < 0.7 * BUDGET <= new.left_for_the_model
+
+
+def test_where_jobs_are_quick_a_new_search_still_has_rungs_and_more_seeds(monkeypatch):
+    quick = {"slowness": lambda now: 0.25, "terms": {"shares": outset._SHARES}}
+    world = World(monkeypatch, prefers_large_batches, **quick)
+    found = world.run()
+    assert len(world.keys("trial")) > len(world.keys("rung1")) > 2
+    assert min(seeds(found)["default"], seeds(found)[found.pick.name]) >= 2
+    assert world.left_for_the_model >= 0.69 * BUDGET
 
 
 def test_where_nothing_is_better_the_default_is_the_pick(monkeypatch):

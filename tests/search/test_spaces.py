@@ -63,6 +63,14 @@ def test_each_stage_of_conv_gen_can_be_chosen_by_itself():
     assert found == [(4, 8, 1, "nearest", "group"), (8, 16, 0, "shuffle", "batch")]
 
 
+@pytest.mark.parametrize(("channels", "is_tried"), [(1, True), (3, False)])
+def test_a_head_on_the_stem_alone_is_a_likely_gain_only_for_gray_images(channels, is_tried):
+    plan = make_plan({"channels": channels}, Begun(start=START | {"backbone_layers": [1, 2]}))
+    start = plan.space.published()[0]
+    changed = [draw(plan, choices=start | change).model for change in plan.space.changes()]
+    assert ([0] in [list(model.get("backbone_layers", ())) for model in changed]) == is_tried
+
+
 def test_published_choices_give_the_published_genotypes():
     def published(space):
         plan = make_plan({"space": space})

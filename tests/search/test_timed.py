@@ -13,6 +13,7 @@ import torch
 
 from ganforge.console import Bar
 from ganforge.search import outset
+from ganforge.search.command import prepare
 from ganforge.search.plan import Begun, make_plan
 from ganforge.training.engine import Engine
 
@@ -87,7 +88,7 @@ def test_a_search_that_is_stopped_and_slowed_fits_its_time_and_hands_over_a_mode
 def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
     plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
     assert (
-        "Trials for up to 12.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+        "Trials for up to 10.8 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
     )
 
     began, result = clock.now, cli(*timed, "--time_budget", "30s")
@@ -115,6 +116,14 @@ def test_a_stall_while_steps_are_timed_does_not_cancel_the_search(
 
     monkeypatch.setattr(Engine, "advance", stalling)
     assert verdict in json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
+
+
+@pytest.mark.parametrize(("budget", "finalists"), [("1h", 1), ("10h", 2)])
+def test_where_trials_are_dear_only_the_best_meets_the_default(tiny_images, clock, budget, finalists):
+    flags = {"data_path": str(tiny_images), "img_size": 8, "feature_extractor": "pixels"}
+    session = prepare(flags | {"time_budget": budget})
+    session.lay_out(clock.now, may_spawn=False)
+    assert session._terms.finalists == finalists
 
 
 def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_judge_too(cli, timed):
@@ -159,7 +168,8 @@ def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, t
     ("budget", "images", "expected"),
     [
         ("1h", 1000, ("resnet18", 64, "dinov2@56,pixels")),
-        ("10m", 10_000, ("resnet18", 64, "pixels")),
+        ("20m", 10_000, ("resnet18", 64, "pixels")),
+        ("10m", 10_000, ("resnet18", 32, "pixels")),
         ("3m", 10_000, ("resnet18", 32, "pixels")),
         ("3m", 100_000, ("pixels", None, None)),
     ],
