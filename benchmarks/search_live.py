@@ -13,6 +13,8 @@ what is there. Each repeat has seeds of its own, and these arms:
 - `random or default`: the same, with the starting design as one more free try.
 - `random x3`: the best of three repeats' random searches. The search is compared with it once for all three.
 - `handed over` and `whole budget`: the search's model, and the starting design trained for all of SECONDS.
+- `known pick`: the pick trained for all of SECONDS, as if choosing it had been free. This separates the
+  time that is lost to choosing from a pick that falls behind in a longer training.
 
 The first five are designs, which are retrained on three fresh seeds at equal compute. All results are judged
 by DINOv2, which the searches do not use and no discriminator has seen.
@@ -59,6 +61,7 @@ _RANDOM_UNITS = 2
 _MOST_IMAGES = 2500
 _COMPARED = [("search", arm) for arm in ("random", "random or default", "default")]
 _COMPARED += [("three searches", "random x3"), ("handed over", "whole budget")]
+_COMPARED += [("handed over", "known pick"), ("known pick", "whole budget")]
 
 # The scores of a repeat's arms.
 Row = dict[str, Scores]
@@ -152,18 +155,20 @@ class Repeat:
         except Diverged:  # It scores as the noise that its first step draws.
             return runner(dataclasses.replace(job, brief=[1]), _go_on).rungs[-1][1]
 
-    def unsearched(self) -> Scores:
-        """Train the starting design for the whole budget, start-up included."""
+    def unsearched(self, design: Values) -> Scores:
+        """Train a design for the whole budget, start-up included."""
         started, session = time.time(), self.session()
-        folder = session.plan.folder / "unsearched"
-        spec = session.plan.final_spec(session.proposer.first(), log_dir=str(folder), val_iter=10**9)
+        shutil.rmtree(folder := session.plan.folder / "unsearched", ignore_errors=True)
+        genotype = Genotype.from_settings(design, "a pick")
+        spec = session.plan.final_spec(genotype, log_dir=str(folder), val_iter=10**9)
         budget = self.flags.seconds
         session.runner(Job("", spec.replace(time_budget=f"{budget}s"), until=started + budget), _go_on)
         return _judged(folder)
 
     def measure(self, kept: Kept) -> None:
         ours = kept(f"{self.number} search", self.search)
-        kept(f"{self.number} whole budget", self.unsearched)
+        kept(f"{self.number} whole budget", partial(self.unsearched, ours["default"]))
+        kept(f"{self.number} known pick", partial(self.unsearched, ours["pick"]))
         theirs = kept(f"{self.number} random", lambda: self.random(ours["seconds"], ours["unit"]))
         for design in (ours["pick"], ours["default"], theirs["pick"]):
             for seed in _FRESH_SEEDS:
@@ -195,7 +200,8 @@ def _row(found: dict[str, Any], repeat: int) -> Row:
         for arm, design in designs.items()
     }
     row["random or default"] = row["random" if theirs["merit"] < theirs["default's merit"] else "default"]
-    return row | {"handed over": ours["handed over"], "whole budget": found[f"{repeat} whole budget"]}
+    row |= {arm: found[f"{repeat} {arm}"] for arm in ("whole budget", "known pick")}
+    return row | {"handed over": ours["handed over"]}
 
 
 def rows_of(found: dict[str, Any]) -> Iterator[Row]:
