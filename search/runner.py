@@ -81,7 +81,8 @@ class Runner:
                     raise UserError("It ran out of time.")
                 self.on_step(step)
 
-        summary = train_rank(spec, self.world, self.inputs(spec), on_step, started)
+        # A timed search has already fitted its scoring to its time, so the user has nothing to change.
+        summary = train_rank(spec, self.world, self.inputs(spec), on_step, started, advise=not until)
         return Outcome(Result.read(RunFolder(Path(summary["run_dir"])).result).to_json())
 
     def _brief(self, job: Job, parent: Path | None, goes_on: Callable[[int, Scores], bool]) -> Outcome:

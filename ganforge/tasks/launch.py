@@ -85,6 +85,7 @@ def train_rank(
     inputs: Inputs | None = None,
     on_step: Callable[[int], None] | None = None,
     started: float | None = None,
+    advise: bool = True,
 ) -> dict[str, Any]:
     """This rank's part of a run. Returns the run's folder, last step and best score."""
     try:
@@ -93,7 +94,7 @@ def train_rank(
             more = "--time_budget" if spec.run.time_budget else "--max_iter"
             log.info(f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}.")
         else:
-            run.complete(on_step)
+            run.complete(on_step, advise)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise

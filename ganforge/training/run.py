@@ -72,8 +72,8 @@ class Run:
                 return Result.read(self._folder.result).train_images == self._engine.images_seen
         return False
 
-    def complete(self, on_step: Callable[[int], None] | None = None) -> None:
-        """Train to the end. With `on_step`, the caller shows the progress."""
+    def complete(self, on_step: Callable[[int], None] | None = None, advise: bool = True) -> None:
+        """Train to the end. With `on_step`, the caller shows the progress. `advise` warns of slow scoring."""
         engine, stop = self._engine, StopRequest(f"Stopped, and saved. To continue: {self._resume_hint}")
         if engine.step > self._task.total_steps:
             raise UserError(
@@ -90,7 +90,7 @@ class Run:
             if not self._is_on_disk:
                 self._save()
             try:
-                self._train(stop, on_step)
+                self._train(stop, on_step, advise)
                 report(engine, self._folder, self._train_seconds)
             except Diverged as error:
                 message = (
@@ -132,7 +132,7 @@ class Run:
                 f"{stale:.0%} of its first weights. --ema_warmup 0.05 lets it keep up."
             )
 
-    def _train(self, stop: StopRequest, on_step: Callable[[int], None]) -> None:
+    def _train(self, stop: StopRequest, on_step: Callable[[int], None], advise: bool) -> None:
         pacer, save_iter = self._pacer, self._spec.run.save_iter
         pacer.restart_timing()
         since = time.perf_counter()
@@ -140,7 +140,7 @@ class Run:
             stop.set_saved(False)
             if event.scores is not None:
                 pacer.note_validation(time.perf_counter() - since)
-            elif pacer.time_steps():
+            elif pacer.time_steps() and advise:
                 self._warn_of_slow_scoring()
             self._write_down(event)
             signal_number, overdue = self._agree(stop, event)

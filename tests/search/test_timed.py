@@ -85,6 +85,16 @@ def test_a_search_that_is_stopped_and_slowed_fits_its_time_and_hands_over_a_mode
     assert torch.load(summary["checkpoint"].replace("_best", ""))["step"] > model["train_steps"]
 
 
+@pytest.mark.parametrize(
+    ("length", "advised"),
+    [("--time_budget 150s", False), ("--finalists 1 --final_seeds 1 --final_iter 6", True)],
+)
+def test_only_a_counted_search_advises_on_slow_scoring(cli, timed, clock, monkeypatch, length, advised):
+    monkeypatch.setattr("ganforge.training.run.scoring_warning", lambda *_: "Scoring will take long.")
+    printed = cli(*timed, "--max_iter", 6, "--n_trials", 2, "--max_macs", "3e4", *length.split()).err
+    assert ("Scoring will take long." in printed) == advised
+
+
 def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
     plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
     assert (
