@@ -1,14 +1,16 @@
 """Names a design: the networks and the recipe that all the seeds of one leaderboard row share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ganforge.compat import release_1
 from ganforge.compat.settings import InertSettings
 from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.genotype import read_genotype
 from ganforge.config.option import Values, names, without
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, SEARCH_SETTINGS, Spec, marked
-from ganforge.files import digest
+from ganforge.config.values import GENOTYPE_SETTINGS
+from ganforge.files import digest, expanded
 from ganforge.training.settings import AverageSettings, OptimizerSettings, StepSettings
 
 _FORMERLY = marked("formerly")
@@ -57,7 +59,15 @@ def architecture(spec: Spec) -> Values:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def without_effect(flags: Iterable[str], spec: Spec) -> list[str]:
+def _set_by(flag: str, value: Any) -> Iterable[str]:
+    """Return the settings that a flag gives. A genotype file stands for all those in it."""
+    if flag in GENOTYPE_SETTINGS and isinstance(value, str):
+        return read_genotype(expanded(value), flag).values
+    return [flag]
+
+
+def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
     possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SEARCH_SETTINGS)}
-    return [name for name in flags if name in possible - _defining(spec).keys()]
+    unread = possible - _defining(spec).keys()
+    return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

@@ -67,6 +67,20 @@ def test_a_setting_with_effect_makes_another_design(base, flag):
     assert ignored(f"{base} {flag}") == []
 
 
+@pytest.mark.parametrize(
+    ("content", "base", "named"),
+    [
+        ({"model": {"gen_model": "dcgan", "gf_dim": 8}}, "", []),
+        ({"model": {}, "recipe": {"g_lr": 0.1}}, "--gen_model dcgan", []),
+        ({"model": {"res_blocks": 3}}, "--gen_model dcgan", ["arch"]),
+    ],
+)
+def test_a_genotype_file_has_effect_if_any_of_its_settings_has(tmp_path, content, base, named):
+    (path := tmp_path / "best_arch.json").write_text(json.dumps(content))
+    assert (design_of(f"{base} --arch {path}") == design_of(base)) == bool(named)
+    assert ignored(f"{base} --arch {path}") == named
+
+
 def test_two_spellings_of_one_recipe_are_one_design():
     assert design_of("--lr_decay --seed 1 --diff_aug Color") == design_of(
         "--lr_policy linear --diff_aug color,"
