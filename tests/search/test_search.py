@@ -154,10 +154,10 @@ def test_a_timed_search_stopped_in_its_finals_keeps_its_finalists(cli, tiny_sear
 def test_a_final_that_fails_costs_only_itself_and_is_tried_again(cli, tiny_search, monkeypatch):
     train_rank = runner.train_rank
 
-    def without_memory_for_the_baseline(settings, *more):
+    def without_memory_for_the_baseline(settings, *more, **named):
         if settings.run.exp_name == "AutoGAN-a":
             raise UserError("Out of memory.")
-        return train_rank(settings, *more)
+        return train_rank(settings, *more, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(runner, "train_rank", without_memory_for_the_baseline)
