@@ -39,6 +39,7 @@ from scipy.stats import ttest_1samp
 
 import ganforge
 from benchmarks.kept import Kept
+from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.data.sources import open_images
@@ -95,7 +96,7 @@ class Repeat:
     def session(self) -> TimedSession:
         own = {"random_seed": self.seed, "exp_name": f"live_{self.name}_{self.seed}"}
         started, session = (
-            time.time(),
+            clock.now(),
             prepare(self.problem | own | {"time_budget": f"{self.flags.seconds}s"}),
         )
         assert isinstance(session, TimedSession)
@@ -105,19 +106,19 @@ class Repeat:
 
     def search(self) -> dict[str, Any]:
         shutil.rmtree(f"logs/live_{self.name}_{self.seed}", ignore_errors=True)
-        started, session = time.time(), self.session()
+        started, session = clock.now(), self.session()
         session.start_clock()
         session.work("race")
-        race, seconds = session.race(), time.time() - started
+        race, seconds = session.race(), clock.now() - started
         found = race.standings(session.scheduler.history())
         assert found.pick and found.model and race.terms.unit, "--seconds is too little to search."
         facts = {"seconds": seconds, "unit": race.terms.unit, "trials": len(found.entrants)}
         facts |= {"name": found.pick.name, "pick": found.pick.genotype.values, "default": race.default.values}
         session.scheduler.run(race)
-        return facts | {"all_seconds": time.time() - started, "handed over": _judged(found.model.folder)}
+        return facts | {"all_seconds": clock.now() - started, "handed over": _judged(found.model.folder)}
 
     def random(self, seconds: float, unit: float) -> dict[str, Any]:
-        started, session = time.time(), self.session()
+        started, session = clock.now(), self.session()
         plan = session.plan
         settings = dataclasses.replace(plan.search, sampler="random")
 
@@ -131,12 +132,12 @@ class Repeat:
 
         merits: list[tuple[float, Genotype]] = []
         # The last try may end after the time is up, to random search's advantage.
-        while time.time() - started < seconds:
+        while clock.now() - started < seconds:
             proposer = Proposer(settings, 1000 * self.seed + len(merits), plan.suggest, session.budget.allows)
             genotype = plan.suggest(optuna.trial.FixedTrial(proposer.propose([], ()) or {}))
             merits.append((tried(genotype), genotype))
         score, pick = min(merits, key=lambda pair: pair[0])
-        facts = {"seconds": time.time() - started, "trials": len(merits), "merit": score, "pick": pick.values}
+        facts = {"seconds": clock.now() - started, "trials": len(merits), "merit": score, "pick": pick.values}
         return facts | {"default's merit": tried(session.proposer.first())}
 
     def retrain(self, design: Values, default: Values, seed: int) -> Scores:
@@ -157,7 +158,7 @@ class Repeat:
 
     def unsearched(self, design: Values) -> Scores:
         """Train a design for the whole budget, start-up included."""
-        started, session = time.time(), self.session()
+        started, session = clock.now(), self.session()
         shutil.rmtree(folder := session.plan.folder / "unsearched", ignore_errors=True)
         genotype = Genotype.from_settings(design, "a pick")
         spec = session.plan.final_spec(genotype, log_dir=str(folder), val_iter=10**9)
@@ -264,7 +265,7 @@ def main() -> None:
         images, _, macs = source.partition(",")
         problem = small_copy(name, images, _SIZE) | ({"max_macs": float(macs)} if macs else {})
         _check_terms(kept := Kept(flags.out, name), problem, flags)
-        with mock.patch("time.time", time.process_time), mock.patch("time.perf_counter", time.process_time):
+        with mock.patch("ganforge.clock.now", time.process_time):
             for number in flags.repeats:
                 Repeat(name, problem, number, flags).measure(kept)
     report({name: list(rows_of(Kept(flags.out, name).found())) for name in sources})

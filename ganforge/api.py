@@ -6,10 +6,10 @@ Each imports its command when called, so `import ganforge` does not import PyTor
 import contextlib
 import importlib
 import os
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ganforge import clock
 from ganforge.config.values import checked_path, coerce
 from ganforge.notebook import displayed
 
@@ -48,7 +48,7 @@ def _source(name: str, images: Any, files: contextlib.ExitStack) -> str | None:
 
 def run_search(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
     """Search, retrain the finalists and rank them. Returns `run_dir`, `best_arch` and `trials`."""
-    started = time.time()
+    started = clock.now()
     search = importlib.import_module("ganforge.search.command").search
     return displayed(search(_flags(config, settings), dry_run=dry_run, started=started).summary)
 
@@ -65,7 +65,7 @@ def compare(
     **settings: Any,
 ) -> dict[str, Any]:
     """Train the entrants on equal terms and rank them. Returns `run_dir`, or a `plan`."""
-    started = time.time()
+    started = clock.now()
     command = importlib.import_module("ganforge.search.compare.command")
     listed: Any = entrants[0] if len(entrants) == 1 and isinstance(entrants[0], list | tuple) else entrants
     words = [checked_path("An entrant", entrant) for entrant in listed]
@@ -77,7 +77,7 @@ def compare(
 
 def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
     """Train one architecture, or resume it. Returns `run_dir`, `step` and `best_fid`, or a `plan`."""
-    started = time.time()  # Before PyTorch is imported and arrays are saved, which `time_budget` also covers.
+    started = clock.now()  # Before PyTorch is imported and arrays are saved, which `time_budget` also covers.
     launch = importlib.import_module("ganforge.tasks.launch")
     return displayed(launch.train(_flags(config, settings), dry_run=dry_run, started=started))
 

@@ -4,11 +4,12 @@ import contextlib
 import datetime
 import logging
 import sys
-import time
 from collections.abc import Iterator
 
 import rich.progress
 from rich.console import Console
+
+from ganforge import clock
 
 log = logging.getLogger("ganforge")
 # A run's text log is complete however little the terminal shows.
@@ -56,14 +57,14 @@ class Bar:
         self._live = live
         self._task = live.add_task(label, total=total, completed=round(done), left="") if live else None
         self._done_at_start, self._shown = done, message_level() <= logging.INFO
-        self._started = self._printed = time.monotonic()
+        self._started = self._printed = clock.now()
 
     def advance(self, amount: float = 1) -> None:
         self.update(self.done + amount)
 
     def update(self, done: float, total: float | None = None, label: str | None = None) -> None:
         self.done, self.total, self.label = done, total or self.total, label or self.label
-        now = time.monotonic()
+        now = clock.now()
         left = self._time_left(now)
         if self._live and self._task is not None:
             self._live.update(self._task, completed=done, total=self.total, description=self.label, left=left)

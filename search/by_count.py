@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.console import Bar, log, progress
@@ -162,7 +162,7 @@ class CountedSession(Session):
         timeout, joining = self.plan.search.timeout, bool(self.scheduler.history().running)
         in_finals = timeout is not None and study_record(self.study).finals_after == timeout
         if not joining and not in_finals:
-            note(self.study, deadline=timeout and time.time() + timeout)
+            note(self.study, deadline=timeout and clock.now() + timeout)
 
     def _finals_gain_from_a_pair(self) -> bool:
         """Say whether to train finals in pairs: small networks finish sooner on half the cores each.

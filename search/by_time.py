@@ -2,10 +2,10 @@
 
 import dataclasses
 import shutil
-import time
 
 import msgspec
 
+from ganforge import clock
 from ganforge.console import Bar, progress
 from ganforge.training.settings import RunSettings
 
@@ -29,27 +29,27 @@ class TimedSession(Session):
         self._ends_at = started + budget - begun.spent
         if begun.terms:
             self._terms = begun.terms
-            return f"Continuing, with {max(self._ends_at - time.time(), 0):.0f} s of its time left."
-        left = self._ends_at - time.time()
+            return f"Continuing, with {max(self._ends_at - clock.now(), 0):.0f} s of its time left."
+        left = self._ends_at - clock.now()
         self._terms = outset.lay_out(self.plan, self.proposer.first(), self.runner, left, may_spawn)
         return outset.describe(self._terms)
 
     def run(self, spawn: Spawn) -> None:
         self.start_clock()
         budget = self.plan.spec.run.budget_seconds or 0
-        with progress("search", budget, budget - (self._ends_at - time.time())) as bar:
+        with progress("search", budget, budget - (self._ends_at - clock.now())) as bar:
             self._run(bar, spawn)
 
     def _run(self, bar: Bar, spawn: Spawn) -> None:
         race, announcer = self.race(), Announcer(self)
-        budget, noted_at = self.plan.spec.run.budget_seconds or 0, time.time()
+        budget, noted_at = self.plan.spec.run.budget_seconds or 0, clock.now()
 
         def show_time(step: int = 0) -> None:
             nonlocal noted_at
-            bar.update(spent := budget - (self._ends_at - time.time()))
-            if time.time() - noted_at > _SECONDS_BETWEEN_NOTES:
+            bar.update(spent := budget - (self._ends_at - clock.now()))
+            if clock.now() - noted_at > _SECONDS_BETWEEN_NOTES:
                 note(self.study, spent=spent)
-                noted_at = time.time()
+                noted_at = clock.now()
 
         def refresh() -> None:
             announcer.refresh()
@@ -79,7 +79,7 @@ class TimedSession(Session):
                 return
             terms = msgspec.structs.replace(self._terms, time_budget=self.plan.spec.run.time_budget)
             if self._terms != record.terms:
-                terms.available = max(self._ends_at - time.time(), 0)
+                terms.available = max(self._ends_at - clock.now(), 0)
             else:
                 # A budget that has changed is divided in the same shares.
                 before, now = (RunSettings(time_budget=t.time_budget) for t in (self._terms, terms))

@@ -1,10 +1,10 @@
 """`ganforge search`."""
 
 import functools
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.record import as_command
 from ganforge.console import log, quiet, show_messages
@@ -33,7 +33,7 @@ def search(
 
     `may_spawn` allows processes that nobody asked for, which would run a user's script a second time.
     """
-    started = started or time.time()
+    started = started or clock.now()
     with database_errors(make_plan(flags).search.storage):
         session = prepare(flags)
         lines = [*_describe(session, flags), session.lay_out(started, may_spawn)]

@@ -3,11 +3,11 @@
 import importlib.util
 import math
 import statistics
-import time
 from collections.abc import Callable
 
 import torch
 
+from ganforge import clock
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
@@ -144,10 +144,10 @@ def _trial_steps(seconds: float, step_seconds: float) -> int:
 def _step_seconds(engine: Engine, steps: int) -> float:
     times = []
     for _ in range(steps):
-        started = time.perf_counter()
+        started = clock.now()
         engine.advance()
         engine.clock.total("train")  # This waits for a GPU.
-        times.append(time.perf_counter() - started)
+        times.append(clock.now() - started)
     return statistics.median_low(times)
 
 

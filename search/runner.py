@@ -4,10 +4,10 @@ import dataclasses
 import json
 import math
 import shutil
-import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ganforge import clock
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.compat.weight_files import passes_checksums
 from ganforge.config.record import run_name
@@ -77,7 +77,7 @@ class Runner:
         elif until:
 
             def on_step(step: int) -> None:
-                if time.time() > until and step < (spec.steps.max_iter or math.inf):
+                if clock.now() > until and step < (spec.steps.max_iter or math.inf):
                     raise UserError("It ran out of time.")
                 self.on_step(step)
 
@@ -101,7 +101,7 @@ class Runner:
             if job.spec.machine.compile and event.step == first_step + 1:
                 compiling = engine.clock.total("train")
             self.on_step(event.step)
-            late = time.time() > (job.until or math.inf) and not event.about_to_score
+            late = clock.now() > (job.until or math.inf) and not event.about_to_score
             # A job that is cut short is scored where it stands, so even the shortest search has a pick.
             if scores := event.scores or (late and engine.evaluate()):
                 outcome.rungs.append((event.step, scores))

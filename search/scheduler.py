@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 import optuna
 
+from ganforge import clock
 from ganforge.errors import Diverged, Interrupted, UserError
 from ganforge.training.devices import is_out_of_memory
 
@@ -93,7 +94,7 @@ class Scheduler:
                 ended[key] = Outcome(failed=killed)
                 self._end(key, ended[key])
         trials = self.study.get_trials(deepcopy=False)
-        return History(ended, running, time.time(), trials, study_record(self.study).void)
+        return History(ended, running, clock.now(), trials, study_record(self.study).void)
 
     def _claim(self, wanted: Job | Proposal, held: contextlib.ExitStack) -> Callable[[], None] | None:
         """Take the job's lock for as long as `held` lasts, and return the function that trains it."""
@@ -108,15 +109,13 @@ class Scheduler:
         if trial:
             return lambda: self._run_trial(trial, job)
         earlier = starts(self.study).get(job.key)
-        note_start(self.study, job.key, JobStart(time.time(), earlier.deaths + 1 if earlier else 0))
+        note_start(self.study, job.key, JobStart(clock.now(), earlier.deaths + 1 if earlier else 0))
         return lambda: self._run_job(job)
 
     def _is_better_run_elsewhere(self, job: Job) -> bool:
         if not job.parent or parent_checkpoint(job.parent):
             return False
-        return (
-            time.monotonic() - self._first_offered.setdefault(job.key, time.monotonic()) < _COURTESY_SECONDS
-        )
+        return clock.now() - self._first_offered.setdefault(job.key, clock.now()) < _COURTESY_SECONDS
 
     def _run_job(self, job: Job) -> None:
         try:
@@ -142,7 +141,7 @@ class Scheduler:
 
     def _attempt(self, job: Job, goes_on: Callable[[int, Scores], bool]) -> tuple[Outcome, Exception | None]:
         """Train a job. Return its outcome, and the error if that may be a bug which every job will meet."""
-        started, bug = time.time(), None
+        started, bug = clock.now(), None
         try:
             outcome = self._run(job, goes_on)
         except (Interrupted, *DATABASE_ERRORS):
@@ -155,7 +154,7 @@ class Scheduler:
             bug = None if is_out_of_memory(error) else error
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
             outcome = Outcome(failed=f"{kind}{error}" if bug else "out of memory")
-        outcome.seconds = outcome.seconds | {"all": time.time() - started}
+        outcome.seconds = outcome.seconds | {"all": clock.now() - started}
         return outcome, bug
 
     def _end(self, key: str, outcome: Outcome) -> None:

@@ -8,10 +8,10 @@ import os
 import re
 import signal
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
+from ganforge import clock
 from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
 from ganforge.console import show_messages
@@ -37,7 +37,7 @@ def _module(name: str) -> Any:
 
 def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[Any, str]:
     """The command's result as a JSON value, and as text for people."""
-    started = time.time()  # Before PyTorch is imported, which --time_budget also covers.
+    started = clock.now()  # Before PyTorch is imported, which --time_budget also covers.
     match command:
         case "search":
             outcome = _module("search.command").search(flags, may_spawn=True, started=started, **options)

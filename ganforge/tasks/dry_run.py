@@ -3,11 +3,11 @@
 import contextlib
 import statistics
 import sys
-import time
 from typing import Any
 
 import torch
 
+from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import command_line
@@ -67,10 +67,10 @@ def _step_seconds(engine: Engine) -> float:
     objective, times = engine.spec.objective, []
     cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
     for _ in range(min(1 + max(_TIMED_STEPS, cycle), engine.task.total_steps)):
-        started = time.perf_counter()
+        started = clock.now()
         engine.advance()
         engine.collect_stats()
-        times.append(time.perf_counter() - started)
+        times.append(clock.now() - started)
     return statistics.fmean(times[1:] or times)
 
 

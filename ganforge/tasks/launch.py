@@ -1,10 +1,10 @@
 """From settings to a finished run. `ganforge train` and a search's finals both come through here."""
 
 import functools
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
@@ -34,8 +34,8 @@ from ganforge.world import World
 
 
 def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> dict[str, Any]:
-    """Run `ganforge train`. `--time_budget` counts from `started`, in seconds since 1970."""
-    started = started or time.time()
+    """Run `ganforge train`. `--time_budget` counts from `started`, by `clock.now`."""
+    started = started or clock.now()
     spec = training_spec(flags)
     if ignored := without_effect(flags, spec):
         log.info(f"No effect here: {', '.join(f'--{name}' for name in ignored)}.")
@@ -89,7 +89,7 @@ def train_rank(
 ) -> dict[str, Any]:
     """This rank's part of a run. Returns the run's folder, last step and best score."""
     try:
-        run = _open_run(spec, world, inputs, started or time.time())
+        run = _open_run(spec, world, inputs, started or clock.now())
         if world.broadcast(run.is_finished()):
             more = "--time_budget" if spec.run.time_budget else "--max_iter"
             log.info(f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}.")

@@ -1,11 +1,12 @@
 """Where the time went."""
 
 import contextlib
-import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
 import torch
+
+from ganforge import clock
 
 
 def _event() -> torch.cuda.Event:
@@ -26,7 +27,7 @@ class Clock:
         self._on_gpu, self._synchronize = device.type == "cuda", synchronize
         self._on_mps = device.type == "mps"
         self._queued: deque[tuple[str, torch.cuda.Event, torch.cuda.Event]] = deque()
-        self._started = time.perf_counter()
+        self._started = clock.now()
 
     @contextlib.contextmanager
     def section(self, name: str) -> Iterator[None]:
@@ -36,11 +37,11 @@ class Clock:
             self._queued.append((name, start, _event()))
             self._collect(wait=self._synchronize)
         else:
-            started = time.perf_counter()
+            started = clock.now()
             yield
             if self._on_mps:
                 torch.mps.synchronize()
-            self.seconds[name] += time.perf_counter() - started
+            self.seconds[name] += clock.now() - started
         self._calls[name] += 1
 
     def _collect(self, wait: bool) -> None:
@@ -58,7 +59,7 @@ class Clock:
 
     def to_csv(self) -> str:
         self._collect(wait=True)
-        elapsed = time.perf_counter() - self._started
+        elapsed = clock.now() - self._started
         rows = sorted({**self.seconds, "other": elapsed - self.total("")}.items(), key=lambda row: -row[1])
         lines = [
             f"{name},{self._calls[name]},{seconds:.4f},{seconds / elapsed:.4f}" for name, seconds in rows

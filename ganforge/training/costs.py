@@ -1,9 +1,8 @@
 """Estimates how long scoring will take, before any has been done."""
 
-import time
-
 import torch
 
+from ganforge import clock
 from ganforge.errors import Diverged
 from ganforge.leaderboard.cells import duration
 from ganforge.metrics.extractors import load_extractor
@@ -30,9 +29,9 @@ def extractor_seconds(settings: ScoreSettings, device: torch.device) -> float:
         blank = torch.zeros(count, 3, 8, 8, dtype=torch.uint8)
         with isolated(device):
             for _ in range(2):  # The first pass lays the weights out.
-                started = time.perf_counter()
+                started = clock.now()
                 extractor(blank).cpu()
-        total += (time.perf_counter() - started) / count
+        total += (clock.now() - started) / count
     return total
 
 
@@ -41,11 +40,11 @@ def drawing_seconds(task: Task) -> float:
     try:
         with isolated(task.world.device):
             for _ in range(2):  # The first pass lays the weights out.
-                started = time.perf_counter()
+                started = clock.now()
                 count = task.draw_some()
     except Diverged:  # It is for training to report that, on all ranks together.
         return 0.0
-    return (time.perf_counter() - started) / count if count else 0.0
+    return (clock.now() - started) / count if count else 0.0
 
 
 def validation_seconds(task: Task, drawing: float) -> float:

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import math
-import time
 from collections import defaultdict
 from collections.abc import Container, Iterator
 
 import torch
 from torch import Tensor, nn
 
+from ganforge import clock
 from ganforge.console import log
 from ganforge.errors import Diverged
 from ganforge.training.clock import Clock
@@ -58,7 +58,7 @@ class Engine:
         self._context = Context(self.world, torch.Generator(noise_device), self.spec)
         self._schedule = Schedule(self.spec)
         self._rates: dict[str, float] = {}
-        self._window = (self.step, time.perf_counter())
+        self._window = (self.step, clock.now())
         # Until the first step the average is a copy, statistics and all.
         self._averages_ready_at = 0
 
@@ -71,7 +71,7 @@ class Engine:
     def run(self, score_at: Container[int] = ()) -> Iterator[Progress]:
         """Train to the last step, yielding after each. Scores come at `score_at` and at the end."""
         stats = None
-        self._window = (self.step, time.perf_counter())
+        self._window = (self.step, clock.now())
         while True:
             # Checked before stepping, so a run that was stopped while scoring does that first.
             if self.scored_at != self.step and (self.step in score_at or self.step == self.task.total_steps):
@@ -81,7 +81,7 @@ class Engine:
             if self.step >= self.task.total_steps:
                 return
             if stats is not None:
-                self._window = (self.step, time.perf_counter())
+                self._window = (self.step, clock.now())
             self.advance()
             scoring = self.step in score_at or self.step == self.task.total_steps
             stats = self.collect_stats() if scoring or self.step % self.spec.run.print_freq == 0 else None
@@ -154,7 +154,7 @@ class Engine:
         first_step, started = self._window
         images = (self.step - first_step) * self.task.images_per_step
         rates, self._rates = self._rates, {}
-        return stats | rates | {"images_per_second": images / (time.perf_counter() - started)}
+        return stats | rates | {"images_per_second": images / (clock.now() - started)}
 
     def check_weights(self) -> None:
         for name, network in self.task.networks.items():

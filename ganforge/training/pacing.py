@@ -5,8 +5,8 @@ share of the training time that is spent, so they reach their end values as the 
 """
 
 import dataclasses
-import time
 
+from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.errors import UserError
 from ganforge.training.costs import drawing_seconds, validation_interval, validation_seconds
@@ -31,7 +31,7 @@ class SavedPace:
 class Pacer:
     """Times a run's steps, and decides which are scored. Under a budget, it also decides which is the last.
 
-    `started` is when the command began, in seconds since 1970, and `earlier` the checkpoint that it resumes.
+    `started` is when the command began, by `clock.now`, and `earlier` the checkpoint that it resumes.
     """
 
     def __init__(self, engine: Engine, started: float, earlier: Checkpoint) -> None:
@@ -41,7 +41,7 @@ class Pacer:
         self._started = started - saved.spent_seconds
         self._trained = earlier.train_seconds or 0.0
         self._first_step = engine.step
-        self._last_look = (engine.step, time.perf_counter())
+        self._last_look = (engine.step, clock.now())
         self.step_seconds = 0.0
         # The times of one validation and of drawing one image, in steps, so they follow the machine too.
         self.validation_steps: float | None = None
@@ -62,7 +62,7 @@ class Pacer:
 
     @property
     def spent(self) -> float:
-        return time.time() - self._started
+        return clock.now() - self._started
 
     def saved(self) -> SavedPace:
         return SavedPace(self.spent, self._task.planned_steps)
@@ -73,11 +73,11 @@ class Pacer:
 
     def restart_timing(self) -> None:
         """Leave out of the steps' time whatever was done since they were last timed."""
-        self._last_look = (self._engine.step, time.perf_counter())
+        self._last_look = (self._engine.step, clock.now())
 
     def time_steps(self) -> bool:
         """Take in the steps since the last call. Returns whether scoring's time has just been estimated."""
-        steps, seconds = self._engine.step - self._last_look[0], time.perf_counter() - self._last_look[1]
+        steps, seconds = self._engine.step - self._last_look[0], clock.now() - self._last_look[1]
         if not steps:
             return False
         self._trained += seconds

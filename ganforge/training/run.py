@@ -5,13 +5,13 @@ import dataclasses
 import math
 import shlex
 import signal
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 import yaml
 
+from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.record import stored
 from ganforge.console import log, progress
@@ -58,7 +58,7 @@ class Run:
         self._is_on_disk = continues and earlier.settings == stored(self._spec)
         self._journal: Journal | None = None
         self._stalled = False
-        self._saved_at = (engine.step, time.monotonic())
+        self._saved_at = (engine.step, clock.now())
         self._resume_hint = f"python train_derived.py --load_path {shlex.quote(str(folder.path))}"
 
     def summary(self) -> dict[str, Any]:
@@ -135,11 +135,11 @@ class Run:
     def _train(self, stop: StopRequest, on_step: Callable[[int], None], advise: bool) -> None:
         pacer, save_iter = self._pacer, self._spec.run.save_iter
         pacer.restart_timing()
-        since = time.perf_counter()
+        since = clock.now()
         for event in self._engine.run(score_at=pacer):
             stop.set_saved(False)
             if event.scores is not None:
-                pacer.note_validation(time.perf_counter() - since)
+                pacer.note_validation(clock.now() - since)
             elif pacer.time_steps() and advise:
                 self._warn_of_slow_scoring()
             self._write_down(event)
@@ -154,7 +154,7 @@ class Run:
                 raise stop.error(signal_number)
             stop.set_saved(event.about_to_score)
             on_step(event.step)
-            since = time.perf_counter()
+            since = clock.now()
         stop.set_saved(True)
 
     def _warn_of_slow_scoring(self) -> None:
@@ -169,7 +169,7 @@ class Run:
         if event.step < self._next_agreement and not event.about_to_score and event.scores is None:
             return 0, False
         between_saves = min(_SECONDS_BETWEEN_SAVES, _BUDGET_SHARE_BETWEEN_SAVES * (pacer.budget or math.inf))
-        overdue = time.monotonic() - self._saved_at[1] > between_saves
+        overdue = clock.now() - self._saved_at[1] > between_saves
         votes = [stop.signal_number == signal.SIGTERM, stop.signal_number == signal.SIGINT, overdue]
         on_gpus = world.size > 1 and world.device.type == "cuda" and pacer.validation_steps is not None
         pause = int(_SECONDS_BETWEEN_AGREEMENTS / pacer.step_seconds) if on_gpus else 0
@@ -229,7 +229,7 @@ class Run:
             )
             # The other ranks wait here, where a slow disk cannot trip the gradients' timeout.
             self._world.on_main(lambda: self._write_checkpoints(state, best))
-        self._saved_at = (engine.step, time.monotonic())
+        self._saved_at = (engine.step, clock.now())
         self._pacer.restart_timing()
 
     def _write_checkpoints(self, state: Checkpoint, best: bool) -> None:

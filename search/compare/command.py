@@ -1,10 +1,10 @@
 """`ganforge compare`."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ganforge import clock
 from ganforge.console import Bar, log, progress
 from ganforge.errors import Interrupted, UserError
 from ganforge.files import expanded
@@ -31,7 +31,7 @@ def compare(
     """Run or continue a comparison. Return what `--json` prints, and the text for people."""
     if out is not None:
         check_out(expanded(out))
-    session = Session(entrants, flags, Options(**options), started or time.time())
+    session = Session(entrants, flags, Options(**options), started or clock.now())
     if out is not None:
         _spare_inputs(expanded(out), session)
     with database_errors(session.spec[SearchSettings].storage):
@@ -86,13 +86,13 @@ class _Monitor:
         self._told = set(history.ended)
         self._total = self._left = seconds_left(comparison, history)
         self._longest = max(comparison.terms.seconds(each.cost) for each in comparison.contenders)
-        self._last_end = time.monotonic()
+        self._last_end = clock.now()
 
     def refresh(self) -> None:
         history, comparison = self._session.scheduler.history(), self._comparison
         if ended := history.ended.keys() - self._told:
             self._told |= ended
-            self._left, self._last_end = seconds_left(comparison, history), time.monotonic()
+            self._left, self._last_end = seconds_left(comparison, history), clock.now()
             for each in comparison.contenders:
                 for turn, job in enumerate(comparison.jobs(each, history), 1):
                     if job.key in ended:
@@ -100,7 +100,7 @@ class _Monitor:
         self.move()
 
     def move(self) -> None:
-        under_way = min(time.monotonic() - self._last_end, self._longest, self._left)
+        under_way = min(clock.now() - self._last_end, self._longest, self._left)
         self._bar.update(self._total - self._left + under_way, self._total)
 
 

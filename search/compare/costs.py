@@ -1,10 +1,10 @@
 """Measures what a step of an entrant costs. It is a job, so an entrant that breaks here breaks alone."""
 
 import contextlib
-import time
 
 import msgspec
 
+from ganforge import clock
 from ganforge.console import quiet
 from ganforge.errors import Diverged
 from ganforge.tasks.registry import build_task
@@ -41,13 +41,13 @@ def measure(runner: Runner, job: Job) -> Outcome:
         engine = Engine(task := build_task(spec, runner.world, runner.inputs(spec)))
         length, task.planned_steps = task.total_steps, max(task.total_steps, _MOST_STEPS + 1)
         _step(engine)  # The first is slow.
-        started, steps = time.perf_counter(), 0
+        started, steps = clock.now(), 0
         while steps < _FEWEST_STEPS or (
-            steps < min(_MOST_STEPS, length) and time.perf_counter() < started + _SECONDS
+            steps < min(_MOST_STEPS, length) and clock.now() < started + _SECONDS
         ):
             _step(engine)
             steps += 1
-        seconds = (time.perf_counter() - started) / steps
+        seconds = (clock.now() - started) / steps
         sizes = (task.images_per_step, length, task.global_batch, drawing_seconds(task))
         return Outcome(msgspec.to_builtins(Cost(seconds, step_operations(task), *sizes)))
 

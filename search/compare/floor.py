@@ -1,11 +1,11 @@
 """Scores real images as if they were generated: the floor, which a perfect generator would reach."""
 
 import dataclasses
-import time
 from typing import Any
 
 import numpy as np
 
+from ganforge import clock
 from ganforge.config.spec import Spec
 from ganforge.console import quiet
 from ganforge.data.images import ImageSet
@@ -56,9 +56,9 @@ def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str
     if min(settings.num_eval_imgs, len(reference)) < 2:
         raise UserError("There are too few real images.")
     with quiet(warnings_too=True):
-        scorer, started = Scorer(settings, reference, world), time.perf_counter()
+        scorer, started = Scorer(settings, reference, world), clock.now()
         scores = scorer.score_images(held_out)
-    return {"scores": scores, "note": f"the floor: {note}", "seconds": time.perf_counter() - started}
+    return {"scores": scores, "note": f"the floor: {note}", "seconds": clock.now() - started}
 
 
 def _split(images: ImageSet, wanted: int) -> tuple[ImageSet, ImageSet]:

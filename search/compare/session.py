@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -12,6 +11,7 @@ from typing import Any, get_args
 import optuna
 import torch
 
+from ganforge import clock
 from ganforge.config.design import design
 from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import merge, resolve
@@ -256,7 +256,7 @@ class Session:
         terms.fit(costs, self.options.seeds + self.options.tune, self.workers, left, capped)
 
     def seconds_left(self) -> float:
-        return (self.budget or math.inf) - (time.time() - self.started)
+        return (self.budget or math.inf) - (clock.now() - self.started)
 
     def _contender(self, spec: Spec, key: str, cost: Cost, terms: Terms) -> Contender:
         steps = terms.steps(cost)

@@ -1,9 +1,7 @@
 """The timed search's policy on the real scheduler, with a closed form in place of training."""
 
 import math
-import time
 from collections import Counter
-from types import SimpleNamespace
 
 import msgspec
 import optuna
@@ -47,7 +45,7 @@ class World:
 
     def __init__(self, monkeypatch, quality, slowness=lambda now: 1, baselines=None, terms=None, **flags):
         self.quality, self.slowness, self.now, self.jobs = quality, slowness, 0.0, []
-        monkeypatch.setattr(scheduler, "time", SimpleNamespace(**vars(time) | {"time": lambda: self.now}))
+        monkeypatch.setattr("ganforge.clock.now", lambda: self.now)
         monkeypatch.setattr(scheduler, "_COURTESY_SECONDS", 0)
         plan = make_plan({"time_budget": str(BUDGET), **flags}, Begun(start=START))
         proposer = Proposer(plan.search, 1, plan.suggest, bool, plan.space.published(), CHANGES)

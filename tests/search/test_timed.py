@@ -22,8 +22,7 @@ from ganforge.training.engine import Engine
 def clock(monkeypatch):
     """A step takes `clock.step` seconds. At `clock.stop_at` the command is interrupted."""
     state = SimpleNamespace(now=time.time(), step=1.0, stop_at=None)
-    for name in ("time", "perf_counter"):
-        monkeypatch.setattr(time, name, lambda: state.now)
+    monkeypatch.setattr("ganforge.clock.now", lambda: state.now)
     advance = Engine.advance
 
     def timed_step(engine):
@@ -160,7 +159,6 @@ def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, t
         if bar.label == "search" and (left := re.match(r"0:(\d+):(\d+) left", bar._time_left(clock.now))):
             shown.append((clock.now, 60 * int(left[1]) + int(left[2])))
 
-    monkeypatch.setattr("ganforge.console.time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(Bar, "update", noting)
     began, out = clock.now, cli(*timed[:-1], "--time_budget", "50s", "--max_iter", 2, "--n_trials", 2).out
     later = [(clock.now - at, left) for at, left in shown if began + 10 <= at <= clock.now - 12]

@@ -6,10 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ganforge.cli import main
 from ganforge.tasks import launch
 from ganforge.tasks.unconditional.task import UnconditionalTask
-from ganforge.training import costs, pacing, run
+from ganforge.training import costs, pacing
 from ganforge.training.engine import Engine
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import MLP, latest, records, words
@@ -24,9 +23,7 @@ def clock(monkeypatch):
     state = SimpleNamespace(now=time.time(), step=lambda: 1.0, validation=0.0)
     state.began = state.now
     state.spent = lambda: state.now - state.began
-    fake = SimpleNamespace(**dict.fromkeys(("time", "perf_counter", "monotonic"), lambda: state.now))
-    for module in (main, launch, costs, pacing, run):
-        monkeypatch.setattr(module, "time", fake)
+    monkeypatch.setattr("ganforge.clock.now", lambda: state.now)
     advance = Engine.advance
 
     def slow_step(engine):
