@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import ExifTags, Image, ImageColor, ImageOps
 
-from ganforge.data.levels import ValueRange, to_levels
+from ganforge.data.levels import SIXTEEN_BITS, ValueRange, to_levels
 from ganforge.data.opening import BadImage
 from ganforge.data.style import Seen, Style
 
@@ -25,6 +25,14 @@ def from_array(values: np.ndarray, style: Style, seen: Seen) -> Image.Image:
     if not (value_range := (0, 1) if values.dtype == np.bool_ else style.value_range):
         raise BadImage(f"holds {values.dtype} values, which need --value_range")
     return Image.fromarray(_scaled(values, value_range, seen))
+
+
+def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, seen: Seen) -> None:
+    """Put a picture's 16-bit H×W×3 `values` in place of their high bytes, which is all that Pillow keeps."""
+    levels = _scaled(values, style.value_range or SIXTEEN_BITS, seen)
+    if style.value_range:
+        alpha = np.asarray(image)[..., 3:]
+        image.paste(Image.fromarray(np.concatenate([levels, alpha], axis=2)))
 
 
 def as_shown(image: Image.Image, style: Style, seen: Seen) -> Image.Image:
@@ -59,6 +67,10 @@ def _scaled(values: np.ndarray, value_range: ValueRange, seen: Seen) -> np.ndarr
     seen.value_range, seen.extremes = value_range, (float(values.min()), float(values.max()))
     if not np.isfinite(seen.extremes).all():
         raise BadImage("holds values that are not finite")
+    # One pixel in a thousand, or a lone one, may be hot.
+    pixels = values.reshape(values.shape[0] * values.shape[1], -1).max(axis=1)
+    place = max(len(pixels) - 2 - len(pixels) // 1000, 0)
+    seen.top = float(np.partition(pixels, place)[place])
     return to_levels(values, value_range)
 
 

@@ -17,9 +17,9 @@ from ganforge.data.cache import Index, require_room
 from ganforge.data.decode import to_pixels
 from ganforge.data.findings import Findings
 from ganforge.data.images import fingerprint
-from ganforge.data.levels import likely_range
+from ganforge.data.levels import SIGNED, is_signed, likely_range
 from ganforge.data.listing import Pictures, printable
-from ganforge.data.opening import BadImage, Picture, as_bad_image, quietly
+from ganforge.data.opening import BadImage, Picture, as_bad_image, deep_colours, quietly
 from ganforge.data.style import Seen, Style
 from ganforge.errors import UserError
 
@@ -86,6 +86,7 @@ def convert(
     if not names:
         example = f"For one, {skipped[0]}" if skipped else "It has no rows"
         raise UserError(f"None of the images in {source} can be read. {example}.")
+    findings.check(source)
     assumed = [READ_AS_SAMPLES] if settled.value_range != style.value_range else []
     notes = [*assumed, *findings.changes(), *pictures.left_out]
     files = names if all(names) else []
@@ -108,13 +109,12 @@ def _with_range(style: Style, pictures: Pictures, source: str) -> Style:
         return dataclasses.replace(style, rescales_8_bits=rescales)
     if (values := _first_unscaled_values(pictures)) is None:
         return style
+    if style.accepts_samples and pictures.like_samples and is_signed(values):
+        return dataclasses.replace(style, value_range=SIGNED)
     low, high = float(values.min()), float(values.max())
-    # A generator that does not end in tanh overshoots a little. Standardised images do so by far.
-    if style.accepts_samples and pictures.like_samples and low < 0 and (abs(values) > 1.25).mean() < 0.05:
-        return dataclasses.replace(style, value_range=(-1, 1))
     raise UserError(
         f"{source} holds {values.dtype} values, the first from {low:g} to {high:g}. Say which mean black "
-        f"and white, as in {likely_range(low, high)}, or save the images as uint8."
+        f"and white, as in --value_range {likely_range(low, high)}, or save the images as uint8."
         + " What `ganforge sample` writes takes --value_range -1 1."
         * pictures.like_samples
     )
@@ -139,7 +139,9 @@ def _is_faint(picture: Picture, high: float) -> bool:
     """Whether the picture is stored in 8 bits and stays at or below `high`. An unreadable one has no say."""
     with contextlib.suppress(BadImage), as_bad_image():
         image = picture.open()
-        if not isinstance(image, np.ndarray) and image.mode not in EIGHT_BIT_MODES:
+        if not isinstance(image, np.ndarray) and (
+            image.mode not in EIGHT_BIT_MODES or deep_colours(image, picture) is not None
+        ):
             return False
         return (values := np.asarray(image)).dtype == np.uint8 and bool(values.max() <= high)
     return True

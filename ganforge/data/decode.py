@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 from PIL import Image
 
-from ganforge.data.appearance import as_shown, from_array
+from ganforge.data.appearance import as_shown, from_array, scale_deep_colours
 from ganforge.data.grids import looks_like_grid
-from ganforge.data.opening import Picture, as_bad_image
+from ganforge.data.opening import Picture, as_bad_image, deep_colours
 from ganforge.data.style import Seen, Style
 
 _LARGE_PHOTO_PIXELS = 4_000_000
@@ -21,6 +21,8 @@ def to_pixels(
     with as_bad_image():
         opened = picture.open()
         opened = from_array(opened, style, seen) if isinstance(opened, np.ndarray) else opened
+        if (values := deep_colours(opened, picture)) is not None:
+            scale_deep_colours(opened, values, style, seen)
         if size and opened.width * opened.height > _LARGE_PHOTO_PIXELS:
             # JPEG decodes several times faster at a fraction of its size, with detail to spare.
             opened.draft(None, (4 * size, 4 * size))
@@ -36,6 +38,7 @@ def to_pixels(
     if "scaled" not in seen.marks:
         own = np.asarray(image) if style.fit == "pad" else pixels
         seen.extremes = int(own.min()), int(own.max())
+        seen.top = seen.extremes[1]
     return pixels
 
 

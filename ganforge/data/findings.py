@@ -2,9 +2,29 @@
 
 import dataclasses
 from collections import Counter
+from typing import NamedTuple
 
-from ganforge.data.levels import likely_range
+from ganforge.data.levels import (
+    EIGHT_BITS,
+    SIGNED,
+    SIXTEEN_BITS,
+    USUAL_RANGES,
+    ValueRange,
+    likely_range,
+    usual_range,
+)
 from ganforge.data.style import Seen, Style
+from ganforge.errors import UserError
+
+
+class _Values(NamedTuple):
+    """Sums up the stored values of some images. `top` is the highest but for hot pixels."""
+
+    low: float
+    high: float
+    top: float
+    # Some image has more than one value.
+    varies: bool
 
 
 @dataclasses.dataclass
@@ -14,14 +34,43 @@ class Findings:
     style: Style
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
     off_square: float = 0
-    # The extremes of the stored values, by the range that they were read with.
-    extremes: dict[tuple[float, float], tuple[float, float]] = dataclasses.field(default_factory=dict)
+    # By the range that they were read with.
+    values: dict[ValueRange, _Values] = dataclasses.field(default_factory=dict)
 
     def add(self, seen: Seen) -> None:
         self.counts.update(seen.marks | {"image"})
         self.off_square += seen.off_square
-        low, high = self.extremes.get(seen.value_range, seen.extremes)
-        self.extremes[seen.value_range] = min(low, seen.extremes[0]), max(high, seen.extremes[1])
+        low, high = seen.extremes
+        earlier = self.values.get(seen.value_range, _Values(low, high, seen.top, False))
+        self.values[seen.value_range] = _Values(
+            min(low, earlier.low),
+            max(high, earlier.high),
+            max(seen.top, earlier.top),
+            low < high or earlier.varies,
+        )
+
+    def check(self, source: str) -> None:
+        """Refuse a set whose pixels cannot be the ones that the user has in mind."""
+        if 2 * self.counts["vanished"] > self.counts["image"]:
+            raise UserError(
+                f"In {source}, {self._some('vanished')} are blank against {self.style.background}. "
+                "Choose another --background."
+            )
+        for ends, values in self.values.items():
+            is_given = ends == self.style.value_range
+            if outcome := _range_fault(ends, values, is_given):
+                black, white = ends
+                low, high = values.low, values.top or values.high
+                other_way = (
+                    "One --value_range serves every set of a command, so save any other set as uint8."
+                    if self.style.value_range
+                    else f"If they really are so, give --value_range {black:g} {white:g}."
+                )
+                raise UserError(
+                    f"The values in {source} run from {low:g} to about {high:g}. With {black:g} as black and "
+                    f"{white:g} as white, the images come out {outcome}. Say which values mean black and "
+                    f"white, as in --value_range {likely_range(low, high)}. {other_way}"
+                )
 
     def changes(self) -> list[str]:
         """Say what was cropped, flattened or dropped."""
@@ -40,36 +89,33 @@ class Findings:
 
     def doubts(self) -> list[str]:
         """Say what suggests that the pixels are not the ones that the user has in mind."""
-        found = [doubt for ends, seen in self.extremes.items() if (doubt := _range_doubt(ends, seen))]
         if 2 * self.counts["grid"] > self.counts["checked for grid"]:
-            found.append(
+            return [
                 "the images look like grids of smaller ones, and each grid counts as one image. "
                 "Save every image to a file of its own"
-            )
-        if 2 * self.counts["vanished"] > self.counts["image"]:
-            found.append(
-                f"{self._some('vanished')} are blank against {self.style.background}. "
-                "Choose another --background"
-            )
-        return found
+            ]
+        return []
 
     def _some(self, mark: str) -> str:
         return f"{self.counts[mark]:,} of {self.counts['image']:,} images"
 
 
-def _range_doubt(value_range: tuple[float, float], extremes: tuple[float, float]) -> str | None:
-    (black, white), (low, high) = value_range, extremes
+def _range_fault(ends: ValueRange, values: _Values, is_given: bool) -> str | None:
+    """Say how images come out when they are read against the wrong `ends`."""
+    (black, white), (low, high, top, varies) = ends, values
     span = white - black
-    if low < black - span / 4 or high > white + span / 4:
-        outcome = "clipped"
-    # Sensors of up to 14 bits are saved in 16. A set in 8 bits may well be dark.
-    elif low < high <= black + span / (15 if value_range == (0, 255) else 4):
-        outcome = "nearly black"
-    elif black < 0 <= low < high:
-        outcome = "washed out"
-    else:
+    if low == high or (ends == EIGHT_BITS and not varies):
         return None
-    return (
-        f"the values run from {low:g} to {high:g}, and {black:g} to {white:g} is read as black to white, "
-        f"so the images come out {outcome}. If that is wrong, give {likely_range(low, high)}"
-    )
+    if not is_given and ends in (EIGHT_BITS, SIXTEEN_BITS):
+        # Sensors of up to 14 bits are saved in 16. A set in 8 bits may well be dark.
+        return "nearly black" if top <= span / (15 if ends == EIGHT_BITS else 4) else None
+    # An untrained generator's images really are blank.
+    if high - low < span / 200 and ends not in (SIGNED, (0, 1)):
+        return "blank"
+    # Any other range is a window that the user chose, and is meant to clip.
+    if ends in USUAL_RANGES:
+        if top > white + 16 * span:
+            return "clipped"
+        if usual_range(low, high) not in (None, ends):
+            return "clipped" if high - low > span else "washed out"
+    return None

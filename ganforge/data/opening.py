@@ -3,9 +3,10 @@
 import contextlib
 import functools
 import io
+import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,6 +17,17 @@ MAX_FILE_BYTES = 512 * 2**20
 # Pillow knows many more, among them EPS, which it would hand to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000", "TGA")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+# How Pillow unpacks the high bytes of 16-bit colours, and what unpacks the low bytes in their place.
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_LOW_BYTES = {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, other in _OTHER_ORDER.items()
+} | {"LA;16B": "RGBA"}
+DICOM = (
+    "a DICOM file, whose values need a window before they are a picture. "
+    "Read it with pydicom, and save the images as PNGs or with numpy.save"
+)
 
 
 class BadImage(Exception):
@@ -49,6 +61,10 @@ def looks_like_image(head: bytes) -> bool:
     )
 
 
+def is_dicom(head: bytes) -> bool:
+    return head[128:132] == b"DICM"
+
+
 def check_file_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise BadImage(f"is over the limit of {MAX_FILE_BYTES // 2**20} MiB for one image")
@@ -66,6 +82,24 @@ def open_bytes(content: bytes) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise too_large
     return image
+
+
+def deep_colours(image: Image.Image, picture: Picture) -> np.ndarray | None:
+    """Return the H×W×3 values of a 16-bit PNG or TIFF in colour or with alpha. `image` is not loaded yet.
+
+    Pillow keeps only their high bytes, so the picture is decoded again for the low ones.
+    """
+    args = next((tile.args for tile in getattr(image, "tile", ())), None)
+    layout = args[0] if args and isinstance(args, tuple) else args
+    if not isinstance(layout, str) or not (low_layout := _LOW_BYTES.get(layout)):
+        return None
+    again: Any = picture.open()
+    again.tile = [
+        tile._replace(args=(low_layout, *tile.args[1:]) if isinstance(tile.args, tuple) else low_layout)
+        for tile in again.tile
+    ]
+    low_bytes = np.asarray(again)[..., [1, 1, 1] if layout == "LA;16B" else [0, 1, 2]]
+    return np.asarray(image)[..., :3].astype(np.uint16) << 8 | low_bytes
 
 
 @contextlib.contextmanager
@@ -90,6 +124,8 @@ def quietly() -> Iterator[None]:
 def _what_it_is(content: bytes) -> str:
     if not content:
         return "is empty"
+    if is_dicom(content):
+        return f"is {DICOM}"
     if content[8:12] in _HEIF_BRANDS and "HEIF" not in formats():
         return "is a HEIC photo, which needs `pip install pillow-heif`"
     if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):

@@ -99,10 +99,30 @@ def _checked_channels(path: Path, shape: Shape, dtype: np.dtype) -> int:
             f"{path} has shape {shape}. Save N×H×W×C, N×C×H×W or N×H×W, with 1, 3 or 4 channels. "
             "Of flattened images, only N×784 is read: other rows do not say how they fold."
         )
+    if _may_end_in_count(shape):
+        count, height, width = shape
+        raise UserError(
+            f"{path} has shape {shape}, which may be {width:,} images of {count}×{height}, or {count:,} of "
+            f"{height}×{width}. For the former, save numpy.moveaxis(array, 2, 0)[..., None], and for the "
+            "latter array[..., None]."
+        )
     channels = shape[axis] if (axis := _channel_axis(shape)) else 1
     if math.prod(shape[1:]) > MAX_PIXELS * channels:
         raise UserError(f"{path} is over the limit of {MAX_PIXELS // 10**6} million pixels for one image.")
     return channels
+
+
+def _may_end_in_count(shape: Shape) -> bool:
+    """Whether the shape is as likely H×W×N, which is how MATLAB and volumes stack images, as N×H×W."""
+    if len(shape) != 3:
+        return False
+    first, second, third = shape
+    are_strips = max(second, third) >= 4 * min(second, third)
+    return (
+        second != third
+        and min(first, second) > 4
+        and (first == second or (are_strips and max(first, second) <= 2 * min(first, second)))
+    )
 
 
 def _channel_axis(shape: Shape) -> int | None:
