@@ -28,7 +28,7 @@ _KEY_FLAGS = (
 )
 # Sizes that differ, written key:dimension:smaller-larger. These have one cause:
 _SIZE_FLAGS = (
-    (r"^l1\.weight\w*:1:", "--latent_dim"),
+    (r"^(l1|mapping\.0)\.weight\w*:1:", "--latent_dim"),
     (r"bias_table:1:", "--{g}_heads"),
     (r"^fRGB.*:[23]:", "--patch_size"),
     (r"^stages.*:[23]:", "--d_block"),
@@ -65,7 +65,15 @@ def _key_flag(wanted: State, found: State) -> str:
     return (related and _first_match(_KEY_FLAGS, list(ours ^ theirs))) or "--{gen}_model"
 
 
-def _size_flag(wanted: State, found: State) -> str:
+def _latent_input(network: nn.Module) -> str:
+    """Return the pattern of the size with which a generator's first layer takes its input."""
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):
+            return rf"^{re.escape(name)}\.[\w.]*:{0 if getattr(layer, 'transposed', False) else 1}:"
+    return "^$"
+
+
+def _size_flag(wanted: State, found: State, latent_input: str | None) -> str:
     sizes = [
         f"{key}:{dimension}:{min(pair)}-{max(pair)}"
         for key, tensor in wanted.items()
@@ -74,12 +82,14 @@ def _size_flag(wanted: State, found: State) -> str:
     ]
     if flag := _first_match(_SIZE_FLAGS, sizes):
         return flag
+    if latent_input and any(re.search(latent_input, size) for size in sizes):
+        return "--latent_dim"
     if all(_first_match(_SIZE_FLAGS_AT_EQUAL_WIDTH, [size]) for size in sizes):
         return _first_match(_SIZE_FLAGS_AT_EQUAL_WIDTH, sizes) or "--{gen}_model"
     return "--{g}f_dim"
 
 
-def _misfit(wanted: State, found: State) -> tuple[str, str] | None:
+def _misfit(wanted: State, found: State, latent_input: str | None) -> tuple[str, str] | None:
     """One difference, and the flags that would cause it."""
     if missing := [key for key in wanted if key not in found]:
         return f"the checkpoint has no {missing[0]}", _key_flag(wanted, found)
@@ -88,7 +98,7 @@ def _misfit(wanted: State, found: State) -> tuple[str, str] | None:
     for key, tensor in wanted.items():
         if tensor.shape != found[key].shape:
             sizes = f"{list(found[key].shape)} in the checkpoint and {list(tensor.shape)} in the network"
-            return f"{key} is {sizes}", _size_flag(wanted, found)
+            return f"{key} is {sizes}", _size_flag(wanted, found, latent_input)
     return None
 
 
@@ -107,7 +117,7 @@ def load_weights(network: nn.Module, state: State, role: Role) -> None:
         unused = name.endswith("relative_position_index") or (supernet and name.startswith("cell"))
         if name in wanted or not unused:
             found[name] = tensor
-    if misfit := _misfit(wanted, found):
+    if misfit := _misfit(wanted, found, _latent_input(network) if role == "generator" else None):
         difference, flags = misfit
         if flags == "--{gen}_model" and wanted.keys() != found.keys():
             flag = flags.format(**_WORDS[role])
