@@ -82,19 +82,26 @@ def _as_feature_map(_network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, 
     return (inputs[0][..., None, None], *inputs[1:])
 
 
-def _runs(network: nn.Module, latent_dim: int, as_map: bool) -> bool:
-    interface = GeneratorInterface(network, latent_dim, next(network.parameters()).device)
-    inputs = interface.inputs(range(2), seed=0)
+def trial_run(network: nn.Module, latent_dim: int, count: int = 2, as_map: bool = False) -> torch.Tensor:
+    """Return a generator's output in eval mode, and leave its state and the random numbers as they were."""
+    device = next(network.parameters(), torch.empty(0)).device
+    interface = GeneratorInterface(network, latent_dim, device)
+    inputs = interface.inputs(range(count), seed=0)
     modes = {module: module.training for module in network.modules()}
     try:
-        with torch.no_grad(), torch.random.fork_rng([]):
+        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
             network.eval()
-            interface(inputs._replace(latent=inputs.latent[..., None, None]) if as_map else inputs)
-    except Exception:
-        return False
+            return interface(inputs._replace(latent=inputs.latent[..., None, None]) if as_map else inputs)
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def _runs(network: nn.Module, latent_dim: int, as_map: bool) -> bool:
+    try:
+        trial_run(network, latent_dim, as_map=as_map)
+    except Exception:
+        return False
     return True
 
 

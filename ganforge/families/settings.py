@@ -39,10 +39,16 @@ class NetworkSettings(Group):
     grow_steps: tuple[int, ...] | None = option(None, "shared_gan: the epochs that add cells two and three")
     fade_in: float = option(1.0, "epochs over which a new cell fades in", least=0)
     model_options: Values | None = option(None, "a mapping of further `args` for your own model")
+    gen_range: tuple[float, float] | None = option(
+        None,
+        "your own generator's values for black and white, such as 0 1; else found from its last layer",
+        formerly=(-1.0, 1.0),
+    )
 
     def effective(self) -> Values:
         grows = any(self.grow_steps or ())
         unused = ["fade_in"] * (not grows) + ["init_gain"] * (self.init_type == "false")
+        unused += ["gen_range"] * (self.gen_range is None)
         gain = self.init_gain or (0.02 if self.init_type == "normal" else 1.0)
         return without(
             vars(self) | {"init_gain": gain, "grow_steps": self.grow_steps if grows else None}, *unused

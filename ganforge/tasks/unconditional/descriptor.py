@@ -40,7 +40,8 @@ def _read_by_a_users_file(args: Namespace) -> list[str]:
     """Name every setting that a model file might read. Later families' count only where they are set."""
     options = [group for family in families() for group in family.options]
     defaults = {name: value for group in options for name, value in vars(group()).items()}
-    return [*MODEL_FILE_SETTINGS, *(name for name in defaults if getattr(args, name) != defaults[name])]
+    later = [name for name in defaults if getattr(args, name) != defaults[name]]
+    return [*MODEL_FILE_SETTINGS, "gen_range", *later]
 
 
 class Unconditional(TaskDescriptor):

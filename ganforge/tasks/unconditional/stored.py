@@ -17,6 +17,8 @@ from ganforge.tasks.unconditional.task import SavedState
 from ganforge.training.devices import pick_device
 from models_search.registry import build_generator, measure, set_epoch
 from models_search.spectral import fold_spectral_norm
+from models_search.users_images import check_range
+from models_search.users_models import trial_run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,17 @@ def classes_of(checkpoint: Checkpoint, spec: Spec) -> tuple[str, ...]:
     return classes
 
 
+def _as_drawn(network: torch.nn.Module, spec: Spec) -> Spec:
+    """Take the images' size and channels from another tool's generator, whose code may fix its own."""
+    _, channels, height, width = trial_run(network, spec.networks.latent_dim).shape
+    if channels not in (1, 3):
+        raise UserError(
+            f"--gen_model {spec.networks.gen_model} returns N×{channels}×{height}×{width}. "
+            "Make it return N×C×H×W, with 1 or 3 channels."
+        )
+    return spec.replace(channels=channels, img_size=height if height == width else spec.data.img_size)
+
+
 def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:
     checkpoint, spec = open_checkpoint(flags, "unconditional", own_size)
     if not (weights := checkpoint.averages.get("gen") or checkpoint.networks.get("gen")):
@@ -73,6 +86,9 @@ def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGe
     set_epoch(network, checkpoint.task_state(SavedState).growth_epoch)
     device = pick_device(spec.machine)
     generator = GeneratorInterface(network.requires_grad_(False).to(device), spec.networks.latent_dim, device)
+    if not checkpoint.format_version:
+        spec = _as_drawn(network, spec)
+        check_range(network, spec.networks)
     return StoredGenerator(
         generator, spec, dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={})
     )
