@@ -26,6 +26,11 @@ Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 StoredProtocol = dict[str, str | int | bool | None]
 
 
+def reason_to_disqualify(memorized: bool, collapsed: bool) -> str | None:
+    reasons = ["copies training images"] * memorized + ["has collapsed to a few pictures"] * collapsed
+    return " and ".join(reasons) or None
+
+
 @dataclasses.dataclass(frozen=True)
 class Judgement:
     """Holds one judge's scores of a result's samples. Its fields mean what the result's own do."""
@@ -66,8 +71,9 @@ class Result:
     dataset: Text | None = None
     # Written by `ganforge eval`, and not by the run that trained the model.
     evaluation: bool = False
-    # The memorisation check flagged it.
+    # It returns training images, or draws the same few pictures. Either disqualifies it.
     memorized: bool = False
+    collapsed: bool = False
     # The network whose features the model trained against, where that flatters these scores.
     flattered_by: Text | None = None
     # The distances whose mean is `class_fid`, by class name.
@@ -80,8 +86,14 @@ class Result:
     # Seconds since 1970.
     finished_at: Number = dataclasses.field(default_factory=time.time)
 
+    @property
+    def disqualified(self) -> str | None:
+        """Why the model cannot win whatever its scores, in words that follow its name. None if it can."""
+        return reason_to_disqualify(self.memorized, self.collapsed)
+
     def to_json(self) -> Any:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        reason = {"disqualified": self.disqualified}  # For readers. It follows from the fields.
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self), **reason}
 
     def write(self, path: Path) -> None:
         write_json(path, self.to_json())

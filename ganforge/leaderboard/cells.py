@@ -61,9 +61,8 @@ def notes(table: Table) -> list[str]:
     found = []
     for place, row in enumerate(table.rows):
         noise = "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
-        copying = "copies training images" if any(run.memorized for run in row.runs) else ""
         flattery = flattery_note(visible(row.flattered_by)) if row.flattered_by else ""
-        marks = ("conditional" * row.conditional, visible(row.lost), copying, flattery, noise)
+        marks = (row.disqualified, "conditional" * row.conditional, visible(row.lost), flattery, noise)
         found.append("; ".join(filter(None, marks)))
     return found
 

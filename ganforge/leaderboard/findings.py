@@ -7,7 +7,7 @@ from typing import Any
 
 from ganforge.leaderboard.cells import COMPUTE
 from ganforge.leaderboard.table import Row, Table
-from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, neighbours
+from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, sentences
 from ganforge.results import SCORE_SIGNS
 
 _TOLERANCE = 1.1
@@ -16,7 +16,7 @@ _MOST_NAMED_PAIRS = 5
 
 def findings(table: Table) -> list[str]:
     """Return the sentences under a table: its cautions, then each row's verdict against the next."""
-    return [*cautions(table), *(verdict.sentence for verdict in neighbours(table))]
+    return [*cautions(table), *sentences(table)]
 
 
 def cautions(table: Table) -> list[str]:
@@ -53,7 +53,7 @@ def _on_judge(table: Table, judge: Table) -> str | None:
     metric = table.metrics[0]
     places = {row.design: place for place, row in enumerate(judge.rows) if row.values(metric)}
     rows = [row for row in table.rows[:MOST_PAIRED_ROWS] if row.design in places and row.values(metric)]
-    pairs = list(itertools.combinations(rows, 2))
+    pairs = list(itertools.combinations((row for row in rows if not row.disqualified), 2))
     if not pairs:
         return None
 

@@ -111,8 +111,12 @@ def _as_one(repeats: list[Result], notices: set[str]) -> Result:
             notices.add(
                 f"{result.name} is ranked at step {main.step}, so its eval at {result.step} is left out."
             )
-    memorized = any(result.memorized for result in repeats)
-    return dataclasses.replace(main, scores=scores | main.scores, memorized=memorized)
+    return dataclasses.replace(
+        main,
+        scores=scores | main.scores,
+        memorized=any(result.memorized for result in repeats),
+        collapsed=any(result.collapsed for result in repeats if result.step == main.step),
+    )
 
 
 def _seeds(runs: list[Result]) -> list[Result]:

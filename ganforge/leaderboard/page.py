@@ -15,7 +15,7 @@ from ganforge.leaderboard import cells, charts, findings, plots, published
 from ganforge.leaderboard.networks import diagrams
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.verdict import neighbours
+from ganforge.leaderboard.verdict import sentences
 
 _MOST_GRIDS = 24
 _GRID_SIDE = 768
@@ -48,7 +48,7 @@ def _template() -> jinja2.Template:
     environment.filters["visible"] = lambda value: cells.visible(str(value))
     environment.globals.update(
         cells=cells, charts=charts, diagram=diagram, plots=plots, published=published,
-        diagrams=diagrams, findings=findings, neighbours=neighbours,
+        diagrams=diagrams, findings=findings, sentences=sentences,
     )  # fmt: skip
     return environment.get_template("page.html.j2")
 

@@ -70,7 +70,8 @@ def _records(table: Table) -> list[dict[str, Any]]:
             record[key] = getattr(row, key)
         low, high = verdict.interval or (None, None)
         record |= {"p_value": verdict.p_value, "lead_low": low, "lead_high": high}
-        records.append(record | {"more_seeds": verdict.more_seeds, "beats": [n + 1 for n in beats[place]]})
+        record |= {"more_seeds": verdict.more_seeds, "beats": [n + 1 for n in beats[place]]}
+        records.append(record | {"disqualified": row.disqualified})
     return records
 
 

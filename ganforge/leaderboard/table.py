@@ -9,7 +9,7 @@ from typing import Any
 
 from ganforge.leaderboard.unranked import Unranked
 from ganforge.metrics.protocol import AnyProtocol
-from ganforge.results import SCORE_SIGNS, Result
+from ganforge.results import SCORE_SIGNS, Result, reason_to_disqualify
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,13 @@ class Row:
         return next((run.flattered_by for run in self.runs if run.flattered_by), None)
 
     @property
+    def disqualified(self) -> str | None:
+        """Why the row cannot win, if any of its seeds cannot: that seed's score is part of the mean."""
+        return reason_to_disqualify(
+            any(run.memorized for run in self.runs), any(run.collapsed for run in self.runs)
+        )
+
+    @property
     def conditional(self) -> bool:
         return bool(self.architecture.get("conditional"))
 
@@ -92,7 +99,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """The rows that one protocol scored, best first. There is at least one."""
+    """The rows that one protocol scored: best first, and the disqualified last. There is at least one."""
 
     protocol: AnyProtocol
     rows: tuple[Row, ...]
@@ -116,9 +123,10 @@ class Table:
 
 
 def rank_key(runs: Sequence[Result]) -> list[float]:
-    """Sorts the best mean scores first. A score that was not measured goes after those that were."""
+    """Sorts the best mean scores first. A missing score goes after the others, and the disqualified last."""
     means = {metric: _mean(run.scores.get(metric) for run in runs) for metric in SCORE_SIGNS}
-    return [math.inf if mean is None else SCORE_SIGNS[metric] * mean for metric, mean in means.items()]
+    scores = [math.inf if mean is None else SCORE_SIGNS[metric] * mean for metric, mean in means.items()]
+    return [any(run.disqualified for run in runs), *scores]
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

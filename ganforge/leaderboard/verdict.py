@@ -35,8 +35,10 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1, pairs:
     """Welch's two-sided t-test on the rows' seeds. The rows may come in either order.
 
     Bonferroni's correction allows for a row that was picked as the best of several `tries`, and for the
-    number of `pairs` that a table compares.
+    number of `pairs` that a table compares. A disqualified row's score says nothing, so it is not tested.
     """
+    if out := [_cannot_win(row) for row in (first, second) if row.disqualified]:
+        return Verdict(" ".join(out))
     if not (first.values(metric) and second.values(metric)):
         return Verdict(f"{first.name} and {second.name} were not scored by the same metric.")
     leader, other = sorted((first, second), key=lambda row: SCORE_SIGNS[metric] * (row.mean(metric) or 0))
@@ -73,10 +75,20 @@ def neighbours(table: Table) -> list[Verdict]:
     return [compare(*rows, table.metrics[0], pairs=pairs) for rows in itertools.pairwise(table.rows)]
 
 
+def sentences(table: Table) -> list[str]:
+    """Say how each sound row compares with the next, and why each of the others cannot win."""
+    verdicts = zip(neighbours(table), table.rows[1:], strict=True)
+    leads = [verdict.sentence for verdict, lower in verdicts if not lower.disqualified]
+    return leads + [_cannot_win(row) for row in table.rows if row.disqualified]
+
+
+def _cannot_win(row: Row) -> str:
+    return f"{row.name} cannot win: it {row.disqualified}."
+
+
 def beaten(table: Table) -> list[list[int]]:
     """For each row, the places (from 0) of the rows that it leads by more than seed noise."""
-    metric, pairs = table.metrics[0], _pairs(table)
-    values = [row.values(metric) for row in table.rows]
+    values, pairs = _tested(table), _pairs(table)
     found: list[list[int]] = [[] for _ in values]
     for upper, ahead in enumerate(values):
         for lower in range(upper + 1, min(max(MOST_PAIRED_ROWS, upper + 2), len(values))):
@@ -88,7 +100,11 @@ def beaten(table: Table) -> list[list[int]]:
 
 def _pairs(table: Table) -> int:
     """Count every pair that can be tested. The scores choose who is a neighbour, so any pair might be."""
-    return max(math.comb(sum(len(row.values(table.metrics[0])) > 1 for row in table.rows), 2), 1)
+    return max(math.comb(sum(len(values) > 1 for values in _tested(table)), 2), 1)
+
+
+def _tested(table: Table) -> list[list[float]]:
+    return [[] if row.disqualified else row.values(table.metrics[0]) for row in table.rows]
 
 
 def _figure(value: float) -> str:

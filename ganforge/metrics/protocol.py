@@ -34,6 +34,14 @@ class AnyProtocol:
     def label(self, metric: str = "fid") -> str:
         raise NotImplementedError
 
+    def counted(self, metric: str = "fid", value: str = "") -> str:
+        """The label and any `value`, as people are shown them: `FID 12.3 (n=500)`."""
+        return " ".join(filter(None, (self.label(metric), value, self.count_note(metric))))
+
+    def count_note(self, metric: str = "fid") -> str:
+        """Say how many images a score came from, if its value depends on that."""
+        return ""
+
     def describe(self) -> str:
         raise NotImplementedError
 
@@ -82,6 +90,13 @@ class Protocol(AnyProtocol):
         standard, other = _NAMES.get(kind, (kind, kind))
         name = standard if self.network == "inception@299" else f"{other}-{self.network}"
         return f"{name} {qualifier}".rstrip()
+
+    def count_note(self, metric: str = "fid") -> str:
+        """Few images on either side raise a Fréchet distance, so the real ones are counted if fewer."""
+        if "fid" not in metric.split("_"):
+            return ""
+        fewer = self.num_reference and self.num_reference < self.num_generated
+        return f"(n={self.num_generated:,}{f', {self.num_reference:,} real' if fewer else ''})"
 
     def describe(self) -> str:
         text = f"{self.network}, {self.resize} resize, {self.num_generated:,} generated images"
