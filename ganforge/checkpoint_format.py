@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ganforge.config.option import Values
 from ganforge.files import validated
+from ganforge.source import Source
 
 T = TypeVar("T")
 FORMAT_VERSION = 2
@@ -27,6 +28,8 @@ class Checkpoint:
     format_version: int | None = None
     settings: Values = dataclasses.field(default_factory=dict)
     working_dir: str = "."
+    # The source of each model that is a user's, by its setting. Earlier releases kept none.
+    sources: dict[str, Source] | None = None
     networks: dict[str, Weights] = dataclasses.field(default_factory=dict)
     averages: dict[str, Weights] = dataclasses.field(default_factory=dict)
     # In PyTorch's own layout, with the parameters' `names` and the loss `scaler` beside it.
@@ -52,6 +55,9 @@ class Checkpoint:
     class_counts: list[Annotated[int, Meta(ge=0, lt=2**53)]] = dataclasses.field(default_factory=list)
     protocol: dict[str, str | int | bool | None] | None = None
     origin: str | None = None
+    # Its weights go back to a fresh start on these images, whatever recipes they passed through.
+    from_scratch: bool = False
+    named_by_source: bool = False
     design: str | None = None
     released_design: str | None = None
     precision: str | None = None
@@ -68,6 +74,8 @@ class Checkpoint:
         stored = {name: value for name, value in vars(self).items() if name not in ("path", "extras", *_KEYS)}
         for field, key in _KEYS.items():
             stored |= {key.format(name): value for name, value in getattr(self, field).items()}
+        if self.sources:
+            stored["sources"] = {name: dataclasses.asdict(source) for name, source in self.sources.items()}
         return stored | self.extras
 
     @classmethod

@@ -14,15 +14,17 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
-from ganforge.config.spec import NETWORK_SETTINGS, Spec
+from ganforge.config.spec import NETWORK_SETTINGS, Spec, TrustSettings
 from ganforge.errors import UserError, suggestion
-from ganforge.families.lookup import users_file
+from ganforge.families.lookup import source_of, with_source
 from ganforge.generator import GeneratorInterface
 from ganforge.host import memory_bytes
-from ganforge.import_paths import import_file
+from ganforge.source import ModelFile
+from ganforge.trust import import_model
 from models_search.growth import Growing
 from models_search.initialization import initialize
 from models_search.layers import RewrittenConv
+from models_search.users_images import fit_input, fit_output
 from models_search.users_models import construct, fit_labels, fit_latents
 
 # What a user's `forward(z, epoch)` is given outside training: later than any growth schedule.
@@ -31,10 +33,10 @@ _LAST_EPOCH = 1_000_000
 _SUSPECT = 8
 
 
-def _find(name: str, flag: str) -> ModuleType:
-    """Import a path, else ./models_search/NAME.py, else a built-in model."""
-    if path := users_file(name):
-        return import_file(path)
+def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
+    """Import the source that a name carries, else a built-in model."""
+    if isinstance(name, ModelFile) and name.source:
+        return import_model(name, name.source, flag, trust_source)
     if model := models().get(Path(name).stem if Path(name).is_file() else name):
         return importlib.import_module(model.module or f"models_search.{Path(name).stem}")
     if name.endswith(".py"):
@@ -80,12 +82,13 @@ def check_size(build: Callable[[], nn.Module], spec: Spec, role: str) -> None:
 
 
 def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
-    module = _find(name, flag)
+    name = with_source(name)
+    module = _find(name, flag, spec[TrustSettings].trust_source)
     if not callable(make := getattr(module, class_name, None)):
         raise UserError(f"{flag} {name} defines no {class_name}(args). Choose another {flag}.")
     # The engine augments. TransGAN-style files would do it a second time unless they read "None".
     args = Namespace(**spec.flat() | {"diff_aug": "None"} | (spec.networks.model_options or {}))
-    label, own = f"{flag} {name}", users_file(name)
+    label, own = f"{flag} {name}", source_of(name)
 
     def build() -> Any:
         return construct(make, args, spec.networks.model_options or {}, label) if own else make(args)
@@ -110,6 +113,9 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
         network.register_forward_pre_hook(_pass_epoch)
     if own and class_name == "Generator":
         fit_latents(network, spec.networks.latent_dim, label)
+        fit_output(network, spec.networks, label)
+    elif own:
+        fit_input(network)
     return network
 
 

@@ -23,10 +23,10 @@ from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError
 from ganforge.families.lookup import users_file
 from ganforge.files import check_format_version, expanded, read_json, validated
+from ganforge.source import MODEL_SETTINGS
 
 FORMAT_VERSION = 1
 CONFIG, GENERATOR, DISCRIMINATOR = "config.json", "model.safetensors", "discriminator.safetensors"
-MODEL_SETTINGS = ("gen_model", "dis_model")
 # What a folder may set. `model_options` could stand in for any other setting, so it is not among them.
 SETTINGS = {
     *("img_size", "channels", "conditional", "n_classes", "dataset", "random_seed", *MODEL_SETTINGS),
@@ -76,6 +76,12 @@ def shared_folder(source: str | Path) -> Path | None:
     return None
 
 
+def at_its_commit(source: str, checkpoint: Checkpoint) -> str:
+    """Return the name by which `source` stays this checkpoint. On the Hub, only a commit fixes weights."""
+    parts = _ADDRESS.fullmatch(source)
+    return f"{SCHEME}{parts[1]}@{checkpoint.path.parent.name}" if parts else source
+
+
 def _is_ours(content: Any) -> bool:
     return isinstance(content, dict) and content.get("library") == "ganforge"
 
@@ -99,6 +105,7 @@ def read_shared(folder: Path) -> Checkpoint:
         path=folder / GENERATOR,
         format_version=CHECKPOINT_VERSION,
         settings=config.settings,
+        sources={},
         averages={"gen": _weights(folder / GENERATOR, config)},
         networks={"dis": _weights(folder / DISCRIMINATOR, config)} if DISCRIMINATOR in config.sha256 else {},
         extras={} if config.growth_epoch is None else {"growth_epoch": config.growth_epoch},

@@ -11,6 +11,7 @@ from ganforge.config.option import Values, names, without
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, SEARCH_SETTINGS, Spec, marked
 from ganforge.config.values import GENOTYPE_SETTINGS
 from ganforge.files import digest, expanded
+from ganforge.source import MODEL_SETTINGS
 from ganforge.training.settings import AverageSettings, OptimizerSettings, StepSettings
 
 _FORMERLY = marked("formerly")
@@ -19,6 +20,8 @@ _FORMERLY = marked("formerly")
 def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
     # Any setting about classes makes a run conditional, and how many there are is a fact of the data.
     effective = spec.effective() | {"conditional": spec.data.has_classes, "n_classes": 0}
+    # Results and reports show a model's name, without the source that it may carry.
+    effective |= {name: str(effective[name]) for name in MODEL_SETTINGS}
     return {name: effective[name] for name in wanted if name in effective}
 
 

@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from ganforge.compat.model_names import read_published_cells
+from ganforge.config.catalog import models
 from ganforge.config.option import Values
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError, suggestion
-from ganforge.files import check_format_version, digest, read_json, write_json
+from ganforge.files import check_format_version, digest, read_json, validated, write_json
+from ganforge.source import MODEL_SETTINGS, ModelFile, Source
 
 FORMAT_VERSION = 1
+_MOST_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Genotype:
     @classmethod
     def from_settings(cls, raw: Mapping[str, Any], source: str) -> "Genotype":
         """Check a flat mapping of settings, and sort it into model and recipe."""
-        values = coerce(raw, source)
+        values = coerce(raw, source) | {name: v for name, v in raw.items() if isinstance(v, ModelFile)}
         for name, value in values.items():
             if name not in NETWORK_SETTINGS and name not in RECIPE_SETTINGS:
                 raise UserError(
@@ -43,12 +46,19 @@ class Genotype:
         if not isinstance(content, dict) or not isinstance(content.get("model"), dict):
             raise UserError(f'{source} is not a genotype: expected a JSON object with a "model" object.')
         check_format_version(content.get("format_version", FORMAT_VERSION), FORMAT_VERSION, source)
-        known = ("format_version", "model", "recipe")
+        known = ("format_version", "model", "recipe", "sources")
         for key in content.keys() - known:
             raise UserError(f"Unknown key {key!r} in {source}.{suggestion(key, known)}")
         if not isinstance(recipe := content.get("recipe") or {}, dict):
             raise UserError(f'"recipe" in {source} must be a JSON object.')
-        return cls.from_settings(content["model"] | recipe, source)
+        values = cls.from_settings(content["model"] | recipe, source).values
+        kept = validated(content.get("sources", {}), dict[str, Source], source)
+        for setting in values.keys() & MODEL_SETTINGS:
+            # A search's folder may be someone else's. Any other name is the user's word, as in `--config`.
+            from_a_search = Path(source).name == "best_arch.json" and values[setting] not in models()
+            if setting in kept or from_a_search:
+                values[setting] = ModelFile.of(values[setting], kept.get(setting), Path(source))
+        return cls.from_settings(values, source)
 
     @property
     def values(self) -> Values:
@@ -59,7 +69,15 @@ class Genotype:
         return digest(self.values)
 
     def to_json(self) -> Values:
-        return {"format_version": FORMAT_VERSION, "model": self.model, "recipe": self.recipe}
+        """Return the file's content. It holds the source that the models carry, so it works anywhere."""
+        model, sources = dict(self.model), {}
+        for setting, name in self.model.items():
+            if isinstance(name, ModelFile) and name.source:
+                sources[setting] = dataclasses.asdict(name.source)
+                outside = PurePath(name).is_absolute() or name.startswith(("~", ".."))
+                model[setting] = PurePath(name).name if outside else str(name)
+        content = {"format_version": FORMAT_VERSION, "model": model, "recipe": self.recipe}
+        return content | ({"sources": sources} if sources else {})
 
     def write(self, path: Path) -> None:
         write_json(path, self.to_json())
@@ -73,4 +91,4 @@ def read_genotype(path: Path, setting: str = "arch") -> Genotype:
         return Genotype(read_published_cells(path, setting))
     if setting != "arch":
         raise UserError(f"--{setting} takes a .npy file. Give a JSON genotype to --arch.")
-    return Genotype.from_json(read_json(path), str(path))
+    return Genotype.from_json(read_json(path, _MOST_BYTES), str(path))

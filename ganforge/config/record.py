@@ -12,6 +12,7 @@ from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import NETWORK_SETTINGS, SEARCH_SETTINGS, Spec, marked
 from ganforge.config.values import coerce
+from ganforge.source import MODEL_SETTINGS, model_path
 
 _PER_LAUNCH = {*marked("per_launch"), *names(SEARCH_SETTINGS)}
 
@@ -27,7 +28,8 @@ def run_name(spec: Spec) -> str:
 
 def restored(settings: Mapping[str, Any], typed_in: Path, checkpoint: Path) -> Values:
     """Check a checkpoint's stored settings, find their files again, and add those that it predates."""
-    values = marked("formerly") | coerce(settings, str(checkpoint))
+    # No run stores what belongs to one launch, and a file that someone has edited may not set it either.
+    values = marked("formerly") | without(coerce(settings, str(checkpoint)), *_PER_LAUNCH)
     paths = [name for name in marked("path") if values.get(name)]
     return values | {name: _found_again(name, values[name], typed_in, checkpoint) for name in paths}
 
@@ -42,10 +44,10 @@ def tied_to_weights(values: Values) -> Values:
 def _found_again(name: str, value: str, typed_in: Path, checkpoint: Path) -> str:
     """Return a stored path. A relative one means what it did when typed, unless the project moved here."""
     here = Path(value)
-    if name.endswith("_model") and not value.endswith(".py"):
+    if name in MODEL_SETTINGS:
         if value in models():
             return value
-        here = Path("models_search", f"{value}.py")
+        here = model_path(value)
     project_is_here = typed_in == Path.cwd() or checkpoint.resolve().is_relative_to(Path.cwd())
     if not _is_in(typed_in, here) or (project_is_here and _is_in(Path(), here)):
         return value

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ganforge.compat.settings import InertSettings
 from ganforge.config.catalog import families, tasks
-from ganforge.config.option import Group, Values, names
+from ganforge.config.option import Group, Values, names, option
 from ganforge.data.settings import DataSettings
 from ganforge.families.settings import NetworkSettings
 from ganforge.metrics.settings import ScoreSettings
@@ -22,6 +22,16 @@ from ganforge.training.settings import (
 
 G = TypeVar("G", bound=Group)
 
+
+@dataclasses.dataclass(frozen=True)
+class TrustSettings(Group):
+    """Other people's code"""
+
+    trust_source: bool = option(
+        False, "run the model's source that came with someone else's checkpoint or genotype", per_launch=True
+    )
+
+
 # `search/` is installed as `ganforge.search`, where only a running program can find it.
 SEARCH_SETTINGS: type[Group] = importlib.import_module("ganforge.search.settings").SearchSettings
 FAMILY_GROUPS = [group for family in families() for group in family.options]
@@ -29,6 +39,7 @@ GROUPS: list[type[Group]] = [
     *(SEARCH_SETTINGS, RunSettings, DataSettings, NetworkSettings, *FAMILY_GROUPS, StepSettings),
     *(ObjectiveSettings, OptimizerSettings, AverageSettings, ScoreSettings, MachineSettings),
     *(group for task in tasks().values() for group in task.options),
+    TrustSettings,
     InertSettings,
 ]
 FIELDS = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}

@@ -8,18 +8,24 @@ from typing import Any
 import torch
 
 from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
+from ganforge.compat.hub import sha256_of
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
+from ganforge.config.catalog import models
 from ganforge.config.design import design
 from ganforge.config.option import Values
 from ganforge.config.record import restored, stored
 from ganforge.config.resolve import resolve
-from ganforge.config.spec import Spec
+from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.families.lookup import source_digests, users_file
 from ganforge.files import atomic_write, digest
+from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
+from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
+from models_search.conditioning import class_tables
 
 # Optimisers whose per-parameter state means the same.
 _SAME_STATE = {"adamw": "adam"}
@@ -35,12 +41,13 @@ def capture(engine: Engine) -> Checkpoint:
         format_version=FORMAT_VERSION,
         settings=stored(task.spec),
         working_dir=str(Path.cwd()),
+        sources=task.sources,
         networks={name: network.state_dict() for name, network in task.networks.items()},
         averages={name: network.state_dict() for name, network in task.averaged.items()},
         optimizers={name: stepper.state_dict() for name, stepper in engine.steppers.items()},
         stateful={name: module.state_dict() for name, module in task.stateful.items()},
         rank_states=task.world.gather(task.rank_state()),
-        extras=vars(own) if own else {},
+        extras={name: str(v) if isinstance(v, str) else v for name, v in vars(own).items()} if own else {},
         step=engine.step,
         scored_at=engine.scored_at,
         epoch=int(task.epoch_at(engine.step)),
@@ -53,6 +60,8 @@ def capture(engine: Engine) -> Checkpoint:
         class_counts=list(task.inputs.class_counts),
         protocol=task.protocol.to_dict() if task.protocol else None,
         origin=task.origin,
+        from_scratch=task.from_scratch,
+        named_by_source=task.named_by_source,
         **task.identity(),
         monitor=task.monitor,
     )
@@ -81,8 +90,23 @@ def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
 def settings_of(checkpoint: Checkpoint) -> Values:
     """Return the settings that a checkpoint passes on. Upstream's carry only their models' names."""
     if checkpoint.format_version:
-        return restored(checkpoint.settings, Path(checkpoint.working_dir), checkpoint.path)
-    return {name: checkpoint.extras[name] for name in ("gen_model", "dis_model") if name in checkpoint.extras}
+        values = {name: DEFAULTS[name] for name in MODEL_SETTINGS}
+        values |= restored(checkpoint.settings, Path(checkpoint.working_dir), checkpoint.path)
+    else:
+        values = {name: checkpoint.extras[name] for name in MODEL_SETTINGS if name in checkpoint.extras}
+    return values | {name: _model(checkpoint, name, values[name]) for name in values.keys() & MODEL_SETTINGS}
+
+
+def _model(checkpoint: Checkpoint, setting: str, name: str) -> str:
+    """Mark a model's name as the checkpoint's, so that no code runs on its word alone."""
+    if source := (checkpoint.sources or {}).get(setting):
+        as_typed = str(checkpoint.settings.get(setting, name))
+        return ModelFile.of(as_typed, source, checkpoint.path, model_path(name))
+    if not users_file(name):
+        return name
+    if checkpoint.sources is not None and name in models():
+        return BuiltIn(name)
+    return ModelFile.of(name, None, checkpoint.path)
 
 
 def _role(name: str) -> Role:
@@ -94,18 +118,33 @@ def load_networks(task: Task, checkpoint: Checkpoint) -> None:
     found = checkpoint.averages | checkpoint.networks
     if found.keys().isdisjoint(task.networks):
         raise UserError(f"{checkpoint.path} holds no networks of --task {task.spec.run.task}.")
-    for name in task.networks:
+    run = task.spec.run
+    was_from_scratch = checkpoint.from_scratch or (
+        checkpoint.design is not None and checkpoint.origin is None
+    )
+    task.from_scratch = was_from_scratch and not run.init_from and checkpoint.data == task.fingerprint
+    other_colours = run.init_from and checkpoint.settings.get("channels") != task.spec.data.channels
+    for name, network in task.networks.items():
         if name in found:
-            task.load_network(name, found[name], _role(name), checkpoint)
+            weights = found[name]
+            if other_colours:
+                weights = recoloured(weights, network, class_tables(network, len(task.inputs.classes)))
+            task.load_network(name, weights, _role(name), checkpoint)
+        elif run.load_path:
+            raise UserError(
+                f"{checkpoint.path} has no weights for the {_role(name)}, so its training cannot go on. "
+                "To start a new run from the weights that it has, give it as --init_from."
+            )
         else:
-            log.warning(f"{checkpoint.path} has no weights for {name}, which starts from scratch.")
+            log.info(f"{checkpoint.path} has no weights for {name}, which starts from scratch.")
 
 
 def earlier_recipe(checkpoint: Checkpoint, task: Task) -> Spec | None:
     """Return the checkpoint's own settings, if they train otherwise than the task does."""
     before = resolve({}, settings_of(checkpoint))
     same = design(before) == design(task.spec) and checkpoint.precision in (None, task.precision)
-    return None if same else before
+    same_source = checkpoint.sources is None or source_digests(before) == source_digests(task.spec)
+    return None if same and same_source else before
 
 
 def origin_of(checkpoint: Checkpoint, task: Task) -> str | None:
@@ -114,7 +153,7 @@ def origin_of(checkpoint: Checkpoint, task: Task) -> str | None:
     The name is part of the design, so it keeps such a run out of the row of those trained from scratch.
     """
     if checkpoint.design is None:
-        return digest(str(checkpoint.path.resolve()))
+        return digest(sha256_of(checkpoint.path))
     run, parent = task.spec.run, [checkpoint.design, checkpoint.step]
     if run.load_path and run.random_seed != (earlier_seed := checkpoint.settings.get("random_seed")):
         # A branch shares its past with its parent and its siblings, so it is nobody's independent seed.
@@ -139,6 +178,7 @@ def restore(engine: Engine, checkpoint: Checkpoint) -> None:
     task = engine.task
     load_averages(task, checkpoint)
     task.restore(checkpoint)
+    task.named_by_source = checkpoint.named_by_source or not checkpoint.format_version
     for name, module in task.stateful.items():
         # Flags may have added a part that the checkpoint lacks, or removed one.
         module.load_state_dict(checkpoint.stateful.get(name, {}), strict=False)
@@ -153,7 +193,7 @@ def restore(engine: Engine, checkpoint: Checkpoint) -> None:
 
     was, now = checkpoint.settings.get("optimizer", "adam"), task.spec.optimizer.optimizer
     if _SAME_STATE.get(was, was) != _SAME_STATE.get(now, now):
-        log.warning(f"The checkpoint's {was} state is of no use to --optimizer {now}, which starts afresh.")
+        log.info(f"The checkpoint's {was} state is of no use to --optimizer {now}, which starts afresh.")
         return
     for name, stepper in engine.steppers.items():
         if saved := checkpoint.optimizers.get(name):

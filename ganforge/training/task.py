@@ -13,6 +13,7 @@ from ganforge.compat.weights import Role, load_weights
 from ganforge.config.design import design, released_design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.families.lookup import sources_of
 from ganforge.metrics.protocol import AnyProtocol
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.training.devices import precision_on
@@ -64,6 +65,9 @@ class Task(abc.ABC):
     batches_per_epoch: int
     # A name for the weights that it began from, unless this very recipe trained them from scratch.
     origin: str | None = None
+    from_scratch = True
+    # Whether a user's source counts in the design. A run that began without that keeps its name.
+    named_by_source = True
     # What the count of epochs gained or lost when the run was resumed with other batches.
     epoch_offset = 0.0
     # Under a time budget, the step at which the run now expects to end.
@@ -72,6 +76,7 @@ class Task(abc.ABC):
     def __init__(self, spec: Spec, world: World, inputs: Inputs) -> None:
         self.spec, self.world, self.inputs = spec, world, inputs
         self.fingerprint, self.protocol = inputs.fingerprint, inputs.protocol
+        self.sources = sources_of(spec)
         self.precision = precision_on(world.device, spec.machine.precision)
         # Other modules whose buffers a checkpoint keeps, such as the augmentation.
         self.stateful: dict[str, nn.Module] = {}
@@ -124,8 +129,10 @@ class Task(abc.ABC):
         facts |= {"labels": self.inputs.labels} if self.inputs.labels else {}
         facts |= {"origin": self.origin} if self.origin else {}
         synchronized = self.spec.machine.sync_bn and self.world.size > 1
+        digests = [source.digest for source in self.sources.values() if self.named_by_source]
+        code = {"sources": digests} if digests else {}
         return {
-            "design": design(self.spec, **facts, precision=self.precision, sync_bn=synchronized),
+            "design": design(self.spec, **facts, **code, precision=self.precision, sync_bn=synchronized),
             "released_design": released_design(self.spec, **facts),
             "precision": self.precision,
         }
