@@ -30,7 +30,7 @@ def from_array(values: np.ndarray, style: Style, seen: Seen) -> Image.Image:
 def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, seen: Seen) -> None:
     """Put a picture's 16-bit H×W×3 `values` in place of their high bytes, which is all that Pillow keeps."""
     levels = _scaled(values, style.value_range or SIXTEEN_BITS, seen)
-    if style.value_range:
+    if seen.value_range != SIXTEEN_BITS:
         alpha = np.asarray(image)[..., 3:]
         image.paste(Image.fromarray(np.concatenate([levels, alpha], axis=2)))
 

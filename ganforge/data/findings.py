@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ganforge.data.levels import (
     EIGHT_BITS,
-    SIGNED,
     SIXTEEN_BITS,
     USUAL_RANGES,
     ValueRange,
@@ -58,6 +57,8 @@ class Findings:
             )
         for ends, values in self.values.items():
             is_given = ends == self.style.value_range
+            if is_given and not self.counts["scaled"]:  # The user vouches for these 8-bit images.
+                continue
             if outcome := _range_fault(ends, values, is_given):
                 black, white = ends
                 low, high = values.low, values.top or values.high
@@ -109,8 +110,7 @@ def _range_fault(ends: ValueRange, values: _Values, is_given: bool) -> str | Non
     if not is_given and ends in (EIGHT_BITS, SIXTEEN_BITS):
         # Sensors of up to 14 bits are saved in 16. A set in 8 bits may well be dark.
         return "nearly black" if top <= span / (15 if ends == EIGHT_BITS else 4) else None
-    # An untrained generator's images really are blank.
-    if high - low < span / 200 and ends not in (SIGNED, (0, 1)):
+    if -2 < low < high < 2 and span >= 255:
         return "blank"
     # Any other range is a window that the user chose, and is meant to clip.
     if ends in USUAL_RANGES:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ganforge.data.avif import AVIF_BRANDS, with_alpha_size
+
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 512 * 2**20
 
@@ -57,7 +59,7 @@ def looks_like_image(head: bytes) -> bool:
     return (
         head.startswith((b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n", b"GIF87a", b"GIF89a"))
         or (head[:4], head[8:12]) == (b"RIFF", b"WEBP")
-        or (head[4:8] == b"ftyp" and head[8:12] in (b"avif", *_HEIF_BRANDS))
+        or (head[4:8] == b"ftyp" and head[8:12] in (*AVIF_BRANDS, *_HEIF_BRANDS))
     )
 
 
@@ -74,7 +76,7 @@ def open_bytes(content: bytes) -> Image.Image:
     """Read the header alone. The content decides the format, whatever the file is called."""
     too_large = BadImage(f"is over the limit of {MAX_PIXELS // 10**6} million pixels for one image")
     try:
-        image = Image.open(io.BytesIO(content), formats=formats())
+        image = _identified(content)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except Image.UnidentifiedImageError as error:
@@ -82,6 +84,20 @@ def open_bytes(content: bytes) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise too_large
     return image
+
+
+def _identified(content: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(content), formats=formats())
+    except Image.UnidentifiedImageError:
+        if _is_avif(content):
+            with contextlib.suppress(LookupError, ValueError):
+                return Image.open(io.BytesIO(with_alpha_size(content)), formats=formats())
+        raise
+
+
+def _is_avif(content: bytes) -> bool:
+    return content[4:8] == b"ftyp" and any(brand in content[8:40] for brand in AVIF_BRANDS)
 
 
 def deep_colours(image: Image.Image, picture: Picture) -> np.ndarray | None:
@@ -126,6 +142,8 @@ def _what_it_is(content: bytes) -> str:
         return "is empty"
     if is_dicom(content):
         return f"is {DICOM}"
+    if _is_avif(content):
+        return "is an AVIF file that Pillow cannot decode. If other programs show it, save it as a PNG"
     if content[8:12] in _HEIF_BRANDS and "HEIF" not in formats():
         return "is a HEIC photo, which needs `pip install pillow-heif`"
     if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):

@@ -61,13 +61,13 @@ def test_fit_keeps_the_whole_image(fit, expected):
     assert np.array_equal(read(img_size=32, fit=fit, background="#008000")[0].transpose(1, 2, 0), expected)
 
 
-def test_white_sprites_draw_a_warning_and_show_on_another_background(caplog):
+def test_white_sprites_are_refused_and_show_on_another_background():
     sprite = Image.new("LA", (8, 8), (255, 0))
     sprite.putpixel((0, 0), (255, 255))
     sprite.save("set/a.png")
-    assert read().min() == 255 and "blank against white. Choose another --background" in caplog.text
+    with pytest.raises(UserError, match=r"blank against white\. Choose another --background"):
+        read()
     assert read(background="blue")[0, :, 0, :2].T.tolist() == [[255, 255, 255], [0, 0, 255]]
-    assert len(warnings(caplog)) == 1
     with pytest.raises(UserError, match="--background cannot be 'blakc'"):
         read(background="blakc")
 
@@ -75,13 +75,13 @@ def test_white_sprites_draw_a_warning_and_show_on_another_background(caplog):
 @pytest.mark.parametrize(
     ("name", "dtype", "top"), [("set/a.png", "u2", 4095), ("set/a.png", "u1", 1), ("set/a.npy", "u1", 1)]
 )
-def test_nearly_black_images_draw_a_warning_whose_advice_reads_them_right(name, dtype, top, caplog):
+def test_nearly_black_images_are_refused_with_advice_that_reads_them_right(name, dtype, top):
     values = np.rint(NCHW[0, 0] / NCHW[0, 0].max() * top).astype(dtype)
     np.save(name, values[None]) if name.endswith("npy") else Image.fromarray(values).save(name)
-    assert read().max() <= 16
+    with pytest.raises(UserError, match=rf"nearly black.* --value_range 0 {top}\."):
+        read()
+    assert read(value_range=(0, np.iinfo(dtype).max)).max() <= 16
     assert np.array_equal(read(value_range=(0, top))[0, 0], np.rint(values / top * 255))
-    (warning,) = warnings(caplog)
-    assert "nearly black" in warning and f"--value_range 0 {top}." in warning
 
 
 @pytest.mark.parametrize(
@@ -108,12 +108,17 @@ def test_a_range_leaves_ordinary_8_bit_images_alone(ends):
 
 @pytest.mark.parametrize(
     ("stored", "ends", "doubt"),
-    [(NCHW / 255, (-1, 1), "washed out"), (NCHW / 127.5 - 1, (0, 1), "clipped")],
+    [
+        (NCHW / 255, (-1, 1), "washed out"),
+        (NCHW / 127.5 - 1, (0, 1), "clipped"),
+        (NCHW / 2, (0, 1), "clipped"),
+        (NCHW / 255, (0, 255), "blank"),
+    ],
 )
-def test_a_range_that_does_not_suit_the_values_draws_a_warning(stored, ends, doubt, caplog):
+def test_a_range_that_is_plainly_another_sets_is_refused(stored, ends, doubt):
     np.save("a.npy", stored)
-    read("a.npy", value_range=ends)
-    assert doubt in warnings(caplog)[0]
+    with pytest.raises(UserError, match=doubt):
+        read("a.npy", value_range=ends)
 
 
 def test_an_image_with_nan_is_named():
