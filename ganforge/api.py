@@ -90,6 +90,7 @@ def evaluate(
     memorization: bool = False,
     held_out: "Images | None" = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Score `load_path` or `generated` against `reference`. Returns the scores and their `protocol`."""
@@ -98,7 +99,8 @@ def evaluate(
     given = {"generated": generated, "reference": reference, "held_out": held_out}
     with contextlib.ExitStack() as files:
         sources = {name: _source(name, images, files) for name, images in given.items()}
-        return displayed(command.evaluate(flags, memorization=memorization, out=folder, **sources))
+        options = {"memorization": memorization, "out": folder, "overwrite": overwrite}
+        return displayed(command.evaluate(flags, **options, **sources))
 
 
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":

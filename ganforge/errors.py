@@ -10,6 +10,14 @@ class UserError(Exception):
     """A mistake in the settings or the input. The message names the cause and the fix."""
 
 
+class NotStored(UserError):
+    """The work is done, but its files could not be written. `result` is what the command would return."""
+
+    def __init__(self, message: str, result: object = None, text: str = "") -> None:
+        super().__init__(message)
+        self.result, self.text = result, text
+
+
 class Diverged(Exception):
     """A loss, a weight or a generated image stopped being finite."""
 

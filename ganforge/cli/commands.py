@@ -43,7 +43,7 @@ _READING = ("img_size", "channels", "value_range", "fit", "background", "skip_ba
 _OVERWRITE = {
     "overwrite": {
         "action": "store_true",
-        "help": "replace files in the folder that this command did not write",
+        "help": "let --out replace files that this command did not write, and its images of another model",
     }
 }
 _DRY_RUN = {"dry_run": {"action": "store_true", "help": "print the plan and its cost, and train nothing"}}
@@ -111,6 +111,7 @@ COMMANDS = {
             "memorization": {"action": "store_true", "help": "also check for copies of training images"},
             "held_out": _value("IMAGES", _HELD_OUT),
             "out": _value("FOLDER", "where the result goes (default: a new folder in --log_dir)"),
+            **_OVERWRITE,
             **_JSON,
         },
     ),
@@ -121,6 +122,7 @@ COMMANDS = {
         {
             "reference": _value("IMAGES", _IMAGES, required=True),
             "out": _value("FILE.npz", "the file to write", required=True),
+            **_OVERWRITE,
         },
     ),
     "sample": Command(
@@ -165,7 +167,7 @@ COMMANDS = {
     ),
     "leaderboard": Command(
         "Rank every result under some folders, in one table per protocol.",
-        options=_TABLE_OUT | _JSON,
+        options=_TABLE_OUT | _OVERWRITE | _JSON,
         words=("dirs", "DIR", "folders of runs, searches or comparisons (default: logs)"),
     ),
     "export": Command(

@@ -15,7 +15,7 @@ from ganforge import clock
 from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
 from ganforge.console import show_messages
-from ganforge.errors import Diverged, Interrupted, ProcessFailed, UserError, suggestion
+from ganforge.errors import Diverged, Interrupted, NotStored, ProcessFailed, UserError, suggestion
 
 # 128 plus SIGPIPE, which Windows lacks.
 _BROKEN_PIPE = 141
@@ -75,12 +75,20 @@ def _dispatch(words: Sequence[str]) -> None:
         show_messages()
         invocation = parse(words[0], words[1:])
         as_json = invocation.options.pop("json", False)
-        # Libraries and users' model files print; stdout is for the result alone.
-        with contextlib.redirect_stdout(sys.stderr):
-            value, text = _run(words[0], invocation.flags, invocation.options)
-        # torchrun starts the command once per rank, all on one stdout.
-        if os.environ.get("LOCAL_RANK", "0") == "0":
-            print(json.dumps(value) if as_json else text, flush=True)
+        try:
+            # Libraries and users' model files print; stdout is for the result alone.
+            with contextlib.redirect_stdout(sys.stderr):
+                value, text = _run(words[0], invocation.flags, invocation.options)
+        except NotStored as failure:
+            _show(failure.result, failure.text, as_json)
+            raise
+        _show(value, text, as_json)
+
+
+def _show(value: Any, text: str, as_json: bool) -> None:
+    # torchrun starts the command once per rank, all on one stdout.
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        print(json.dumps(value) if as_json else text, flush=True)
 
 
 def main(words: Sequence[str] | None = None) -> int:

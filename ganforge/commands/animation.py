@@ -12,12 +12,15 @@ from torchvision.transforms.functional import to_pil_image
 
 from ganforge.errors import UserError, import_extra
 from ganforge.files import atomic_write
+from ganforge.marks import mark
 
 ANIMATIONS = (".gif", ".webp", ".mp4")
 _FRAMES_A_SECOND = 25
 # Pillow holds every frame until it has the last.
 _MOST_PIXELS_HELD = 2**29
 _SMALLEST_VIDEO_SIDE = 256
+_MARK = mark("sample")
+_XMP = '<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="{}"/>'
 
 
 def write_animation(frames: Iterator[Tensor], count: int, path: Path) -> None:
@@ -34,7 +37,8 @@ def write_animation(frames: Iterator[Tensor], count: int, path: Path) -> None:
             _write_video(first, pictures, file)
         else:
             options = {"duration": 1000 // _FRAMES_A_SECOND, "loop": 0, "lossless": True}
-            first.save(file, kind[1:], save_all=True, append_images=pictures, **options)
+            note = {"comment": _MARK} if kind == ".gif" else {"xmp": _XMP.format(_MARK).encode()}
+            first.save(file, kind[1:], save_all=True, append_images=pictures, **options, **note)
 
 
 def _write_video(first: Image.Image, others: Iterator[Image.Image], file: BinaryIO) -> None:
@@ -46,6 +50,7 @@ def _write_video(first: Image.Image, others: Iterator[Image.Image], file: Binary
         scale += 1
     size = (scale * first.width, scale * first.height)
     with av.open(file, "w", format="mp4") as video:
+        video.metadata["comment"] = _MARK
         stream = video.add_stream("libx264", _FRAMES_A_SECOND, options={"crf": "16"})
         (stream.width, stream.height), stream.pix_fmt = size, "yuv420p"
         for picture in itertools.chain([first], others):

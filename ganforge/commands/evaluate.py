@@ -1,14 +1,15 @@
 """`ganforge eval`: score a checkpoint or a set of images, and leave a result for the leaderboard."""
 
+import contextlib
 import dataclasses
+import datetime
+import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ganforge.commands.eval_folder import MEMORIZATION, RESULT, SAMPLES, check_out, new_folder
-from ganforge.commands.outputs import write_png
 from ganforge.commands.subjects import (
     Images,
     Subject,
@@ -18,22 +19,26 @@ from ganforge.commands.subjects import (
     subject_of_checkpoint,
     subject_of_images,
 )
+from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.listing import printable
-from ganforge.errors import UserError
+from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
+from ganforge.marks import written_by
 from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
+from ganforge.outputs import check_out, check_writable, is_run, named_files
 from ganforge.results import Judgement, Result
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World
 
+RESULT, SAMPLES, MEMORIZATION = "result.json", "samples.png", "memorization.png"
 _REPORTED = ("fid", "is", "is_std", "kid", "precision", "recall", "density", "coverage", "class_fid")
 _GRID_IMAGES = 64
 _CLASSES_LISTED = 20
@@ -47,6 +52,7 @@ def evaluate(
     memorization: bool = False,
     held_out: Images | None = None,
     out: str | None = None,
+    overwrite: bool = False,
     store: bool = True,
 ) -> dict[str, Any]:
     """The metrics asked for and their "protocol", those of any "judges", and any "memorization" findings."""
@@ -64,7 +70,10 @@ def evaluate(
     sources = {"generated": generated, "reference": reference, "held_out": held_out}
     if out is not None:
         names = [RESULT, SAMPLES] * bool(metrics) + [MEMORIZATION] * memorization
-        check_out(out, names, inputs=[*sources.values(), *flags.values()])
+        given = [expanded(each) for each in sources.values() if isinstance(each, str | Path)]
+        _check_folder(out, names, [*given, *named_files(flags, spec.flat())], overwrite)
+    elif store:
+        check_writable(expanded(spec.run.log_dir), "--log_dir, or give --out")
 
     # Everything that can be refused is opened before the long pass over the images.
     real = open_reference(reference, spec, subject) if needs_reference(metrics) else None
@@ -103,8 +112,19 @@ def evaluate(
             **subject.fields,
         )
     if store:
-        _store(result, pictures, out, spec)
+        try:
+            _store(result, pictures, expanded(out) if out else _new_folder(spec))
+        except UserError as error:
+            raise NotStored(f"The result was not stored. {error}", report, describe(report)) from error
     return report
+
+
+def _check_folder(out: str, names: list[str], inputs: list[Path], overwrite: bool) -> None:
+    if not out.strip():
+        raise UserError("--out is empty. Name a folder, or leave the flag out to get a new one.")
+    if is_run(folder := expanded(out)):
+        raise UserError(f"{out} is a training run, whose own result would be replaced. Choose another --out.")
+    check_out(out, "eval", [folder / name for name in names], inputs, overwrite)
 
 
 def _judge(scorer: Scorer, subject: Subject) -> tuple[Judgement, dict[str, Judgement]]:
@@ -184,15 +204,26 @@ def _sample_grid(subject: Subject) -> torch.Tensor:
         return preview(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
 
 
-def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], out: str | None, spec: Spec) -> None:
-    """Write the result and the pictures. A failure is only a warning, so that the scores are still shown."""
+def _new_folder(spec: Spec) -> Path:
+    """Make `<log_dir>/eval_<name>_<date>-<time>`, which neither begins nor ends as a run's name does."""
+    log_dir = expanded(spec.run.log_dir)
+    stem = "_".join(filter(None, ("eval", spec.run.exp_name, f"{datetime.datetime.now():%Y%m%d-%H%M%S}")))
     try:
-        folder = expanded(out) if out else new_folder(expanded(spec.run.log_dir), spec.run.exp_name)
-        for name, picture in pictures.items():
-            write_png(picture, folder / name, "eval")
-        if result:
-            result.write(folder / RESULT)
-    except UserError as error:
-        log.warning("The result was not stored; choose another --out. %s", error)
-    else:
-        log.info("Wrote %s to %s.", ", ".join([*pictures, *([RESULT] if result else [])]), folder)
+        log_dir.mkdir(parents=True, exist_ok=True)
+        for repeat in itertools.count():
+            with contextlib.suppress(FileExistsError):
+                (folder := log_dir / (f"{stem}_{repeat}" if repeat else stem)).mkdir()
+                break
+    except OSError as error:
+        raise UserError(f"Cannot make a folder in {log_dir}: {error.strerror}.") from error
+    return folder
+
+
+def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path) -> None:
+    if MEMORIZATION not in pictures and written_by(folder / MEMORIZATION) == "eval":
+        remove(folder / MEMORIZATION)  # It belongs to the result that is being replaced.
+    for name, picture in pictures.items():
+        write_png(picture, folder / name, "eval")
+    if result:
+        result.write(folder / RESULT)
+    log.info("Wrote %s to %s.", ", ".join([*pictures, *([RESULT] if result else [])]), folder)

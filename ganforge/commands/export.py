@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from ganforge.commands.hub_export import export_folder
-from ganforge.commands.outputs import inputs_of, output_kind, protect_inputs
+from ganforge.commands.writing import inputs_of
 from ganforge.errors import UserError, import_extra
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.marks import mark
+from ganforge.outputs import check_out, output_kind
 from ganforge.tasks.unconditional.stored import open_generator
 
 _TOLERANCE = 1e-3
@@ -54,7 +57,7 @@ def export(
     except UserError as error:
         raise UserError(f"{error} For a folder to share, give --format hub.") from error
     stored = open_generator({**flags, "device": "cpu"})
-    protect_inputs(out, [path], inputs_of(flags, stored.checkpoint))
+    check_out(out, "export", [path], inputs_of(flags, stored.checkpoint), overwrite)
     generator, classes = stored.generator, stored.classes
     network = _WithFixedNoise(generator) if generator.noise_shapes or classes else generator.network
 
@@ -83,14 +86,21 @@ def export(
 def _trace(network: nn.Module, example: Inputs) -> torch.export.ExportedProgram:
     batch = torch.export.Dim("batch", min=1)
     try:
-        return torch.export.export(network, example, dynamic_shapes=({0: batch},) * len(example))
+        program = torch.export.export(network, example, dynamic_shapes=({0: batch},) * len(example))
     except RuntimeError as error:
         raise UserError(f"torch.export cannot trace this generator with a dynamic batch: {error}") from error
+    # PyTorch notes the source file of every operation, and those are paths on this machine.
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+    return program
 
 
 def _to_pt2(network: nn.Module, example: Inputs, classes: Sequence[str]) -> Exported:
     content, names = io.BytesIO(), {"classes.json": json.dumps(classes)} if classes else None
     torch.export.save(_trace(network, example), content, extra_files=names)
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = mark("export").encode()
     return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
 
 
@@ -102,6 +112,9 @@ def _to_onnx(network: nn.Module, example: Inputs, classes: Sequence[str]) -> Exp
         _trace(network, example), input_names=names, output_names=["images"], verbose=False
     )
     assert program is not None
+    passes = import_extra("onnx_ir.passes.common", "onnx", "Exporting to ONNX")
+    passes.ClearMetadataAndDocStringPass()(program.model)  # Converting traces again, and notes paths again.
+    program.model.doc_string = mark("export")
     if classes:
         program.model.metadata_props["classes"] = json.dumps(classes)
     content = program.model_proto.SerializeToString()

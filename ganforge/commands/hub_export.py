@@ -1,12 +1,10 @@
 """`ganforge export --format hub`: writes a folder that others can load, and that names no local path."""
 
-import contextlib
 import dataclasses
 import hashlib
 import io
 import json
 import math
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from torchvision.transforms.functional import to_pil_image
 from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.commands.load import overview
 from ganforge.commands.model_card import SAMPLES, model_card
-from ganforge.commands.outputs import FOLDER, inputs_of, output_kind, protect_inputs, warn_if_among_data
+from ganforge.commands.writing import inputs_of, remove
 from ganforge.compat import hub
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import models
@@ -29,6 +27,8 @@ from ganforge.data.named import DATASETS
 from ganforge.errors import UserError
 from ganforge.families.lookup import users_file
 from ganforge.files import atomic_write, expanded, write_json
+from ganforge.marks import png_mark
+from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 from ganforge.tasks.unconditional.task import SavedState
 
@@ -47,12 +47,13 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
         raise UserError(f"{stored.spec.run.load_path} is a shared folder already. Export from its run.")
     checkpoint = read_checkpoint(stored.checkpoint.path)
     spec, with_discriminator = _shareable(stored.spec, checkpoint)
-    protect_inputs(out, [folder / name for name in _FILES], inputs_of(flags, checkpoint))
-    _check_folder(out, folder, overwrite)
-    warn_if_among_data(out, folder / SAMPLES, stored.spec.data)
+    if is_run(folder):
+        raise UserError(f"--out {out} holds a run or a search. Give the shared model a folder of its own.")
+    check_out(out, "export", [folder / name for name in _FILES], inputs_of(flags, checkpoint), overwrite)
 
     picture = io.BytesIO()
-    to_pil_image(overview(stored.generator, spec.run.random_seed)).save(picture, "PNG")
+    grid = to_pil_image(overview(stored.generator, spec.run.random_seed))
+    grid.save(picture, "PNG", pnginfo=png_mark("export"))
     files = {
         hub.GENERATOR: _as_safetensors(checkpoint.averages.get("gen") or checkpoint.networks["gen"]),
         **({hub.DISCRIMINATOR: _as_safetensors(checkpoint.networks["dis"])} if with_discriminator else {}),
@@ -63,7 +64,7 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
         with atomic_write(folder / name) as file:
             file.write(content)
     if not with_discriminator:  # An earlier export's would be uploaded with this one.
-        (folder / hub.DISCRIMINATOR).unlink(missing_ok=True)
+        remove(folder / hub.DISCRIMINATOR)
     write_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
     return f"Wrote {', '.join(files)} and {hub.CONFIG} to {out}. Read {_CARD} before you share it."
 
@@ -88,21 +89,6 @@ def _shareable(spec: Spec, checkpoint: Checkpoint) -> tuple[Spec, bool]:
     elif checkpoint.format_version and "dis" in checkpoint.networks:
         return spec, True
     return spec.replace(dis_model=resolve({"gen_model": spec.networks.gen_model}).networks.dis_model), False
-
-
-def _check_folder(out: str, folder: Path, overwrite: bool) -> None:
-    """Refuse to replace a file that is not exactly as an earlier export left it, such as an edited card."""
-    if any(folder.glob("Model/checkpoint*")) or (folder / "study.db").exists():
-        raise UserError(f"--out {out} holds a run or a search. Give the shared model a folder of its own.")
-    known: dict[str, str] = {}
-    with contextlib.suppress(UserError):
-        known = hub.read_config(folder).sha256 | {hub.CONFIG: hub.sha256_of(folder / hub.CONFIG)}
-    for path in () if overwrite else filter(os.path.lexists, (folder / name for name in _FILES)):
-        if not path.is_file() or hub.sha256_of(path) != known.get(path.name):
-            raise UserError(
-                f"--out {out} already holds a {path.name} that `ganforge export` did not write, or that was "
-                "edited since. Choose another folder, or pass --overwrite."
-            )
 
 
 def _as_safetensors(weights: Weights) -> bytes:

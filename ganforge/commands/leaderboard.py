@@ -7,15 +7,14 @@ from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.leaderboard import Table, gather, write
 from ganforge.leaderboard.gathering import result_files
+from ganforge.leaderboard.output import check_out
 
 
-def leaderboard(dirs: Sequence[str] = (), out: str | None = None) -> list[Table]:
+def leaderboard(dirs: Sequence[str] = (), out: str | None = None, overwrite: bool = False) -> list[Table]:
     """One table per protocol, from the results under `dirs` (default: logs), also written to `out`."""
     folders = [expanded(name) for name in dirs or ["logs"]]
-    if out == "":
-        raise UserError("--out is empty. Name a file, such as board.html or table.tex.")
-    if out and (path := expanded(out)).exists() and any(map(path.samefile, result_files(folders))):
-        raise UserError(f"{out} is one of the results to rank, and would be replaced. Choose another --out.")
+    if out is not None:
+        check_out(out, result_files(folders), overwrite)
     tables = gather(folders)
     if not tables:
         raise UserError(

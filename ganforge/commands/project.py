@@ -10,18 +10,7 @@ import torch
 from torch import Tensor
 
 from ganforge.commands.drawing import classes_flag, parse_classes
-from ganforge.commands.outputs import (
-    FOLDER,
-    inputs_of,
-    is_marked,
-    keep_outside,
-    output_kind,
-    protect_inputs,
-    protect_strangers,
-    stranger_error,
-    warn_if_among_data,
-    write_png,
-)
+from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
 from ganforge.config.resolve import explicit
 from ganforge.console import Bar, progress
 from ganforge.data.images import ImageSet
@@ -30,8 +19,10 @@ from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded, write_json
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.leaderboard.cells import visible
+from ganforge.marks import npy_header
 from ganforge.metrics.generated import check_finite, quantize
 from ganforge.metrics.isolation import isolated
+from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 
@@ -68,20 +59,17 @@ def project(
     pictures = [folder / f"{number:06d}.png" for number in range(len(photos))]
     targets = [*pictures, *(folder / name for name in (COMPARISON, LATENTS, INDEX))]
     keep_outside(out, targets, expanded(input))
-    protect_inputs(out, targets, [expanded(input), *inputs_of(flags, stored.checkpoint)])
-    warn_if_among_data(out, pictures[0], stored.spec.data)
-    if not overwrite:
-        protect_strangers(out, targets[:-2], "project")
-        for file in targets[-2:]:  # These cannot carry a mark, so the comparison's stands for them.
-            if file.exists() and not is_marked(folder / COMPARISON, "project"):
-                raise stranger_error(out, file, "project")
+    inputs = [expanded(input), *inputs_of(flags, stored.checkpoint)]
+    source = source_of(stored.generator.network, photos.fingerprint)
+    writer = ImageWriter("project", source, check_out(out, "project", targets, inputs, overwrite, source))
 
     size, found = max(stored.spec.scoring.eval_batch_size // _STARTS, 1), []
     with progress("projecting", len(photos) * steps) as bar:
         for start in range(0, len(photos), size):
             part = range(start, min(start + size, len(photos)))
             found.append(_project(stored, torch.from_numpy(photos.pixels[part]), part, allowed, steps, bar))
-    rows = _write(Projection(*map(torch.cat, zip(*found, strict=True))), photos, stored.classes, pictures)
+    whole = Projection(*map(torch.cat, zip(*found, strict=True)))
+    rows = _write(whole, photos, stored.classes, pictures, writer)
     return _summary(rows, flags, folder)
 
 
@@ -144,7 +132,7 @@ def _starts(
 
 
 def _write(
-    found: Projection, photos: ImageSet, names: Sequence[str], pictures: list[Path]
+    found: Projection, photos: ImageSet, names: Sequence[str], pictures: list[Path], writer: ImageWriter
 ) -> list[dict[str, Any]]:
     """Write the pictures, the latents, and an index that says which belong to which photo."""
     folder, rows = pictures[0].parent, []
@@ -152,13 +140,13 @@ def _write(
     pairs = torch.stack([shown, found.images[: len(shown)]], 1).flatten(0, 1)
     write_png(grid(pairs, columns=8), folder / COMPARISON, "project")
     for number, (image, picture) in enumerate(zip(found.images, pictures, strict=True)):
-        write_png(image, picture, "project")
+        writer.write(image, picture)
         error = np.sqrt(np.square(image.numpy().astype(float) - photos.pixels[number]).mean())
         label = {"class": names[int(found.labels[number])]} if names else {}
         photo = photos.files[number] if photos.files else f"{photos.name}[{number}]"
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})
     with atomic_write(folder / LATENTS) as file:
-        np.save(file, found.latents.numpy())
+        file.write(npy_header("project", found.latents.shape) + found.latents.numpy().astype("<f4").tobytes())
     write_json(folder / INDEX, rows)
     return rows
 

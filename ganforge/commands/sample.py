@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import pil_to_tensor
 
 from ganforge.commands.animation import ANIMATIONS, write_animation
 from ganforge.commands.drawing import (
@@ -24,30 +21,22 @@ from ganforge.commands.drawing import (
     parse_seeds,
     read_latents,
 )
-from ganforge.commands.outputs import (
-    FOLDER,
-    UNREADABLE,
-    inputs_of,
-    is_marked,
-    output_kind,
-    protect_inputs,
-    stranger_error,
-    warn_if_among_data,
-    write_png,
-)
+from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
+from ganforge.config.design import architecture
 from ganforge.console import log, progress
+from ganforge.data.kinds import IMAGE_SUFFIXES
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInterface
+from ganforge.marks import npy_header, written_by
 from ganforge.metrics.generated import check_finite, quantize
 from ganforge.metrics.isolation import isolated
+from ganforge.outputs import FOLDER, check_out, output_kind
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 
 _DEFAULT_COUNT, _DEFAULT_OF_A_CLASS, _DEFAULT_KEYS = 64, 8, 8
 _MOST_IN_A_GRID, _MOST_KEYS, _MOST_TRUNCATION = 4096, 1000, 2
-_SAMPLE_NAME = re.compile(r"(seed\d{4,}|\d{6,})(_.*)?\.png")
-_RELEASE_NOTE = " Earlier releases left their samples unmarked, so a folder of those needs --overwrite once."
 
 
 def sample(
@@ -79,20 +68,20 @@ def sample(
     def files() -> Iterator[Path]:
         return (path / _file_name(drawing, number, stored.classes) for number in range(drawing.count))
 
-    def draw(label: str = "sampling") -> contextlib.closing[Generator[Tensor, None, None]]:
-        # Rounding depends on the batch, and a seed's image must not depend on the seeds around it.
-        size = 1 if listed and not interpolate else stored.spec.scoring.eval_batch_size
-        return contextlib.closing(_batches(stored.generator, drawing, size, psi, label))
-
     inputs = inputs_of(flags, stored.checkpoint) + ([expanded(latents)] if latents else [])
-    protect_inputs(out, files() if kind == FOLDER else [path], inputs)
-    if kind != ".mp4":
-        warn_if_among_data(out, next(files()) if kind == FOLDER else path, stored.spec.data)
-    if kind == FOLDER and not overwrite and not all(map(_is_free, files())):
-        with draw("comparing with the folder") as batches:
-            _protect_unmarked(out, files(), _images(batches))
+    # Rounding depends on the batch, and a seed's image must not depend on the seeds around it.
+    size = 1 if listed and not interpolate else stored.spec.scoring.eval_batch_size
+    if kind == FOLDER:
+        # More seeds, classes or images of the same kind may join a folder. Other latents or loops may not.
+        first = drawing.inputs(range(1)).latent.tolist() if latents else None
+        loop = interpolate and [interpolate, drawing.count // drawing.turns, listed]
+        seed = None if listed else stored.spec.run.random_seed
+        source = source_of(stored.generator.network, architecture(stored.spec), psi, seed, first, loop)
+        writer = ImageWriter("sample", source, check_out(out, "sample", files(), inputs, overwrite, source))
+    else:
+        check_out(out, "sample", [path], inputs, overwrite)
 
-    with draw() as batches:
+    with contextlib.closing(_batches(stored.generator, drawing, size, psi)) as batches:
         if kind in ANIMATIONS:
             frames = drawing.count // drawing.turns
             write_animation(_frames(_images(batches), drawing.turns), frames, path)
@@ -102,7 +91,10 @@ def sample(
         elif kind == ".png":
             write_png(sheet(list(_images(batches)), drawing.turns, interpolate), path, "sample")
         else:
-            _write_folder(_images(batches), files(), drawing.count, path)
+            labels = itertools.cycle([stored.classes[number] for number in drawing.classes] or [None])
+            for image, file in zip(_images(batches), files(), strict=True):
+                writer.write(image, file, next(labels))
+            _mention_other_pictures(path)
     return f"Wrote {drawing.count:,} image{'s' * (drawing.count != 1)} to {out}"
 
 
@@ -159,10 +151,10 @@ def _choose(
 
 
 def _batches(
-    generator: GeneratorInterface, drawing: Drawing, size: int, psi: float, label: str
+    generator: GeneratorInterface, drawing: Drawing, size: int, psi: float
 ) -> Generator[Tensor, None, None]:
     """Float N×C×H×W on the CPU, a batch at a time."""
-    with progress(label, drawing.count) as bar:
+    with progress("sampling", drawing.count) as bar:
         for part in drawing.parts(size):
             own_noise = np.random.SeedSequence(drawing.own_noise(part.start)).generate_state(1)
             with isolated(generator.device, int(own_noise[0])):
@@ -199,34 +191,10 @@ def _file_name(drawing: Drawing, number: int, names: Sequence[str]) -> str:
     return "_".join(dict.fromkeys(filter(None, (drawing.name(number), str(label), plain)))) + ".png"
 
 
-def _is_free(file: Path) -> bool:
-    return not os.path.lexists(file) or is_marked(file, "sample")
-
-
-def _protect_unmarked(out: str, files: Iterator[Path], images: Iterator[Tensor]) -> None:
-    """Refuse to replace an unmarked file, unless it holds nothing but the image that will take its place.
-
-    The first release's samples have no mark. Only their pixels tell them from a user's numbered pictures.
-    """
-    for file, image in zip(files, images, strict=True):
-        if not (_is_free(file) or _holds_only(file, image)):
-            raise stranger_error(out, file, "sample", _RELEASE_NOTE)
-
-
-def _holds_only(file: Path, image: Tensor) -> bool:
-    with contextlib.suppress(*UNREADABLE), Image.open(file, formats=["PNG"]) as picture:
-        found = pil_to_tensor(picture).int()
-        # Another machine or batch size may round the other way.
-        return not picture.info and found.shape == image.shape and bool((found - image).abs().max() <= 1)
-    return False
-
-
-def _write_folder(images: Iterator[Tensor], files: Iterator[Path], count: int, folder: Path) -> None:
-    for image, file in zip(images, files, strict=True):
-        write_png(image, file, "sample")
-    with os.scandir(folder) as entries:
-        if sum(bool(_SAMPLE_NAME.fullmatch(entry.name)) for entry in entries) > count:
-            log.warning(f"{folder} also holds images from an earlier sample.")
+def _mention_other_pictures(folder: Path) -> None:
+    pictures = (file for file in folder.iterdir() if file.name.lower().endswith(IMAGE_SUFFIXES))
+    if other := next((file for file in pictures if not written_by(file)), None):
+        log.warning(f"{folder} also holds pictures that are not samples, such as {other.name}.")
 
 
 def _write_array(batches: Iterator[Tensor], count: int, path: Path) -> None:
@@ -235,6 +203,5 @@ def _write_array(batches: Iterator[Tensor], count: int, path: Path) -> None:
         for index, batch in enumerate(batches):
             check_finite(batch)
             if index == 0:
-                header = {"descr": "<f4", "fortran_order": False, "shape": (count, *batch.shape[1:])}
-                np.lib.format.write_array_header_1_0(file, header)
+                file.write(npy_header("sample", (count, *batch.shape[1:])))
             file.write(batch.numpy().astype("<f4").tobytes())

@@ -10,15 +10,7 @@ from typing import Any
 
 import torch
 
-from ganforge.commands.outputs import (
-    FOLDER,
-    inputs_of,
-    keep_outside,
-    output_kind,
-    protect_inputs,
-    protect_strangers,
-    write_png,
-)
+from ganforge.commands.writing import ImageWriter, inputs_of, source_of
 from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
 from ganforge.data.folders import matching_files
@@ -27,6 +19,7 @@ from ganforge.data.sources import list_images, read_image, style_of
 from ganforge.data.style import Style
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.tasks.cyclegan.scoring import translate_pixels
 from ganforge.tasks.cyclegan.stored import open_translators
 from ganforge.training.devices import is_out_of_memory
@@ -57,14 +50,13 @@ def translate(
     written = list(itertools.chain(*targets.values()))
     keep_outside(out, written, source)
     checkpoint, spec, networks = open_translators(flags, direction, reconstruct)
-    protect_inputs(out, written, [*files, *inputs_of(flags, checkpoint)])
-    if not overwrite:
-        protect_strangers(out, written, "translate")
+    inputs, model = [*files, *inputs_of(flags, checkpoint)], source_of(networks[0])
+    writer = ImageWriter("translate", model, check_out(out, "translate", written, inputs, overwrite, model))
     usable, style = _usable(files, networks, style_of(spec.data), resolve(flags).data.skip_bad_images)
 
     with progress("translating", len(usable)) as bar:
         for file in usable:
-            _translate_file(file, networks, style, targets[file])
+            _translate_file(file, networks, style, targets[file], writer)
             bar.advance()
     return f"Translated {len(usable):,} image{'s' * (len(usable) != 1)} into {folder}"
 
@@ -130,7 +122,7 @@ def _usable(
 
 
 def _translate_file(
-    file: Path, networks: Sequence[Translator], style: Style, targets: Sequence[Path]
+    file: Path, networks: Sequence[Translator], style: Style, targets: Sequence[Path], writer: ImageWriter
 ) -> None:
     pixels = torch.from_numpy(read_image(file, networks[0].inputs, style))[None]
     for network, target in zip(networks, targets, strict=True):
@@ -140,4 +132,4 @@ def _translate_file(
             if not is_out_of_memory(error):
                 raise
             raise UserError(f"Out of memory on {file}. Make it smaller, or use another --device.") from error
-        write_png(pixels[0].cpu(), target, "translate")
+        writer.write(pixels[0].cpu(), target)

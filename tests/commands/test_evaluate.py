@@ -92,9 +92,11 @@ def test_images_keep_their_own_sizes_with_a_warning_unless_one_is_given(size, ca
     assert ("56×56 and the real ones 28×28" in caplog.text) == (size is None)
 
 
-def test_a_score_outlives_a_folder_that_cannot_be_written(caplog):
-    assert evaluate(CHEAP, generated="fake.npy", reference="real.npy", out="real.npy/result")["fid"] > 0
-    assert "not stored" in caplog.text
+def test_a_folder_that_cannot_be_written_is_refused_before_the_work(monkeypatch):
+    monkeypatch.delattr("ganforge.commands.evaluate.Scorer")
+    for flags, out in (({}, "real.npy/result"), ({"log_dir": "real.npy/logs"}, None)):
+        with pytest.raises(UserError, match="Cannot write in real"):
+            evaluate(CHEAP | flags, generated="fake.npy", reference="real.npy", out=out)
 
 
 def test_a_checkpoint_scores_as_its_own_samples_do_against_its_own_data():
@@ -327,18 +329,9 @@ def test_out_replaces_an_earlier_evaluation_but_no_file_of_the_users(name):
     assert theirs.read_bytes() == before
 
 
-def test_out_replaces_an_evaluation_of_the_first_release():
-    evaluate(PIXELS, **FILES, out="o")
-    result = Path("o/result.json")
-    result.write_text(json.dumps(json.loads(result.read_text()) | {"format_version": 1}))
-    Image.new("L", (4, 4)).save("o/samples.png")
-    evaluate(PIXELS, **FILES, out="o")
-    assert json.loads(result.read_text())["format_version"] == 2
-
-
 def test_out_is_never_empty_and_never_replaces_an_input():
     evaluate(PIXELS, **FILES, out="o")
-    with pytest.raises(UserError, match="one of this command's inputs"):
+    with pytest.raises(UserError, match="is an input"):
         evaluate(PIXELS, generated="fake.npy", reference="o/../o/samples.png", out="o")
     with pytest.raises(UserError, match="--out is empty"):
         evaluate(PIXELS, **FILES, out="")

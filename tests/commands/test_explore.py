@@ -136,25 +136,3 @@ def test_mistakes_are_named_and_write_nothing(cli, conditional_run, styled_run):
     ]:
         assert message in cli("sample", "--load_path", run, *flags.split(), status=2).err
     assert not list(Path().iterdir())
-
-
-def test_unmarked_samples_are_replaced_only_by_the_same_images(cli, styled_run):
-    sample = ["sample", "--load_path", styled_run, "--num_images", 3, "--out", "old"]
-    cli(*sample)
-
-    def as_the_first_release_wrote_them():
-        for path in Path("old").iterdir():
-            Image.fromarray(np.array(Image.open(path))).save(path)
-
-    as_the_first_release_wrote_them()
-    before = {path: path.read_bytes() for path in Path("old").iterdir()}
-    assert "needs --overwrite once" in cli(*sample, "--seed", 1, status=2).err
-    # A user's retouching of the last one protects them all.
-    retouched = np.array(Image.open("old/000002.png"))
-    retouched[0, 0] ^= 128
-    Image.fromarray(retouched).save("old/000002.png")
-    assert "000002.png" in cli(*sample, status=2).err
-    assert Path("old/000000.png").read_bytes() == before[Path("old/000000.png")]
-    Path("old/000002.png").write_bytes(before[Path("old/000002.png")])
-    cli(*sample)
-    cli(*sample, "--seed", 1)

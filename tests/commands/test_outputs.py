@@ -1,16 +1,19 @@
 """No command's output replaces what the user cannot make again."""
 
+import errno
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from ganforge.cli.commands import COMMANDS
-from ganforge.commands.outputs import protect_inputs
 from ganforge.errors import UserError
+from ganforge.outputs import check_out
 from tests.support import TINY
 
 
@@ -82,9 +85,8 @@ def test_training_images_are_kept_even_under_overwrite(cli, trained_on):
     for out in ("linked", "originals", "originals/000003.png"):
         assert "is an input" in cli("sample", "--load_path", run, "--out", out, "--overwrite", status=2).err
     assert contents("originals") == contents("linked") == before
-    for out, warned in (("linked/grid.png", True), ("linked/new", True), ("grid.png", False)):
-        said = cli("sample", "--load_path", run, "--num_images", 1, "--out", out).err
-        assert ("lies among the training images" in said) == warned
+    for out in ("linked/grid.png", "linked/new") * 2:
+        cli("sample", "--load_path", run, "--num_images", 1, "--out", out)
 
 
 def test_every_kind_of_data_file_in_an_input_folder_is_an_input():
@@ -92,7 +94,7 @@ def test_every_kind_of_data_file_in_an_input_folder_is_an_input():
     Path("shards/part.parquet").touch()
     Path("x.npy").hardlink_to("shards/part.parquet")
     with pytest.raises(UserError, match="is an input"):
-        protect_inputs("x.npy", [Path("x.npy")], [Path("shards")])
+        check_out("x.npy", "sample", [Path("x.npy")], [Path("shards")], overwrite=True)
 
 
 @pytest.mark.parametrize("command", [name for name, each in COMMANDS.items() if "out" in each.options])
@@ -111,3 +113,93 @@ def test_an_unknown_extension_is_refused_and_a_dotted_folder_is_not(cli, trained
     for out in ("samples_v1.2", "lr0.001_run", "named.final/"):
         cli(*sample, out)
         assert Path(out, "000000.png").is_file()
+
+
+@pytest.mark.parametrize("out", ["x.png", "x.npy", "x.gif", "x.webp", "x.mp4", "x.npz"])
+def test_a_file_is_replaced_only_if_the_same_command_wrote_it(cli, styled_run, tiny_images, out):
+    words = ["sample", "--load_path", styled_run, "--seeds", "1,2", "--interpolate", 1, "--out", out]
+    if out == "x.npz":
+        words = ["stats", "--reference", tiny_images, "--feature_extractor", "pixels", "--out", out]
+        np.savez(out, mu=np.zeros(2), sigma=np.eye(2))
+    elif out == "x.npy":
+        np.save(out, np.zeros((2, 3, 16, 16), np.float32))
+    else:
+        Image.new("RGB", (16, 16), "teal").save(out, out[2:].replace("mp4", "jpeg"))
+    theirs = Path(out).read_bytes()
+    assert "--overwrite" in cli(*words, status=2).err
+    assert Path(out).read_bytes() == theirs
+    cli(*words, "--overwrite")
+    assert Path(out).read_bytes() != theirs
+    cli(*words)
+    assert [path.name for path in Path().glob("*x.*")] == [out]
+
+
+def test_a_runs_own_files_are_kept_even_under_overwrite(cli, conditional_run):
+    run = Path(shutil.copytree(conditional_run, "run"))
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    Path("alias").symlink_to(run / "Samples")
+    grid = next((run / "Samples").iterdir())
+    for out in (grid, f"alias/{grid.name}"):
+        assert "run's own" in cli("sample", "--load_path", run, "--out", out, "--overwrite", status=2).err
+    assert "run's own" in cli("leaderboard", run, "--out", run / "profile.csv", "--overwrite", status=2).err
+    for out in (run / "grid.png", run / "Samples/mine.png", run / "samples") * 2:
+        cli("sample", "--load_path", run, "--num_images", 1, "--out", out)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("change", ["model", "--seed 1", "--truncation 0.5", "--latents z.npy"])
+def test_a_folder_never_holds_the_images_of_two_models(cli, styled_run, change):
+    np.save("z.npy", np.ones((2, 8)))
+    later = torch.load(Path(styled_run, "Model/checkpoint.pth"), weights_only=True)
+    for weight in later["avg_gen_state_dict"].values():
+        weight *= 0.9
+    torch.save(later, "later.pth")
+    first = ["sample", "--load_path", styled_run, "--num_images"]
+    second = [*first, 2, *change.replace("model", "--load_path later.pth").split()]
+    cli(*first, 4, "--out", "both")
+    before = contents("both")
+    assert "000002.png" in cli(*second, "--out", "both", status=2).err
+    assert contents("both") == before
+    cli(*second, "--out", "both", "--overwrite")
+    cli(*second, "--out", "alone")
+    assert contents("both") == contents("alone")
+
+
+def test_more_images_of_one_model_may_join_its_folder(cli, conditional_run):
+    sample = ["sample", "--load_path", conditional_run]
+    for seeds, classes in (("1-2", "ship"), ("3", "ship"), ("1", "truck")):
+        cli(*sample, "--seeds", seeds, "--classes", classes, "--out", "picks")
+        cli(*sample, "--seed", 5, "--num_images", 1, "--out", "picks/grid.png")
+    assert len(contents("picks")) == 5
+
+
+def test_a_stopped_command_leaves_no_mixture(cli, styled_run, monkeypatch):
+    sample = ["sample", "--load_path", styled_run, "--num_images", 3, "--out", "x"]
+    cli(*sample)
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", Mock(side_effect=[None, KeyboardInterrupt]))
+        cli(*sample, "--seed", 1, status=130)
+    assert list(contents("x")) == ["000000.png"]
+
+
+def test_scores_that_cannot_be_stored_are_printed_and_the_command_fails(cli, conditional_run, monkeypatch):
+    scored = ["eval", "--load_path", conditional_run, "--json", "--out"]
+    expected = json.loads(cli(*scored, "first").out)
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    failed = cli(*scored, "second", status=1)
+    assert json.loads(failed.out) == expected and "No space left" in failed.err
+
+
+def test_a_folder_of_samples_is_scored_by_class(cli, conditional_run, labelled_photos):
+    cli("sample", "--load_path", conditional_run, "--num_images", 12, "--out", "drawn")
+    for file in sorted(Path("drawn").iterdir()):
+        (folder := Path("sorted", ("a, [b]", "ship", "truck")[int(file.name[7])])).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(np.array(Image.open(file))).save(folder / file.name)
+    flags = "--metrics class_fid --feature_extractor pixels --img_size 16 --channels 3 --json".split()
+    by_folder, *by_mark = (
+        json.loads(cli("eval", "--generated", each, "--reference", labelled_photos, *flags).out)["per_class"]
+        for each in ("sorted", "drawn", "drawn/*.png")
+    )
+    assert by_mark == [pytest.approx(by_folder)] * 2 and len(set(by_folder.values())) == 3

@@ -186,6 +186,17 @@ def test_a_users_image_in_the_output_folder_is_replaced_only_when_asked(run):
     assert "must be a folder" in run("G.pth", out="x.mp4", status=2).err
 
 
+def test_two_generators_translations_are_never_mixed(run):
+    foreign("G.pth")
+    picture("more/z.png")
+    run("G.pth"), run("G.pth", source="more")
+    assert {"a.png", "z.png"} <= files_in("out")
+    torch.save({key: 0.5 * each for key, each in torch.load("G.pth", weights_only=True).items()}, "G.pth")
+    assert "another model" in run("G.pth", source="more", status=2).err
+    run("G.pth", "--overwrite", source="more")
+    assert files_in("out") == {"z.png"}
+
+
 def test_a_pattern_chooses_the_images(run):
     foreign("G.pth")
     picture("in/deep/1_real_A.png"), picture("in/deep/1_fake_B.png")

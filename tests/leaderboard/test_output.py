@@ -76,7 +76,7 @@ def test_out_never_replaces_a_result_under_another_name(record):
     Path("logs/run1/result.json").symlink_to(path.resolve())
     before = path.read_bytes()
     for source in ("mine.json", "logs"):
-        with pytest.raises(UserError, match="one of the results"):
+        with pytest.raises(UserError, match="is an input"):
             leaderboard([source], out="./mine.json")
     assert path.read_bytes() == before
 
@@ -95,3 +95,17 @@ def test_a_lead_on_a_flattering_score_says_so(record):
         record(name, fid, flattered_by=backbone)
     text = to_text(leaderboard())
     assert "a leads b by 2, but" in text and "b leads c by 3 on a score that flatters it, but" in text
+
+
+@pytest.mark.parametrize("suffix", [".html", ".md", ".tex", ".svg", ".pdf", ".csv", ".json"])
+def test_out_replaces_its_own_table_but_not_one_that_the_user_added_to(record, suffix):
+    record("a", 10, train_images=100)
+    for _ in range(2):
+        leaderboard(out=f"board{suffix}")
+    path = Path(f"board{suffix}")
+    path.write_bytes(theirs := b"My own words.\n" + path.read_bytes())
+    with pytest.raises(UserError, match="--overwrite"):
+        leaderboard(out=path.name)
+    assert path.read_bytes() == theirs
+    leaderboard(out=path.name, overwrite=True)
+    assert b"My own words" not in path.read_bytes()
