@@ -92,9 +92,7 @@ def _as_images(label: str, _network: nn.Module, _inputs: Any, output: Any) -> Te
     if not isinstance(output, Tensor):
         raise UserError(f"{label} returns a {type(output).__name__}. Make it return one N×C×H×W tensor.")
     match tuple(output.shape[1:]):
-        case (1 | 3, _, _):
-            return output
-        case (_, _, 1 | 3):
+        case (height, width, 1 | 3 as channels) if height not in (1, 3) and width != channels:
             return output.movedim(3, 1)
         case (_, _, _):
             return output

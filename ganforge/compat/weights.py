@@ -69,7 +69,9 @@ def _latent_input(network: nn.Module) -> str:
     """Return the pattern of the size with which a generator's first layer takes its input."""
     for name, layer in network.named_modules():
         if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):
-            return rf"^{re.escape(name)}\.[\w.]*:{0 if getattr(layer, 'transposed', False) else 1}:"
+            return (
+                rf"^{re.escape(name)}\.[\w.]*weight[\w.]*:{0 if getattr(layer, 'transposed', False) else 1}:"
+            )
     return "^$"
 
 
