@@ -17,10 +17,18 @@ from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
+from ganforge.training.settings import ENDLESS
 from ganforge.world import World
 from models_search.registry import build_discriminator, build_generator
 
-_COMMON = {"dataset": "demo", "channels": 3, "metrics": "none", "init_type": "xavier_uniform"}
+_COMMON: dict[str, object] = {
+    "dataset": "demo",
+    "channels": 3,
+    "metrics": "none",
+    "init_type": "xavier_uniform",
+}
+# As in the plain loop, cuDNN's tuner stays off and the average has no warm-up.
+_COMMON |= {"max_iter": ENDLESS, "ema_warmup": 0.0}
 WORK: dict[str, dict[str, object]] = {
     "autogan": {
         **{"gen_model": "autogan_cifar10_a", "gf_dim": 128, "df_dim": 64, "d_spectral_norm": True},

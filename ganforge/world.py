@@ -25,6 +25,9 @@ class World:
     size: int = 1
     local_size: int = 1
     group: Any = None
+    nodes: int = 1
+    # Under `--dry_run`, the run is set up as usual, but nothing is stored or computed at length.
+    dry_run: bool = False
 
     @property
     def is_main(self) -> bool:

@@ -77,7 +77,7 @@ def _discriminator(diagram: Diagram, args: Namespace) -> None:
 _RECIPE = {
     **{"loss": "hinge-random", "diff_aug": "color,translation", "share_fakes": True, "flip": True},
     **{"gen_batch_size": 8, "dis_batch_size": 8, "beta1": 0.5, "beta2": 0.999, "latent_dim": 256},
-    **{"ema_mode": "beta", "ema_warmup": 0.05},
+    "ema_mode": "beta",
 }
 _GENERATOR = Network(("gf_dim", "init_type", "init_gain"), _generator)
 _DISCRIMINATOR = Network(

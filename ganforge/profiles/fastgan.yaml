@@ -15,5 +15,3 @@ g_lr: 0.0002
 d_lr: 0.0002
 beta1: 0.5
 beta2: 0.999
-ema: 0.999
-ema_warmup: 0

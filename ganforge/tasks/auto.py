@@ -24,6 +24,7 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.families.stages import stage_sides
+from ganforge.tasks.demands import over_limits
 from ganforge.training.checkpoint import settings_of
 from ganforge.training.devices import pick_device
 
@@ -78,8 +79,25 @@ def with_auto_config(flags: Mapping[str, Any]) -> Mapping[str, Any]:
         raise UserError(
             f"--config auto has no recipe for --task {spec.run.task}, whose defaults are its own."
         )
-    chosen = choose(spec, open_dataset(spec.data), pick_device(spec.machine))
-    return typed | {"config": _for_fine_tuning(chosen, spec, source) if spec.run.init_from else chosen}
+    chosen = choose(spec, images := open_dataset(spec.data), pick_device(spec.machine))
+    if spec.run.init_from:
+        return typed | {"config": _for_fine_tuning(chosen, spec, source)}
+    return typed | {"config": _within_limits(chosen, typed, len(images.classes))}
+
+
+def _within_limits(chosen: Values, typed: Values, classes: int) -> Values:
+    """Narrow the generator until it fits `--max_params` and `--max_macs`. The user's own flags stay."""
+    if "gf_dim" in typed or typed.get("gen_model", chosen["gen_model"]) != chosen["gen_model"]:
+        return chosen
+    for width in range(chosen["gf_dim"], 0, -1):
+        # The first layer, which reads the latent, is most of a narrow generator.
+        latent = min(chosen["latent_dim"], max(8 * width, 16))
+        narrowed = chosen | {"gf_dim": width, "latent_dim": latent}
+        if not (excess := over_limits(resolve(typed | {"config": narrowed}).replace(n_classes=classes))):
+            return narrowed
+    raise UserError(
+        f"The narrowest generator of --config auto has {excess}. Raise that, or lower --img_size."
+    )
 
 
 def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:

@@ -5,17 +5,16 @@ import functools
 import gc
 import platform
 import re
-from typing import Any
 
 import torch
 
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.training.settings import MachineSettings
+from ganforge.training.settings import ENDLESS, MachineSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # cuDNN's tuner tries every algorithm on each new shape of convolution, which only a long run repays.
-_STEPS_WORTH_TUNING = 20_000
+_STEPS_WORTH_TUNING = range(20_000, ENDLESS)
 
 
 def pick_device(settings: MachineSettings, slot: int | None = None) -> torch.device:
@@ -38,7 +37,9 @@ def pick_device(settings: MachineSettings, slot: int | None = None) -> torch.dev
                 f"--device {settings.device} needs a GPU, and PyTorch sees none. Use --device cpu."
             )
         if settings.gpu is not None:
-            log.warning(f"--gpu {settings.gpu} is ignored: PyTorch sees no GPU.")
+            log.warning(
+                f"--gpu {settings.gpu} is ignored: PyTorch sees no GPU. To insist on one, give --device cuda."
+            )
         return torch.device("cpu")
 
     index = (int(parsed[1]) if parsed[1] else settings.gpu or 0) + (slot or 0)
@@ -88,11 +89,9 @@ def prepare_for_training(device: torch.device, steps: int = 0) -> None:
         if device.index is not None:
             torch.cuda.set_device(device)
         exact = torch.are_deterministic_algorithms_enabled()
-        torch.backends.cudnn.benchmark = steps >= _STEPS_WORTH_TUNING and not exact
-        # Only the `fp32_precision` switches, as in scoring: PyTorch refuses a mix of them and `allow_tf32`.
-        backends: Any = torch.backends
-        for kernel in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-            kernel.fp32_precision = "tf32"
+        torch.backends.cudnn.benchmark = steps in _STEPS_WORTH_TUNING and not exact
+        # Setting `fp32_precision` instead makes the older getters raise, and `torch.compile` calls them.
+        torch.set_float32_matmul_precision("high")
 
 
 def release(device: torch.device, compiled: bool = False) -> None:

@@ -53,6 +53,7 @@ def step_operations(task: Task) -> float:
         gen_batch_size=steps.gen_batch_size // shrink,
         dis_batch_size=steps.dis_batch_size // shrink,
         grow_steps=None,
+        batch_nodes=None,
         **{
             "compile": False,
             "sync_bn": False,
@@ -74,7 +75,7 @@ def step_operations(task: Task) -> float:
             with _Counter() as counter:
                 engine.advance()
             total += counter.total * len(alike)
-    return total / period * shrink * (world.size // world.local_size)
+    return total / period * shrink * (task.spec.machine.batch_nodes or 1)
 
 
 def training_operations(task: Task, steps: int) -> float | None:

@@ -1,13 +1,16 @@
 """The settings of the engine and of a run."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.option import Group, Values, option, without
-from ganforge.errors import UserError
+from ganforge.training.durations import seconds_in
 
+# The `max_iter` of a run that something else will end, such as a timed search's trial.
+ENDLESS = 10**9
+# Published recipes that average without a warm-up are this long.
+_PUBLISHED_STEPS = range(50_000, ENDLESS)
 _READ_BY_POLICY = {
     "linear": ("lr_decay_start", "lr_decay_end", "lr_target"),
     "step": ("lr_step_size", "lr_gamma"),
@@ -39,7 +42,7 @@ class RunSettings(Group):
         None, "start a new run from the weights alone of whatever --load_path takes", per_launch=True
     )
     time_budget: str | None = option(
-        None, "the whole command's time, such as 90s, 10m or 2h; overrides --max_epoch", formerly=None
+        None, "the whole command's time, such as 90s, 10m or 11h30m; overrides --max_epoch", formerly=None
     )
     val_freq: int = option(20, "epochs between validations", least=1)
     val_iter: int | None = option(None, "generator steps between validations; overrides --val_freq", least=1)
@@ -55,14 +58,7 @@ class RunSettings(Group):
 
     @property
     def budget_seconds(self) -> float | None:
-        if self.time_budget is None:
-            return None
-        typed = re.fullmatch(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*([smh]?)\s*", self.time_budget.lower())
-        if not typed or not float(typed[1]):
-            raise UserError(
-                f"--time_budget cannot be {self.time_budget!r}: give a time such as 90s, 10m or 2h."
-            )
-        return float(typed[1]) * {"m": 60, "h": 3600}.get(typed[2], 1)
+        return None if self.time_budget is None else seconds_in(self.time_budget, "--time_budget")
 
 
 @dataclass(frozen=True)
@@ -131,7 +127,9 @@ class AverageSettings(Group):
     role = "recipe"
     ema: float = option(0.999, "beta per generator step; 0 turns averaging off", least=0, below=1)
     ema_kimg: float = option(500.0, "half-life in thousands of images", above=0)
-    ema_warmup: float = option(0.0, "cap the half-life at this share of the images seen", least=0)
+    ema_warmup: float = option(
+        0.0, "cap the half-life at this share of the images seen; 0 with --ema or 50,000 steps", least=0
+    )
     ema_warmup_unit: Literal["step", "batch"] = option(
         "step", "the images that one update of the average counts for in its warm-up", formerly="batch"
     )
@@ -147,6 +145,16 @@ class AverageSettings(Group):
             return {"ema": 0.0}
         unused, mode = ("ema", "half_life") if self.by_half_life else ("ema_kimg", "beta")
         return without(vars(self), unused, *["ema_warmup_unit"] * (not self.ema_warmup)) | {"ema_mode": mode}
+
+
+def default_warm_up(chosen: Values) -> Values:
+    """Return the default that lets the average forget its first weights, however soon the run ends.
+
+    A run that names its own `--ema` goes without, as does one of a published length. Searches and comparisons
+    decide their runs' lengths later, and always choose a `time_budget`, if only None.
+    """
+    is_long = "time_budget" not in chosen and (chosen.get("max_iter") or 0) in _PUBLISHED_STEPS
+    return {} if is_long or "ema" in chosen else {"ema_warmup": 0.05}
 
 
 @dataclass(frozen=True)
@@ -165,8 +173,11 @@ class MachineSettings(Group):
     multiprocessing_distributed: bool = option(False, "one training process per GPU on this node")
     world_size: int = option(-1, "number of nodes", least=-1, per_launch=True)
     rank: int = option(-1, "this node's number, from 0", least=-1, per_launch=True)
+    batch_nodes: int | None = option(
+        None, "nodes that the batch sizes count for (default: those that the run began on)", least=1
+    )
     dist_url: str | None = option(
-        None, "where nodes meet: tcp://HOST:PORT (default: loopback)", per_launch=True
+        None, "where nodes meet: tcp://HOST:PORT (default: the launcher's, else loopback)", per_launch=True
     )
     dist_backend: Literal["nccl", "gloo"] = option(
         "nccl", "nccl gives way to gloo without a GPU", per_launch=True

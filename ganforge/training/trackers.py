@@ -21,18 +21,34 @@ from ganforge.files import write_text
 
 _PROJECT = "ganforge"
 _SECONDS_TO_FINISH = 30.0
+# Unless told otherwise, each library reports on its own use to its makers.
+_NO_REPORTS = {"wandb": ("WANDB_ERROR_REPORTING", "false"), "mlflow": ("MLFLOW_DISABLE_TELEMETRY", "true")}
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
 class _Wandb:
     def __init__(
         self, wandb: ModuleType, name: str, settings: Values, earlier: str | None, logs: Path
     ) -> None:
-        self._wandb, self.id = wandb, earlier or uuid.uuid4().hex[:12]
+        self._wandb, self.id = wandb, earlier or _new_id()
+        offline = wandb.setup().settings.mode in ("offline", "dryrun")
+        # Without a key, `init` would ask for one on the terminal.
+        if wandb.setup().settings.mode == "online" and not wandb.login(prompt=False, verify=False):
+            offline = True
+            log.info("Weights & Biases has no login, so it logs offline. Send that with `wandb sync`.")
+        # An offline entry cannot be resumed, so each launch has its own, in one group.
+        entry = (
+            {"mode": "offline", "id": _new_id() if earlier else self.id, "group": self.id}
+            if offline
+            else {"id": self.id, "resume": "allow"}
+        )
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", _PROJECT),
             name=name,
-            id=self.id,
-            resume="allow",
+            **entry,
             reinit="create_new",
             config=settings,
             dir=os.environ.get("WANDB_DIR", logs),
@@ -93,6 +109,7 @@ _SERVICES: dict[str, type[_Service]] = {"wandb": _Wandb, "mlflow": _Mlflow}
 
 
 def tracker_library(kind: str) -> ModuleType:
+    os.environ.setdefault(*_NO_REPORTS[kind])
     return import_extra(kind, kind, f"--tracker {kind}")
 
 

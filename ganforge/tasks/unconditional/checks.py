@@ -1,5 +1,6 @@
 """Refuses networks and batches that the recipe cannot train, before the first step."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,4 +91,5 @@ def check_batches(
                 )
     for setting, reason in reasons.items():
         if sizes[setting] < 2:
-            raise UserError(f"{reason}. Raise --{setting} to at least {2 * world.local_size}.")
+            least = math.ceil(2 * world.size / (spec.machine.batch_nodes or 1))
+            raise UserError(f"{reason}. Raise --{setting} to at least {least}.")

@@ -1,6 +1,7 @@
 """Starts networks from weights that were trained on other classes, or on none."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -14,6 +15,7 @@ from ganforge.data.listing import some_of
 from ganforge.errors import UserError
 from models_search.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator
+from models_search.stylegan2 import Dense
 
 _BUILDERS: dict[Role, Callable[[Spec], nn.Module]] = {
     "generator": build_generator,
@@ -60,15 +62,23 @@ def _spelled(classes: Sequence[str]) -> str:
 
 @torch.no_grad()
 def _carry_over(source: nn.Module, earlier: Sequence[str], target: nn.Module, classes: Sequence[str]) -> None:
-    """Copy all that the two networks share. The rest of `target` keeps its initial values."""
+    """Copy all that the two networks share, so that a generator draws what it drew before."""
     tables = class_tables(source, len(earlier)) & class_tables(target, len(classes))
     old_rows = {name: row for row, name in enumerate(earlier)}
     rows = {row: old_rows[name] for row, name in enumerate(classes) if name in old_rows}
     found = source.state_dict()
+    # These weights are divided by the root of their number of inputs as they are used.
+    equalized = {f"{name}.weight" for name, layer in target.named_modules() if isinstance(layer, Dense)}
     for key, tensor in target.state_dict().items():
         if key in tables:
             tensor[list(rows)] = found[key][list(rows.values())].to(tensor)
         elif key in found:
             # A layer that reads the latent and then a class is wider than one that reads the latent alone.
-            shared = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, found[key].shape, strict=True))
-            tensor[shared] = found[key][shared].to(tensor)
+            # It starts by ignoring the class.
+            old = found[key]
+            if tensor.dim() > 1:
+                tensor.zero_()
+            if key in equalized:
+                old = old * math.sqrt(tensor.shape[1] / old.shape[1])
+            shared = tuple(slice(min(sizes)) for sizes in zip(tensor.shape, old.shape, strict=True))
+            tensor[shared] = old[shared].to(tensor)

@@ -1,0 +1,46 @@
+"""Holds `train` to what it was asked for, where it could otherwise pass over a flag."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.profiles import profile_names
+from ganforge.config.resolve import explicit
+from ganforge.config.spec import Spec
+from ganforge.data.sources import open_dataset
+from ganforge.errors import UserError
+from ganforge.tasks.registry import task_class
+
+# In the order in which a task measures them.
+LIMITS = {"max_params": "parameters", "max_macs": "multiply-accumulates an image"}
+
+
+def over_limits(spec: Spec) -> str:
+    """Say how the generator exceeds `--max_params` and `--max_macs`, if it does. `spec` has its classes."""
+    if not any(spec.value(name) for name in LIMITS):
+        return ""
+    return ", and ".join(
+        f"{size:,} {unit}, which is over --{name} {limit:,.0f}"
+        for (name, unit), size in zip(LIMITS.items(), task_class(spec).measure(spec), strict=True)
+        if (limit := spec.value(name)) and size > limit
+    )
+
+
+def check_demands(flags: Mapping[str, Any], spec: Spec) -> None:
+    """Refuse a generator that is over its limits, and a `--share_fakes` that the batches rule out."""
+    # A recipe that comes with ganforge shares fakes where it can, and so demands nothing.
+    typed = flags if flags.get("config") in ("auto", *profile_names()) else explicit(flags)
+    is_default_task, steps = spec.run.task == DEFAULT_TASK, spec.steps
+    if typed.get("share_fakes") and is_default_task and not steps.equal_batches:
+        raise UserError(
+            "--share_fakes gives the generator the discriminator's last batch of fakes, so it needs "
+            f"--gen_batch_size {steps.dis_batch_size} and --g_accumulated_times 1. "
+            "Give those, or leave out --share_fakes."
+        )
+    if is_default_task and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
+        spec = spec.replace(n_classes=len(open_dataset(spec.data).classes))
+    if excess := over_limits(spec):
+        raise UserError(
+            f"The generator has {excess}. Raise the limit, lower --gf_dim, or let --config auto or "
+            "ganforge search choose a new generator within it."
+        )
