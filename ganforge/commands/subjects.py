@@ -13,23 +13,25 @@ from torchvision.transforms.v2.functional import InterpolationMode, resize
 from ganforge.commands.stats import open_as_given
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec
-from ganforge.console import log
+from ganforge.console import log, quiet
 from ganforge.data.images import ImageSet
 from ganforge.data.named import DATASETS
 from ganforge.data.sources import dataset_source, open_dataset
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.class_distance import Classes
+from ganforge.metrics.flaws import Flaws, score_and_check
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.reference import described_shape, upstream_file
-from ganforge.metrics.scorer import wanted_metrics
+from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.metrics.statistics import holds_images_too, holds_statistics
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.training.devices import pick_device
 
 # Whatever the image reader takes: a path, a data set's name, an array.
 Images: TypeAlias = Any
+_PROBED = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,26 +172,61 @@ def open_reference(source: Images | None, spec: Spec, subject: Subject) -> Image
 
 
 def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
-    """Say so when the two sides differ in size or colour, which the score would then measure too."""
+    """Refuse two sides that differ in size or colour, since the score would measure that difference."""
     theirs = described_shape(real) if isinstance(real, Path) else real.pixels.shape[1:]
     if theirs is None:
         return real
-    if list(theirs[1:]) != list(subject.shape[1:]):
-        sizes = "The generated images are {}×{} and the real ones {}×{}".format(
-            *subject.shape[1:], *theirs[1:]
-        )
-        if isinstance(real, Path) and "checkpoint" in subject.fields:
+    channels, *size = subject.shape
+    if list(theirs[1:]) != size:
+        sizes = "The generated images are {}×{} and the real ones {}×{}".format(*size, *theirs[1:])
+        if isinstance(real, Path):
             raise UserError(
                 f"{sizes}, according to {real}. Write statistics at the right size with ganforge stats "
                 f"--img_size, or bring the generated images to theirs with --img_size {theirs[1]}."
             )
-        log.warning(
-            f"{sizes}, so the score also measures the difference in sharpness. "
-            "--img_size brings both to one size."
+        raise UserError(f"{sizes}. Bring both to one size with --img_size {min(*size, *theirs[1:])}.")
+    if theirs[0] != channels and not _are_gray(real, theirs[0], subject):
+        ours, others = ("gray", "in colour") if channels == 1 else ("in colour", "gray")
+        fix = (
+            f"Give the real images themselves, or statistics from ganforge stats --channels {channels}."
+            if isinstance(real, Path)
+            else "Compare both in gray with --channels 1, or as they are with --channels 3."
         )
-    if theirs[0] != subject.shape[0]:
-        log.warning("One side's images are gray and the other's in colour, which the score also measures.")
+        raise UserError(f"The generated images are {ours} and the real ones {others}. {fix}")
     return real
+
+
+def _are_gray(real: ImageSet | Path, channels: int, subject: Subject) -> bool:
+    """Say whether the side that has three channels only keeps gray images in them."""
+    if channels == 1:
+        images = subject.draw(range(min(_PROBED, subject.spec.scoring.num_eval_imgs)))
+    elif isinstance(real, ImageSet):
+        images = torch.tensor(real.spaced(_PROBED))
+    else:
+        return False
+    return bool((images == images[:, :1]).all())
+
+
+def score_subject(
+    scorer: Scorer, subject: Subject, real: ImageSet | Path | None
+) -> tuple[dict[str, float], Flaws]:
+    """Score the subject, and check it against its own training images, or else against the reference's."""
+    training = _own_training_images(real, subject) or real
+    if not isinstance(training, ImageSet):
+        return scorer.score(subject.draw), Flaws()
+    return score_and_check(scorer, subject.draw, training, subject.fields.get("step"))
+
+
+def _own_training_images(real: ImageSet | Path | None, subject: Subject) -> ImageSet | None:
+    """Return the very images that a checkpoint trained on, if they are at hand."""
+    if isinstance(real, ImageSet) and real.fingerprint == subject.trained_on:
+        return real
+    # Any other data set might have to be downloaded first.
+    if subject.trained_on and subject.names_its_data and subject.spec.data.dataset in ("folder", "demo"):
+        with contextlib.suppress(UserError), quiet(warnings_too=True):
+            if (own := open_dataset(subject.spec.data)).fingerprint == subject.trained_on:
+                return own
+    return None
 
 
 def open_training_images(
@@ -197,13 +234,8 @@ def open_training_images(
 ) -> ImageSet:
     """A checkpoint's own training images where they are at hand, else the reference."""
     spec = subject.spec
-    if isinstance(real, ImageSet) and real.fingerprint == subject.trained_on:
-        return real
-    # Any other data set might have to be downloaded first.
-    if subject.trained_on and spec.data.dataset in ("folder", "demo"):
-        with contextlib.suppress(UserError):
-            if (own := open_dataset(spec.data)).fingerprint == subject.trained_on:
-                return own
+    if own := _own_training_images(real, subject):
+        return own
     if isinstance(real, ImageSet):
         images = real
     elif source is not None and (not holds_statistics(source) or holds_images_too(source)):
@@ -213,6 +245,11 @@ def open_training_images(
     else:
         raise UserError("--memorization needs the training images themselves. Name them with --reference.")
     if subject.trained_on not in (None, images.fingerprint):
+        if source is None and spec.data.dataset == "folder" and "data_path" not in flags:
+            raise UserError(
+                f"{spec.data.data_path} no longer holds the images that this model trained on, so copies of "
+                "them would be missed. Name the images to search with --data_path or --reference."
+            )
         log.warning(
             f"Looking for copies in {images.name}, which is not exactly what the checkpoint trained on."
         )

@@ -8,11 +8,31 @@ from collections.abc import Iterator
 import torch
 
 from ganforge.console import Bar, progress
+from ganforge.metrics.repeats import count_repeats
 
 # The neighbour that a ball reaches, as in each paper, by the metric's name in `--metrics`.
 NEIGHBOURS = {"pr": 3, "dc": 5}
 
 _BLOCK = 2048
+# Noisy repeats are looked for among so many neighbours. Exact ones are nearer than this share of the spread.
+_SEARCHED, _IDENTICAL = 128, 2e-3
+
+
+def distinct(features: torch.Tensor) -> torch.Tensor:
+    """Return the numbers of the rows of N×D features that repeat no earlier row, exactly or with noise.
+
+    A ball around a repeated image would reach only its own repeats, and hold nothing else.
+    """
+    features = features - features.mean(dim=0)
+    identical = _IDENTICAL * features.square().sum(dim=1).mean().sqrt()
+    numbers = torch.arange(len(features), device=features.device)
+    kept = []
+    for rows in numbers.split(_BLOCK // 8):
+        distances = torch.cdist(features[rows], features).clamp_(min=identical)
+        nearest = distances.topk(min(_SEARCHED, len(features)), largest=False).values
+        reach = nearest.gather(1, (count_repeats(nearest)[:, None] - 1).clamp(min=0))
+        kept.append(rows[~((distances <= reach) & (numbers < rows[:, None])).any(dim=1)])
+    return torch.cat(kept).cpu()
 
 
 def precision_recall(generated: torch.Tensor, reference: torch.Tensor) -> dict[str, float]:

@@ -21,7 +21,7 @@ from ganforge.metrics.generated import Draw, draw_stored
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.kid import kernel_distance
-from ganforge.metrics.precision_recall import NEIGHBOURS, density_coverage, precision_recall
+from ganforge.metrics.precision_recall import NEIGHBOURS, density_coverage, distinct, precision_recall
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import images_in, reference_statistics
 from ganforge.metrics.settings import ScoreSettings
@@ -83,7 +83,7 @@ class Scorer:
         self.protocol = dataclasses.replace(
             made[settings].protocol, judges=tuple(judge.protocol for judge in self._judges)
         )
-        self.classes, self._batch_size, self._world = classes, settings.eval_batch_size, world
+        self.classes, self._batch_size, self.world = classes, settings.eval_batch_size, world
 
     def score(self, draw: Draw) -> dict[str, float]:
         """Score images 0 to `num_eval_imgs - 1`. Raises `Diverged` on all ranks if `draw` does on one.
@@ -106,8 +106,8 @@ class Scorer:
     def _score(self, draw: Draw, classes: Classes | None) -> dict[str, float]:
         count, comparisons = self.protocol.num_generated, self._comparisons
         tallies = [Tally(each.extractor, each.metrics, count) for each in comparisons]
-        summaries = summarize_each(tallies, draw, count, self._batch_size, self._world)
-        scores = self._world.on_main(
+        summaries = summarize_each(tallies, draw, count, self._batch_size, self.world)
+        scores = self.world.on_main(
             lambda: [each.scores(found, classes) for each, found in zip(comparisons, summaries, strict=True)]
         )
         return scores[0] | {
@@ -152,6 +152,8 @@ class _Comparison:
             self.protocol = dataclasses.replace(self.protocol, labels=labels or classes.fingerprint)
         self._reference: Statistics | None = None
         self._labelled: torch.Tensor | None = None
+        # The numbers of the reference's images that count as neighbours.
+        self._distinct = torch.arange(0)
         if reference is not None and needs_reference(self.metrics):
             unlabelled = [metric for metric in self.metrics if metric != "class_fid"]
             if isinstance(reference, ImageSet) and self._real_classes:
@@ -168,6 +170,8 @@ class _Comparison:
                 num_reference=known.count if known else None,
                 verified=known is not None,
             )
+            if (features := self._reference.features) is not None and NEIGHBOURS.keys() & self.metrics:
+                self._distinct = world.on_main(lambda: _without_repeats(features, world.device))
             self._check(self._reference)
 
     def check_classes(self, generated: Classes) -> None:
@@ -175,10 +179,13 @@ class _Comparison:
 
     def _check(self, reference: Statistics) -> None:
         count = self.protocol.num_generated
-        listed = count if reference.features is None else min(count, len(reference.features))
+        listed = min(count, len(self._distinct))
         for metric, names in (("pr", "Precision and recall"), ("dc", "Density and coverage")):
             if metric in self.metrics and listed <= NEIGHBOURS[metric]:
-                raise UserError(f"{names} need over {NEIGHBOURS[metric]} images on each side, not {listed}.")
+                raise UserError(
+                    f"{names} need over {NEIGHBOURS[metric]} images on each side, not {listed}. "
+                    "Repeats of a real image count once."
+                )
         if reference.gaussian.is_point:
             log.warning(
                 f"The reference images all look the same to {self.protocol.network}, so its scores only "
@@ -200,13 +207,24 @@ class _Comparison:
             if generated.features is not None and reference.features is not None:
                 if "kid" in self.metrics:
                     scores |= kernel_distance(generated.features, reference.features)
-                if "pr" in self.metrics:
-                    scores |= precision_recall(generated.features.to(device), reference.features.to(device))
-                if "dc" in self.metrics:
-                    scores |= density_coverage(generated.features.to(device), reference.features.to(device))
+                for metric, measure in (("pr", precision_recall), ("dc", density_coverage)):
+                    if metric in self.metrics:
+                        real = reference.features[self._distinct]
+                        scores |= measure(generated.features.to(device), real.to(device))
             if classes and generated.features is not None and self._labelled is not None:
                 scores |= class_distances(generated.features, classes, self._labelled, self._real_classes)
         return scores
+
+
+def _without_repeats(features: torch.Tensor, device: torch.device) -> torch.Tensor:
+    with isolated(device):
+        kept = distinct(features.to(device))
+    if repeats := len(features) - len(kept):
+        log.info(
+            f"{repeats:,} of the {len(features):,} reference images are repeats of others. "
+            "Each image counts once in precision, recall, density and coverage."
+        )
+    return kept
 
 
 def _classes_to_score(generated: Classes | None, real: Classes | None) -> dict[str, np.ndarray]:

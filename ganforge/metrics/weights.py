@@ -19,6 +19,11 @@ INCEPTION_URL = (
     "weights-inception-2015-12-05-6726825d.pth"
 )
 HUB_MODELS = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
+# The commits that hold the weights of `OFFICIAL_WEIGHTS`. A repository's main branch may move on.
+HUB_REVISIONS = {
+    "resnet18": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "dinov2": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 
 _HUB_FILE = "model.safetensors"
 _TIMEOUT_SECONDS = 20
@@ -56,7 +61,7 @@ def read_weights(extractor: str, chosen: Path | None) -> tuple[dict[str, torch.T
 def published_file(extractor: str) -> Path:
     """The published weights, downloaded unless they are cached."""
     try:
-        return _from_hub(HUB_MODELS[extractor]) if extractor in HUB_MODELS else _inception_file()
+        return _from_hub(extractor) if extractor in HUB_MODELS else _inception_file()
     except (OSError, http.client.HTTPException) as error:
         repository = HUB_MODELS.get(extractor)
         source = f"{_HUB_FILE} of {repository} on Hugging Face" if repository else INCEPTION_URL
@@ -69,15 +74,16 @@ def published_file(extractor: str) -> Path:
         ) from error
 
 
-def _from_hub(repository: str) -> Path:
+def _from_hub(extractor: str) -> Path:
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
+    repository, revision = HUB_MODELS[extractor], HUB_REVISIONS[extractor]
+    cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE, revision=revision)
     if isinstance(cached, str):
         return Path(cached)
     log.info("Downloading %s from Hugging Face.", repository)
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE))
+        return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE, revision=revision))
     except Exception as error:  # The client lets its HTTP library's errors through.
         raise OSError(str(error)) from error
 

@@ -14,6 +14,7 @@ from ganforge.config.spec import NETWORK_SETTINGS
 from ganforge.console import log
 from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
+from ganforge.metrics.flaws import Flaws
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
@@ -35,13 +36,15 @@ def samples(task: Task) -> dict[str, Tensor]:
 
 def describe(task: Task, scores: Mapping[str, float]) -> str:
     """Spell scores out for a log line. Those that flatter the model get a star, and a note at the end."""
-    texts, notes = {}, set()
+    # A judge that is the primary extractor is shown once.
+    texts, notes = [], set()
     for judge in (None, *_judges(task)):
         protocol, backbone = judge or task.protocol, _flattered_by(task, judge)
         for name, value in split_per_class(scores_of(judge, scores))[0].items():
-            texts[protocol.label(name) if protocol else name] = f"{value:.4g}{'*' if backbone else ''}"
+            text = f"{value:.4g}{'*' if backbone else ''}"
+            texts.append(protocol.counted(name, text) if protocol else f"{name} {text}")
         notes |= {f"(* {flattery_note(backbone)})"} if backbone else set()
-    return "  ".join([*(f"{label} {text}" for label, text in texts.items()), *notes])
+    return "  ".join([*dict.fromkeys(texts), *notes])
 
 
 def _judges(task: Task) -> tuple[Protocol, ...]:
@@ -80,17 +83,20 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
     task.begin_step((best.step or 0) - 1)
     with engine.clock.section("score"), seeded(world.device, spec.run.random_seed, "report"):
         scores = task.evaluate(fresh=True)
+    # A task that checks for flaws gives its findings beside the scores.
+    flaws = Flaws(**{name: bool(scores.pop(name, False)) for name in vars(Flaws())})
     if not world.is_main:
         return
 
     name, picture = next(iter(samples(task).items()))
     write_picture(picture, folder.picture(name, "best"))
     params, macs = task.measure(task.inputs.sized(spec))
-    Result(
+    result = Result(
         name=run_name(spec),
         **vars(_judgement(task, None, scores, folder.metrics)),
         judges={judge.network: _judgement(task, judge, scores, folder.metrics) for judge in _judges(task)},
         **task.identity(),
+        **vars(flaws),
         seed=spec.run.random_seed,
         architecture=architecture(spec),
         recipe=without(design_values(spec), *NETWORK_SETTINGS, "task", "img_size", "channels"),
@@ -106,6 +112,9 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
         # The best checkpoint may date from before a resume that changed the recipe.
         command=command_line(earlier_recipe(best, task) or spec),
         dataset=spec.data.data_path if spec.data.dataset == "folder" else spec.data.dataset,
-    ).write(folder.result)
+    )
+    result.write(folder.result)
     if scores:
         log.info(f"Best checkpoint (step {best.step:,}), scored afresh: {describe(task, scores)}")
+    if result.disqualified:
+        log.warning(f"This model {result.disqualified}, so it ranks after all others whatever it scores.")

@@ -1,10 +1,9 @@
 """Copies of real training images are flagged, and honest images are not."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import scipy.ndimage
+import scipy.stats
 import torch
 
 from ganforge.data.images import ImageSet
@@ -25,6 +24,8 @@ DISGUISES = {
     "exact": lambda pixels: pixels,
     "noisy": noisy,
     "mirrored": lambda pixels: pixels[..., ::-1],
+    "shifted": lambda pixels: np.roll(pixels, (2, -1), axis=(2, 3)),
+    "mirrored, shifted and noisy": lambda pixels: noisy(np.roll(pixels[..., ::-1], 3, axis=3)),
     "enlarged": lambda pixels: pixels.repeat(2, axis=2).repeat(2, axis=3),
 }
 
@@ -75,9 +76,26 @@ def test_too_few_real_images_are_refused(clothes):
         check(clothes(0, 30).pixels, clothes(0, 5))
 
 
-def test_held_out_images_that_are_copies_themselves_draw_a_warning(clothes, caplog):
-    training = clothes(0, 200)
-    check(training.pixels, training, clothes(200, 300))
-    assert "nothing can be flagged" not in caplog.text
-    check(training.pixels, training, dataclasses.replace(training, pixels=noisy(training.pixels)))
-    assert "nothing can be flagged" in caplog.text
+def test_noisy_repeats_count_once_and_are_reported(photos):
+    pixels = photos("train", 5).pixels
+    training = ImageSet.from_pixels("repeats", np.concatenate([pixels, noisy(pixels[:60])]))
+    found, _ = check(training.pixels[::4], training)
+    assert found.flagged
+    assert found.held_out_rate < 0.03
+    assert found.num_repeats == pytest.approx(120, abs=5)
+    assert not check(photos("test", 10).pixels, training)[0].flagged
+
+
+def test_held_out_images_that_are_copies_themselves_do_not_hide_a_replay(clothes):
+    training = clothes(0, 100)
+    found, _ = check(training.pixels, training, ImageSet.from_pixels("leaked", noisy(training.pixels)))
+    assert found.flagged
+    assert found.num_repeats > 80
+
+
+def test_the_p_value_is_that_of_fishers_exact_test(clothes):
+    found, _ = check(clothes(94, 140).pixels, clothes(0, 100))
+    copies, by_chance = round(46 * found.copy_rate), round(100 * found.held_out_rate)
+    table = [[copies, 46 - copies], [by_chance, 100 - by_chance]]
+    assert copies >= 6
+    assert found.p_value == pytest.approx(scipy.stats.fisher_exact(table, alternative="greater").pvalue)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import http.server
 import pathlib
+import re
 import threading
 
 import huggingface_hub
@@ -63,14 +64,26 @@ def test_a_cached_file_that_changed_is_refused(published, tmp_path):
 
 @pytest.mark.parametrize("extractor", ["inception", "resnet18"])
 def test_a_failed_download_names_both_ways_out(published, monkeypatch, extractor):
-    def offline(*_):
+    def offline(*_, **__):
         raise RuntimeError("no route")
 
     published.unlink()
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(UserError, match=r"--extractor_weights FILE.*--feature_extractor.*--metrics none"):
         weights.read_weights(extractor, None)
+
+
+@pytest.mark.parametrize("extractor", weights.HUB_MODELS)
+def test_a_hub_model_is_fetched_at_a_fixed_commit(monkeypatch, extractor):
+    asked = []
+    monkeypatch.setattr(
+        huggingface_hub, "try_to_load_from_cache", lambda *_, revision: asked.append(revision)
+    )
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, revision: revision)
+    fetched = weights.published_file(extractor).name
+    assert re.fullmatch("[0-9a-f]{40}", fetched)
+    assert asked == [fetched]
 
 
 @pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])

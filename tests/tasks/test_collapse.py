@@ -3,8 +3,9 @@
 import pytest
 import torch
 
+from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
-from ganforge.tasks.unconditional import collapse
+from ganforge.metrics import collapse
 from tests.training.helpers import MLP, words
 
 
@@ -13,7 +14,7 @@ def test_a_few_pictures_repeated_are_collapse_and_other_real_ones_are_not(modes,
     pixels = torch.tensor(open_images("demo").pixels[:128])
     noise = torch.randint(8, pixels[:64].shape, generator=torch.Generator().manual_seed(0))
     generated = (pixels[:modes].repeat(64 // modes, 1, 1, 1) + noise).clamp(max=255).byte()
-    assert bool(collapse.describe_collapse(generated, pixels[64:])) == reported
+    assert collapse.has_collapsed(generated, ImageSet.from_pixels("real", pixels[64:].numpy())) == reported
 
 
 @pytest.mark.parametrize(("first_step", "reported"), [(2, True), (3, False)])

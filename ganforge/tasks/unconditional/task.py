@@ -17,7 +17,9 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
+from ganforge.metrics import collapse
 from ganforge.metrics.class_distance import Classes, split_per_class
+from ganforge.metrics.flaws import score_and_check
 from ganforge.metrics.generated import draw_from, quantize
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
@@ -25,7 +27,6 @@ from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.path_length import PathLength
 from ganforge.tasks.pictures import class_rows, preview, preview_count
-from ganforge.tasks.unconditional import collapse
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
@@ -71,7 +72,7 @@ class UnconditionalTask(Task):
             world=world,
             balance=spec.data.balance_classes,
         )
-        self.batches_per_epoch = self._batches.per_epoch
+        self.batches_per_epoch, self._steps_done = self._batches.per_epoch, 0
 
         sized = inputs.sized(spec)
         self.networks = {"gen": build_generator(sized), "dis": build_discriminator(sized)}
@@ -134,6 +135,7 @@ class UnconditionalTask(Task):
         return derive_seed(self.spec.run.random_seed, purpose)
 
     def begin_step(self, step: int) -> None:
+        self._steps_done = step + 1
         for network in (*self.networks.values(), self.averaged["gen"]):
             # A network that could grow, but will not, would be compiled again for each new epoch.
             if any(self.spec.networks.grow_steps or ()) or not isinstance(network, Growing):
@@ -153,11 +155,12 @@ class UnconditionalTask(Task):
         if not (scorer := self._scorer):
             return {}
         seed = self._seed("report" if fresh else "validate")
-        scores = scorer.score(
-            draw_from(self._average, seed, scorer.classes.numbers if scorer.classes else None)
-        )
-        # The distances of single classes go into the result, and would swamp a log.
-        return scores if fresh else split_per_class(scores)[0]
+        draw = draw_from(self._average, seed, scorer.classes.numbers if scorer.classes else None)
+        if not fresh:
+            # The distances of single classes go into the result, and would swamp a log.
+            return split_per_class(scorer.score(draw))[0]
+        scores, flaws = score_and_check(scorer, draw, self._images, self._steps_done)
+        return scores | vars(flaws)
 
     def samples(self) -> dict[str, Tensor]:
         if not self.inputs.classes:
@@ -169,11 +172,9 @@ class UnconditionalTask(Task):
         return len(self._fixed_images(min(preview_count(self.spec.data.img_size), _TIMED_IMAGES)).cpu())
 
     def collapse(self, step: int) -> str | None:
-        if step < collapse.FIRST_STEP:
+        if step < collapse.FIRST_STEP or not collapse.has_collapsed(self._fixed_images(), self._images):
             return None
-        generated = self._fixed_images()
-        real = torch.tensor(self._images.spaced(len(generated)))
-        return collapse.describe_collapse(generated[: len(real)], real)
+        return f"the generator has collapsed: it draws the same few pictures over and over. {collapse.ADVICE}"
 
     @torch.no_grad()
     def _fixed_images(self, count: int | None = None, classes: list[int] | None = None) -> Tensor:
