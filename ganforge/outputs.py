@@ -50,7 +50,9 @@ def named_files(*layers: Mapping[str, Any]) -> list[Path]:
         named = {name: values.get(name) for name in (*marked("path"), "config", "arch", "dis_arch")}
         if named["data_path"] == DEFAULTS["data_path"] and values.get("dataset") != "folder":
             del named["data_path"]  # Only where named data sets are downloaded.
-        paths += [expanded(value) for value in named.values() if isinstance(value, str)]
+        given = {name: expanded(value) for name, value in named.items() if isinstance(value, str)}
+        # A folder that happens to have a model's or a profile's name is not what that setting means.
+        paths += [path for name, path in given.items() if name == "data_path" or not os.path.isdir(path)]  # noqa: PTH112
     return paths
 
 

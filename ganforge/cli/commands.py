@@ -5,11 +5,11 @@ from typing import Any
 
 from ganforge.compat.settings import InertSettings
 from ganforge.config.option import Group
-from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS
+from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS, TrustSettings
 from ganforge.families.settings import NetworkSettings
 from ganforge.metrics.settings import ScoreSettings
 
-_NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS)
+_NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS, TrustSettings)
 _TRAINING: tuple[type[Group], ...] = tuple(
     group for group in GROUPS if group not in (SEARCH_SETTINGS, InertSettings)
 )

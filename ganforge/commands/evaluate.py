@@ -155,7 +155,8 @@ def _describe_scores(report: Mapping[str, Any]) -> str:
     lines = []
     for key, label in labels.items():
         spread = f" ± {report['is_std']:.2g}" if key == "is" else ""
-        lines.append(f"{label:<{width}}  {report[key]:.5g}{spread}{mark}")
+        value = f"{report[key]:.5g}{spread} {protocol.count_note(key)}".rstrip()
+        lines.append(f"{label:<{width}}  {value}{mark}")
     worst_first = sorted(report.get("per_class", {}).items(), key=lambda item: -item[1])
     lines += [
         f"  {printable(name):<{width - 2}}  {value:.5g}" for name, value in worst_first[:_CLASSES_LISTED]

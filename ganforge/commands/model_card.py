@@ -8,13 +8,14 @@ from typing import Any
 
 import jinja2
 
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.commands.drawing import classes_flag
 from ganforge.commands.evaluate import evaluate
 from ganforge.config.catalog import models
 from ganforge.config.option import names
 from ganforge.config.record import command_line
 from ganforge.config.resolve import explicit, resolve
-from ganforge.config.spec import DEFAULTS, marked
+from ganforge.config.spec import DEFAULTS, Spec, marked
 from ganforge.console import log, quiet
 from ganforge.data.named import DATASETS
 from ganforge.data.sources import open_dataset
@@ -47,7 +48,8 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
     if held_out and not images:
         raise UserError("--held_out needs the training images too. Say where they are with --data_path.")
     asked = explicit(flags).keys() & (set(names(ScoreSettings)) - {"eval_batch_size", "stats_dir"})
-    recorded = [] if asked else _recorded_scores(stored)
+    result = _own_result(stored)
+    recorded = _recorded_scores(result) if result and not asked else []
     to_score = bool(images and wanted_metrics(spec.scoring) and not recorded)
     report: Report = {}
     if to_score or images >= MIN_IMAGES:
@@ -55,6 +57,7 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         report = evaluate(again, memorization=images >= MIN_IMAGES, held_out=held_out, store=False)
     if (found := report.get("memorization")) and found["flagged"]:
         log.warning("This generator copies training images, so sharing it shares them. The card says so.")
+    disqualified = report.get("disqualified") or (result and result.disqualified)
 
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"text": escape_markdown, "count": count, "code": visible}
@@ -62,6 +65,7 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         spec=spec,
         checkpoint=checkpoint,
         facts=stored.result_fields(),
+        name=_name(spec) or Path(spec.networks.gen_model).stem,
         generator=Path(spec.networks.gen_model).stem,
         dataset=spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else None,
         images=images,
@@ -70,10 +74,12 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         classes_flag="".join(f" {words}" for words in classes_flag(classes[:2])),
         samples=SAMPLES,
         scores=list(_score_rows([report, *report.get("judges", {}).values()] if to_score else recorded)),
+        disqualified=disqualified,
         memorization=found,
         min_images=MIN_IMAGES,
         held_out=bool(held_out),
         command=_command(stored) if checkpoint.format_version else None,
+        has_parent=_has_parent(checkpoint),
         tunable=tunable,
     )
 
@@ -95,21 +101,25 @@ def _training_images(stored: StoredGenerator) -> int:
     return 0
 
 
-def _recorded_scores(stored: StoredGenerator) -> list[Report]:
-    """Return the scores in the run's result, if they are those of this very checkpoint."""
+def _own_result(stored: StoredGenerator) -> Result | None:
+    """Return the run's result, if its scores are those of this very checkpoint."""
     checkpoint = stored.checkpoint
     try:
         result = Result.read(RunFolder(checkpoint.path.resolve().parent.parent).result)
     except UserError:
-        return []
+        return None
     own = (checkpoint.design, checkpoint.settings.get("random_seed"))
     if (result.design, result.seed) != own or not result.scores:
-        return []
+        return None
     if result.step != checkpoint.step:
         log.info(
             f"This is step {checkpoint.step}. The run's best, step {result.step}, is {result.checkpoint}."
         )
-        return []
+        return None
+    return result
+
+
+def _recorded_scores(result: Result) -> list[Report]:
     judged: list[Any] = [result, *result.judges.values()]
     return [each.scores | {"protocol": each.protocol, "flattered_by": each.flattered_by} for each in judged]
 
@@ -121,14 +131,25 @@ def _score_rows(reports: list[Report]) -> Iterator[tuple[str, str, str]]:
         note = f" ({flattery_note(report['flattered_by'])})" if report.get("flattered_by") else ""
         for metric in (metric for metric in SCORE_SIGNS if metric in report):
             better = "lower" if SCORE_SIGNS[metric] > 0 else "higher"
-            name = f"{protocol.label(metric)} ({better} is better)"
+            name = f"{protocol.counted(metric)}, {better} is better"
             yield name, f"{report[metric]:.4g}{note}", protocol.describe()
+
+
+def _has_parent(checkpoint: Checkpoint) -> bool:
+    """Say whether training began from another model. A search only continues the model's own trial."""
+    return bool(checkpoint.origin) and not checkpoint.from_scratch
+
+
+def _name(spec: Spec) -> str | None:
+    """Return the run's name, without any folders that were typed in front of it."""
+    return spec.run.exp_name and Path(spec.run.exp_name).name
 
 
 def _command(stored: StoredGenerator) -> str:
     """Return the training command, with a word in capitals in place of each path."""
     spec = resolve({}, settings_of(stored.checkpoint))
-    hidden: dict[str, Any] = {"init_from": "PARENT"} if stored.checkpoint.origin else {}
+    hidden: dict[str, Any] = {"init_from": "PARENT"} if _has_parent(stored.checkpoint) else {}
+    hidden["exp_name"] = _name(spec)
     for name in marked("path"):
         value = spec.value(name)
         if value and not (name.endswith("_model") and value in models()):

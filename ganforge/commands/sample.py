@@ -111,13 +111,17 @@ def _check_options(out: str, kind: str, num_images: int | None, psi: float, inte
 
 
 def _check_truncation(generator: GeneratorInterface, psi: float) -> None:
-    if psi != 1:
-        inputs, images = generator.inputs(range(2), seed=0), []
-        for each in (1, 0.5):
-            with isolated(generator.device):
-                images.append(quantize(generator.truncated(inputs, each)))
-        if torch.equal(*images):
-            log.warning("--truncation has no effect on this generator, which ignores its latents' length.")
+    """Refuse a truncation that changes next to nothing, compared with what other latents would."""
+    if psi == 1:
+        return
+    inputs, images = generator.inputs(range(2), seed=0), []
+    for given, each in ((inputs, 1), (inputs, 0.5), (inputs._replace(latent=inputs.latent.flip(0)), 1)):
+        with isolated(generator.device):
+            images.append(generator.truncated(given, each))
+    if images[0].dist(images[1]) < 1e-3 * images[0].dist(images[2]):
+        raise UserError(
+            "--truncation has no effect on this generator, which ignores its latents' length. Leave it out."
+        )
 
 
 def _choose(

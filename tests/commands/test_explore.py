@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 import ganforge
 from ganforge.commands.drawing import along_a_loop, parse_classes, parse_seeds
 from ganforge.errors import UserError
-from ganforge.generator import GeneratorInput
+from ganforge.generator import GeneratorInput, GeneratorInterface
 
 
 @pytest.fixture
@@ -136,3 +136,15 @@ def test_mistakes_are_named_and_write_nothing(cli, conditional_run, styled_run):
     ]:
         assert message in cli("sample", "--load_path", run, *flags.split(), status=2).err
     assert not list(Path().iterdir())
+
+
+def test_a_truncation_that_would_change_nothing_is_refused(cli, conditional_run, monkeypatch):
+    plain = GeneratorInterface.__call__
+
+    def normalising(self, inputs):
+        return plain(self, inputs._replace(latent=torch.nn.functional.normalize(inputs.latent)))
+
+    monkeypatch.setattr(GeneratorInterface, "__call__", normalising)
+    sample = ["sample", "--load_path", conditional_run, "--num_images", 1, "--out", "x.png"]
+    assert "no effect" in cli(*sample, "--truncation", 0.5, status=2).err
+    cli(*sample, "--truncation", 1)

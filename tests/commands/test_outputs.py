@@ -166,11 +166,12 @@ def test_a_folder_never_holds_the_images_of_two_models(cli, styled_run, change):
 
 
 def test_more_images_of_one_model_may_join_its_folder(cli, conditional_run):
+    """The folder has the name of the model's family, which does not make it an input."""
     sample = ["sample", "--load_path", conditional_run]
     for seeds, classes in (("1-2", "ship"), ("3", "ship"), ("1", "truck")):
-        cli(*sample, "--seeds", seeds, "--classes", classes, "--out", "picks")
-        cli(*sample, "--seed", 5, "--num_images", 1, "--out", "picks/grid.png")
-    assert len(contents("picks")) == 5
+        cli(*sample, "--seeds", seeds, "--classes", classes, "--out", "conv_gen")
+        cli(*sample, "--seed", 5, "--num_images", 1, "--out", "conv_gen/grid.png")
+    assert len(contents("conv_gen")) == 5
 
 
 def test_a_stopped_command_leaves_no_mixture(cli, styled_run, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.commands.test_local_paths import assert_names_no_folder
 from tests.support import TINY, UPSTREAM_CHECKPOINTS
 
 
@@ -63,6 +64,7 @@ def run_export(path, z):
 def test_an_export_gives_upstreams_images_at_any_batch_size(cli, shared, name, out):
     flags, expected = upstream(shared, name)
     cli("export", *flags, "--out", out)
+    assert_names_no_folder(Path(out), shared)
     for count in (1, len(expected)):
         np.testing.assert_allclose(run_export(out, np.load("z.npy")[:count]), expected[:count], atol=1e-4)
 

@@ -65,6 +65,7 @@ def test_the_card_gives_the_runs_score_and_the_check_and_no_file_names_a_path(cl
     assert card.data.library_name == "ganforge"
     result = json.loads(Path(conditional_run, "result.json").read_text())
     assert f"| {result['scores']['fid']:.4g} | {Protocol(**result['protocol']).describe()} |" in card.text
+    assert "| FD-pixels (n=32, 30 real), lower is better |" in card.text
     found = ganforge.evaluate(load_path=conditional_run, memorization=True, metrics="none")["memorization"]
     assert f"**Not flagged.**\n{found['copy_rate']:.1%} of 32 generated images" in card.text
     assert r"a, \[b\]; ship; truck" in card.text
@@ -143,6 +144,16 @@ def test_a_generator_whose_images_are_the_training_set_is_flagged_on_its_card(cl
     assert "copies training images" in said.err
     card = Path("model/README.md").read_text("utf-8")
     assert "**Flagged" in card and "held-out real images" in card and "--init_from PARENT" in card
+
+
+def test_a_model_that_went_on_under_another_recipe_has_no_parent(cli, styled_run):
+    """This is how a search continues its pick."""
+    run = shutil.copytree(styled_run, "first")
+    on = ganforge.train(load_path=f"{run}/Model/checkpoint.pth", g_lr=0.001, max_iter=5)["run_dir"]
+    assert weights_of(on)["origin"]
+    cli("export", "--load_path", f"{on}/Model/checkpoint.pth", "--format", "hub", "--out", "model")
+    card = Path("model/README.md").read_text("utf-8")
+    assert "PARENT" not in card and "from scratch, in stages" in card
 
 
 def test_a_generator_that_is_still_growing_is_shared_at_its_size(cli, tiny_images):
