@@ -15,9 +15,11 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
+from benchmarks.training import spec_of
 from ganforge.errors import UserError
 from ganforge.metrics.isolation import isolated
 from ganforge.search.runner import Runner
+from ganforge.tasks.registry import build_task
 from ganforge.training.devices import pick_device, prepare_for_training, release
 from ganforge.training.settings import MachineSettings
 from ganforge.world import World
@@ -122,28 +124,44 @@ def cuda(gpu, monkeypatch):
     """A pretended GPU. PyTorch's switches are put back afterwards."""
     gpu((9, 0), "sm_90")
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    with isolated(torch.device("cpu")):
-        yield torch.device("cuda", 0)
+    precision = torch.get_float32_matmul_precision()
+    yield torch.device("cuda", 0)
+    torch.set_float32_matmul_precision(precision)
 
 
-def test_training_leaves_the_old_tf32_switch_alone(cuda):
+def test_the_getters_that_the_compiler_calls_say_that_training_uses_tf32_and_scoring_does_not(cuda):
+    def switches():
+        backends = torch.backends
+        return (
+            torch.get_float32_matmul_precision(),
+            backends.cuda.matmul.allow_tf32,
+            backends.cudnn.allow_tf32,
+        )
+
     prepare_for_training(cuda)
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
-    # Had the old switch been set, reading it while scoring would raise.
+    assert switches() == ("high", True, True)
     with isolated(torch.device("cpu")):
-        assert torch.backends.cuda.matmul.allow_tf32 is False
+        assert switches() == ("highest", False, False)
+    assert switches() == ("high", True, True)
 
 
 def test_only_a_long_run_waits_for_cudnns_tuner(cuda):
-    for steps, tuned in ((50_000, True), (450, False)):
+    for steps, tuned in ((50_000, True), (450, False), (10**9, False)):
         prepare_for_training(cuda, steps)
         assert torch.backends.cudnn.benchmark == tuned
+    prepare_for_training(cuda, build_task(spec_of("autogan", gf_dim=8, df_dim=8), World()).total_steps)
+    assert not torch.backends.cudnn.benchmark, "gpu_check times a few steps"
 
 
-@pytest.mark.parametrize(("package", "broken"), [("sqlalchemy", "1.4.54"), ("deepspeed", "0.19.4")])
+@pytest.mark.parametrize(
+    ("package", "broken"), [("sqlalchemy", "1.4.54"), ("deepspeed", "0.19.4"), ("onnxscript", "0.5.7")]
+)
 def test_no_version_that_is_known_to_break_can_be_installed(package, broken):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    declared = map(Requirement, [*(ROOT / "requirements.txt").read_text().splitlines(), *extras["deepspeed"]])
+    declared = map(
+        Requirement,
+        [*(ROOT / "requirements.txt").read_text().splitlines(), *extras["deepspeed"], *extras["onnx"]],
+    )
     assert [broken in each.specifier for each in declared if each.name == package] == [False]
 
 

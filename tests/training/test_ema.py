@@ -4,7 +4,7 @@ from torch import nn
 
 from ganforge.training.ema import ema_beta
 from ganforge.training.settings import AverageSettings
-from tests.training.helpers import MLP, TRANSFORMER, engine_for, settings_for, trained, weights, words
+from tests.training.helpers import MLP, TRANSFORMER, engine_for, settings_for, trained, weights
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,19 @@ def test_spectral_vectors_describe_the_averaged_weights(tiny_images):
         torch.testing.assert_close(layer.weight_u @ matrix @ layer.weight_v, exact, rtol=0.02, atol=0)
 
 
-@pytest.mark.parametrize(("flags", "told"), [("--ema 0.9", True), ("--ema_warmup 0.05", False)])
-def test_a_run_too_short_for_its_average_is_told_so(cli, tiny_images, flags, told):
-    printed = cli("train", *words(tiny_images, f"{MLP} --max_iter 2 {flags}")).err
-    assert printed.count("keep 81% of its first weights") == told
-    assert ("--ema_warmup" in printed) == told
+@pytest.mark.parametrize("flags", ["--max_iter 20", "--config sngan --time_budget 1m", "--max_iter 1e9"])
+def test_by_default_a_short_runs_average_forgets_its_first_weights(tiny_images, flags):
+    engine = engine_for(tiny_images, f"{MLP} {flags} --n_critic 1 --g_lr 0")
+    for parameter in engine.task.averaged["gen"].parameters():
+        parameter.add_(1)
+    for _ in range(20):
+        engine.advance()
+    averaged = dict(engine.task.averaged["gen"].named_parameters())
+    torch.testing.assert_close(averaged, weights(engine)["gen"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--max_iter 50000", "--config autogan", "--config fastgan", "--ema 0.999", "--ema_warmup 0"]
+)
+def test_published_lengths_and_a_chosen_beta_get_no_warm_up(tiny_images, flags):
+    assert ema_beta(settings_for(tiny_images, flags).average, 0, 8, 8) == 0.999

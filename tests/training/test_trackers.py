@@ -1,9 +1,13 @@
 """`--tracker`, against each library's own store on disk."""
 
 import json
+import os
+import select
+import socket
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -76,6 +80,35 @@ def test_wandb_gets_settings_curves_and_grids(train):
     assert [(row["step"], row["loss/gen"]) for row in history if "loss/gen" in row] == losses(folder)
     (grid,) = path.parent.glob("files/media/images/*.png")
     assert grid.read_bytes() == (folder / "Samples/samples_00000002.png").read_bytes()
+
+
+def test_without_a_login_wandb_asks_nothing_and_a_resumed_run_joins_its_group(monkeypatch, tmp_path):
+    import wandb
+
+    wandb.teardown()
+    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setattr(wandb, "init", init := mock.Mock())
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
+        for _ in range(2):
+            trackers.Tracker("wandb", "mine", {}, tmp_path).close(failed=False)
+        wandb.teardown()
+        assert not select.select([server], [], [], 0)[0], "nothing called the server"
+    first, second = (call.kwargs for call in init.call_args_list)
+    assert first["mode"] == second["mode"] == "offline" and "resume" not in second
+    assert first["group"] == second["group"] == first["id"] != second["id"]
+
+
+def test_the_libraries_report_no_usage_unless_the_user_says_so(monkeypatch):
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY")
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    assert trackers.tracker_library("mlflow").environment_variables.MLFLOW_DISABLE_TELEMETRY.get()
+    assert not trackers.tracker_library("wandb").env.error_reporting_enabled()
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    trackers.tracker_library("mlflow")
+    assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "false"
 
 
 @pytest.mark.parametrize("fault", ["at the start", "midway", "hangs"])
