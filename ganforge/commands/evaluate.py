@@ -16,6 +16,7 @@ from ganforge.commands.subjects import (
     open_held_out,
     open_reference,
     open_training_images,
+    score_subject,
     subject_of_checkpoint,
     subject_of_images,
 )
@@ -34,7 +35,7 @@ from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.outputs import check_out, check_writable, is_run, named_files
-from ganforge.results import Judgement, Result
+from ganforge.results import Judgement, Result, reason_to_disqualify
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World
 
@@ -55,7 +56,7 @@ def evaluate(
     overwrite: bool = False,
     store: bool = True,
 ) -> dict[str, Any]:
-    """The metrics asked for and their "protocol", those of any "judges", and any "memorization" findings."""
+    """The metrics asked for and their "protocol", and any "judges", "memorization" or "disqualified"."""
     if (generated is not None) == bool(flags.get("load_path")):
         raise UserError("Name one thing to score: either --load_path CHECKPOINT or --generated IMAGES.")
     if held_out is not None and not memorization:
@@ -95,9 +96,11 @@ def evaluate(
         report["memorization"] = dataclasses.asdict(found)
         pictures[MEMORIZATION] = preview(rows.flatten(0, 1), columns=rows.shape[1])
 
-    result = None
+    result, memorized, collapsed = None, training is not None and found.flagged, False
     if scorer:
-        own, judges = _judge(scorer, subject)
+        scores, flaws = score_subject(scorer, subject, real)
+        memorized, collapsed = memorized or flaws.memorized, flaws.collapsed
+        own, judges = _judge(scores, scorer.protocol, subject)
         others = {"judges": {name: _reported(judge) for name, judge in judges.items()}} if judges else {}
         report = _reported(own) | others | report
         pictures[SAMPLES] = _sample_grid(subject)
@@ -108,9 +111,12 @@ def evaluate(
             command=_command(flags, sources, memorization),
             dataset=real.name if real is not None else None,
             evaluation=True,
-            memorized=training is not None and found.flagged,
+            memorized=memorized,
+            collapsed=collapsed,
             **subject.fields,
         )
+    if reason := reason_to_disqualify(memorized, collapsed):
+        report["disqualified"] = reason
     if store:
         try:
             _store(result, pictures, expanded(out) if out else _new_folder(spec))
@@ -127,17 +133,18 @@ def _check_folder(out: str, names: list[str], inputs: list[Path], overwrite: boo
     check_out(out, "eval", [folder / name for name in names], inputs, overwrite)
 
 
-def _judge(scorer: Scorer, subject: Subject) -> tuple[Judgement, dict[str, Judgement]]:
-    """Score the subject. Returns what the primary extractor found, and what each judge did."""
-    scores = scorer.score(subject.draw)
+def _judge(
+    scores: Mapping[str, float], primary: Protocol, subject: Subject
+) -> tuple[Judgement, dict[str, Judgement]]:
+    """Divide the scores into what the primary extractor found, and what each judge did."""
 
     def judgement(judge: Protocol | None) -> Judgement:
-        protocol = judge or scorer.protocol
+        protocol = judge or primary
         backbone = flattered_by(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
         whole, per_class = split_per_class(scores_of(judge, scores))
         return Judgement(protocol.to_dict(), whole, flattered_by=backbone, per_class=per_class)
 
-    return judgement(None), {judge.network: judgement(judge) for judge in scorer.protocol.judges}
+    return judgement(None), {judge.network: judgement(judge) for judge in primary.judges}
 
 
 def _reported(found: Judgement) -> dict[str, Any]:
@@ -176,6 +183,10 @@ def describe(report: Mapping[str, Any]) -> str:
             f"{found['copy_rate']:.1%} of {found['num_generated']:,} generated images look like copies of "
             f"training images, against {found['held_out_rate']:.1%} of {found['num_held_out']:,} real ones."
         )
+        if repeats := found["num_repeats"]:
+            lines[-1] += f" {repeats:,} of those have repeats, which count once."
+    if reason := report.get("disqualified"):
+        lines.append(f"Disqualified: it {reason}, so no score measures its quality.")
     return "\n".join(lines)
 
 

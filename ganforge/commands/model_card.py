@@ -55,9 +55,8 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
     if to_score or images >= MIN_IMAGES:
         again = {**flags, "load_path": str(checkpoint.path)} | ({} if to_score else {"metrics": "none"})
         report = evaluate(again, memorization=images >= MIN_IMAGES, held_out=held_out, store=False)
-    if (found := report.get("memorization")) and found["flagged"]:
-        log.warning("This generator copies training images, so sharing it shares them. The card says so.")
-    disqualified = report.get("disqualified") or (result and result.disqualified)
+    if disqualified := report.get("disqualified") or (result and result.disqualified):
+        log.warning(f"This generator {disqualified}. The card says so: think again before you share it.")
 
     environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"text": escape_markdown, "count": count, "code": visible}
@@ -75,7 +74,7 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         samples=SAMPLES,
         scores=list(_score_rows([report, *report.get("judges", {}).values()] if to_score else recorded)),
         disqualified=disqualified,
-        memorization=found,
+        memorization=report.get("memorization"),
         min_images=MIN_IMAGES,
         held_out=bool(held_out),
         command=_command(stored) if checkpoint.format_version else None,

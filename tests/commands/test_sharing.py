@@ -144,6 +144,11 @@ def test_a_generator_whose_images_are_the_training_set_is_flagged_on_its_card(cl
     assert "copies training images" in said.err
     card = Path("model/README.md").read_text("utf-8")
     assert "**Flagged" in card and "held-out real images" in card and "--init_from PARENT" in card
+    assert "**This generator copies training images" in card
+    scored = ["--load_path", run, "--metrics", "fid", "--feature_extractor", "pixels"]
+    said = cli("eval", *scored, "--out", "scored").out
+    assert "(n=32)" in said and "Disqualified: it copies training images" in said
+    assert json.loads(Path("scored/result.json").read_text())["memorized"]
 
 
 def test_a_model_that_went_on_under_another_recipe_has_no_parent(cli, styled_run):
