@@ -22,7 +22,9 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _console.print(prefix + record.getMessage())
+        # A run whose terminal has been closed must live to save its work.
+        with contextlib.suppress(OSError):
+            _console.print(prefix + record.getMessage())
 
 
 _handler = _Handler(logging.WARNING)

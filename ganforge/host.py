@@ -24,8 +24,8 @@ def memory_bytes() -> float:
     return min(found)
 
 
-def locks_outlive_holders(folder: Path) -> bool:
-    """Say whether a folder lacks `flock`, as some clusters' do. filelock then uses marker files."""
+def lacks_locks(folder: Path) -> bool:
+    """Say whether a folder's file system lacks `flock`, as some clusters' do."""
     try:
         import fcntl
 
@@ -34,5 +34,5 @@ def locks_outlive_holders(folder: Path) -> bool:
     except ImportError:  # Windows has locks of its own.
         return False
     except OSError as error:
-        return error.errno == errno.ENOSYS
+        return error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
     return False

@@ -7,6 +7,7 @@ import torch
 
 from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
 from ganforge.compat.hub import read_shared, shared_folder
+from ganforge.compat.saves import reported_save, save_files
 from ganforge.compat.supernet import drop_untrained_branches
 from ganforge.compat.weight_files import read_weight_file
 from ganforge.compat.wrappers import find_networks, is_state_dict
@@ -26,19 +27,20 @@ _UPSTREAM_ENTRIES: dict[str, Any] = {
 
 
 def find_checkpoint(path: str | Path) -> Path:
-    """`path` if it is a file; for a run folder or its Model/ folder, the latest checkpoint there."""
+    """Return `path` if it is a file, and for a run's or a search's folder the checkpoint that it reported."""
     path = expanded(path)
-    if (
-        pointer := path / "best_model.json"
-    ).is_file():  # A search's folder names the model that it handed over.
+    if (pointer := path / "best_model.json").is_file():
         named = read_json(pointer)
         if not isinstance(named, dict) or not isinstance(named.get("checkpoint"), str):
             raise UserError(f"{pointer} is damaged. Run the search's command again, which writes it anew.")
-        path = path / named["checkpoint"]
-    latest = [folder / name for folder in (path / "Model", path) for name in ("checkpoint.pth", "checkpoint")]
-    for candidate in (path, *latest):
-        if candidate.is_file():
-            return candidate
+        path = (path / named["checkpoint"]).parent
+    if path.is_file():
+        return path
+    for folder in (path / "Model", path):
+        if save := reported_save(folder):
+            return save.path
+        if unreadable := save_files(folder):
+            return unreadable[0]  # Reading it will say what is wrong.
     if path.is_dir():
         raise UserError(f"{path} holds no Model/checkpoint.pth. {_WHAT_TO_GIVE}")
     raise UserError(f"There is no checkpoint at {path}. {_WHAT_TO_GIVE}")
@@ -67,7 +69,7 @@ def _from_another_tool(content: Any, path: Path) -> dict[str, Any]:
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    """Read a checkpoint, the latest one of a run's folder, or a shared generator, onto the CPU."""
+    """Read a checkpoint, the one that a run's folder reported, or a shared generator, onto the CPU."""
     if folder := shared_folder(path):
         return read_shared(folder)
     path = find_checkpoint(path)

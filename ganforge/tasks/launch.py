@@ -1,7 +1,9 @@
 """From settings to a finished run. `ganforge train` and a search's finals both come through here."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ganforge import clock
@@ -9,7 +11,8 @@ from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.design import without_effect
-from ganforge.config.record import run_name, tied_to_weights
+from ganforge.config.option import without
+from ganforge.config.record import run_name
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.console import log
@@ -20,7 +23,8 @@ from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.auto import announce, with_auto_config
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
-from ganforge.training.checkpoint import load_networks, origin_of, restore, settings_of
+from ganforge.tasks.stored import training_settings
+from ganforge.training.checkpoint import load_networks, origin_of, restore
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import is_out_of_memory
 from ganforge.training.distributed import run_on_all_ranks
@@ -51,15 +55,31 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
 
 def training_spec(flags: Mapping[str, Any]) -> Spec:
     """Resolve flags against the checkpoint that `--load_path`, `--resume` or `--init_from` leads to."""
-    typed, flags = flags, with_auto_config(flags)
+    flags = with_auto_config(typed := _at_newest_save(flags))
     spec = resolve(flags)
     if spec.run.resume:
         # Without --exp_name, the run may have taken its name from the checkpoint that it began with.
         name = spec.run.exp_name or run_name(_with_checkpoint(flags))
         if run := RunFolder.newest(expanded(spec.run.log_dir), name):
-            flags = with_auto_config({**typed, "load_path": str(run.latest), "init_from": None})
+            flags = with_auto_config({**typed, "load_path": str(_newest_save(run)), "init_from": None})
     announce(flags)
     return _with_fair_judge(_with_checkpoint(flags))
+
+
+def _at_newest_save(flags: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Make a `--load_path` that names a run lead to its newest whole save, and not to its best."""
+    source = resolve(without(flags, "config") if flags.get("config") == "auto" else flags).run.load_path
+    run = source and RunFolder.resumed_by(expanded(source))
+    return {**flags, "load_path": str(save.path)} if run and (save := run.newest_save()) else flags
+
+
+def _newest_save(run: RunFolder) -> Path:
+    if save := run.newest_save():
+        return save.path
+    raise UserError(
+        f"{run.path} has no whole checkpoint to go on from: each is missing or damaged. Restore one from a "
+        "copy. To start again, move that folder away, or choose another --exp_name."
+    )
 
 
 def _with_fair_judge(spec: Spec) -> Spec:
@@ -72,11 +92,9 @@ def _with_fair_judge(spec: Spec) -> Spec:
 
 
 def _with_checkpoint(flags: Mapping[str, Any]) -> Spec:
-    spec = resolve(flags)
-    if not (source := spec.run.load_path or spec.run.init_from):
-        return spec
-    inherited = settings_of(read_checkpoint(source))
-    return resolve(flags, inherited if spec.run.load_path else tied_to_weights(inherited))
+    run = resolve(flags).run
+    source = run.load_path or run.init_from
+    return training_settings(flags, read_checkpoint(source) if source else None)
 
 
 def train_rank(
@@ -86,15 +104,23 @@ def train_rank(
     on_step: Callable[[int], None] | None = None,
     started: float | None = None,
     advise: bool = True,
+    branch: bool = False,
 ) -> dict[str, Any]:
-    """This rank's part of a run. Returns the run's folder, last step and best score."""
+    """This rank's part of a run. Returns the run's folder, last step and best score.
+
+    With `branch`, a run that `spec` resumes is left as it is, and training goes on in a new folder.
+    """
+    started = clock.now() if started is None else started
     try:
-        run = _open_run(spec, world, inputs, started or clock.now())
-        if world.broadcast(run.is_finished()):
-            more = "--time_budget" if spec.run.time_budget else "--max_iter"
-            log.info(f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}.")
-        else:
-            run.complete(on_step, advise)
+        with contextlib.ExitStack() as claim:
+            run = _open_run(build_task(spec, world, inputs), started, branch, claim)
+            if world.on_main(run.is_finished):
+                more = "--time_budget" if spec.run.time_budget else "--max_iter"
+                log.info(
+                    f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}."
+                )
+            else:
+                run.complete(on_step, advise)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -106,10 +132,13 @@ def train_rank(
     return run.summary()
 
 
-def _open_run(spec: Spec, world: World, inputs: Inputs | None, started: float) -> Run:
-    task = build_task(spec, world, inputs)
+def _open_run(task: Task, started: float, branch: bool, claim: contextlib.ExitStack) -> Run:
+    """Claim the folder that the run continues in, and only then read the state that it continues from."""
+    spec, world = task.spec, task.world
+    own = world.on_main(lambda: None if branch else _claim_own_folder(task, claim))
+    source = own.latest if own else spec.run.load_path or spec.run.init_from
     # Reading data and weights may take one rank much longer than another, so they meet again here.
-    checkpoint = world.on_all(lambda: _load_weights(task))
+    checkpoint = world.on_all(lambda: _load_weights(task, source) if source else None)
     engine = Engine(task)
     resumed = checkpoint if spec.run.load_path else None
     if resumed:
@@ -120,27 +149,56 @@ def _open_run(spec: Spec, world: World, inputs: Inputs | None, started: float) -
         )
 
     pacer = Pacer(engine, started, resumed or Checkpoint())
-    own = world.on_main(lambda: _own_folder(engine, resumed) if resumed else None)
-    folder = own or world.on_main(lambda: RunFolder.create(expanded(spec.run.log_dir), run_name(spec)))
+    if resumed and not own and not branch:
+        _check_branching(engine, resumed)
+    folder = own or world.on_main(lambda: _claim_new_folder(spec, claim))
     return Run(engine, pacer, folder, resumed or Checkpoint(), continues=own is not None)
 
 
-def _load_weights(task: Task) -> Checkpoint | None:
-    if not (source := task.spec.run.load_path or task.spec.run.init_from):
-        return None
+def _load_weights(task: Task, source: str | Path) -> Checkpoint:
     checkpoint = read_checkpoint(source)
     load_networks(task, checkpoint)
     task.origin = origin_of(checkpoint, task)
     return checkpoint
 
 
-def _own_folder(engine: Engine, checkpoint: Checkpoint) -> RunFolder | None:
-    """The folder that the checkpoint lies in, if training may continue there."""
-    task, path = engine.task, checkpoint.path
-    protocol = task.protocol.to_dict() if task.protocol else None
+def _claim_own_folder(task: Task, claim: contextlib.ExitStack) -> RunFolder | None:
+    """Claim the folder of the run that `--load_path` names, if training may continue there."""
+    run = task.spec.run
+    if not run.load_path:
+        return None
+    found = RunFolder.newest(expanded(run.log_dir), run_name(task.spec)) if run.resume else None
+    if not (folder := found or RunFolder.resumed_by(expanded(run.load_path))):
+        return None
+    # Neither the data nor the protocol ever changes in a folder, so any of its saves can say what they are.
+    checkpoint = read_checkpoint(_newest_save(folder))
     same_data = (checkpoint.data, checkpoint.labels) == (task.fingerprint, task.inputs.labels)
-    if same_data and checkpoint.protocol == protocol and (folder := RunFolder.of_latest(path)):
-        return folder
+    if found and not (same_data and checkpoint.settings.get("random_seed") == run.random_seed):
+        raise UserError(
+            f"--resume auto found {found.path}, which was trained "
+            f"{'with another seed' if same_data else 'on other images or labels'}. For a new run, choose "
+            "another --exp_name. To train that one on, give it as --load_path, without --resume."
+        )
+    if not same_data or checkpoint.protocol != (task.protocol.to_dict() if task.protocol else None):
+        return None
+    claim.enter_context(folder.claim())
+    return folder
+
+
+def _claim_new_folder(spec: Spec, claim: contextlib.ExitStack) -> RunFolder:
+    log_dir, name = expanded(spec.run.log_dir), run_name(spec)
+    # Two launches of one job must not each begin a run.
+    is_first = spec.run.resume and not spec.run.load_path
+    folder = RunFolder.first(log_dir, name) if is_first else RunFolder.create(log_dir, name)
+    claim.enter_context(folder.claim())
+    if folder.has_begun:
+        raise UserError(f"Another process has just begun {folder.path}. The same command now continues it.")
+    return folder
+
+
+def _check_branching(engine: Engine, checkpoint: Checkpoint) -> None:
+    """Refuse to go on from a checkpoint in a new folder if no step is left, or else say why it is new."""
+    task, path = engine.task, checkpoint.path
     if engine.step >= task.total_steps:
         other_way = (
             "For a new run, which --resume auto will not take for this one, choose another --exp_name."
@@ -155,4 +213,3 @@ def _own_folder(engine: Engine, checkpoint: Checkpoint) -> RunFolder | None:
         log.warning(f"{path} was trained on other images than these: starting a new run.")
     else:
         log.info(f"{path} is not the latest checkpoint of a run under this protocol: starting a new run.")
-    return None

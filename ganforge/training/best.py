@@ -13,13 +13,14 @@ from ganforge.training.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class SavedBest:
-    """Holds the best validation's `merit` in a checkpoint, where that chose it."""
+    """Holds the best validation's step in a checkpoint, and its `merit` where that chose it."""
 
+    best_step: int | None = None
     best_merit: float | None = None
 
 
 class Best:
-    """Keeps the best validation's `score`, starting from that of the checkpoint which the run continues.
+    """Keeps the best validation's `score`, starting from the best checkpoint that the run already has.
 
     A score that flatters the model never decides alone. If a judge is not flattered, the geometric mean of
     all the Fréchet distances decides, and otherwise the newest validation is the best.
@@ -35,19 +36,23 @@ class Best:
         self._has_fair_judge = self._monitor == "fid" and not all(flattered)
         # Merits compare only under the same judges.
         same_judges = earlier.settings.get("judges") == task.spec.scoring.judges
-        self.saved = earlier.task_state(SavedBest) if same_judges else SavedBest()
+        self.saved = SavedBest(
+            earlier.step, earlier.task_state(SavedBest).best_merit if same_judges else None
+        )
 
-    def improves(self, scores: Mapping[str, float]) -> bool:
+    def improves(self, step: int, scores: Mapping[str, float]) -> bool:
         """Take in a validation, and say whether it is the best. With no score to go by, the newest is."""
-        if (score := scores.get(self._monitor)) is None:
-            return self.score is None
-        if not self._flattered:
+        score, combined = scores.get(self._monitor), None
+        if score is None:
+            better = self.score is None
+        elif not self._flattered:
             sign = SCORE_SIGNS[self._monitor]
             better = self.score is None or sign * score < sign * self.score
         elif self._has_fair_judge:
-            better = self.saved.best_merit is None or merit(scores) < self.saved.best_merit
-            self.saved = SavedBest(merit(scores)) if better else self.saved
+            combined = merit(scores)
+            better = self.saved.best_merit is None or combined < self.saved.best_merit
         else:
             better = True
-        self.score = score if better else self.score
+        if better:
+            self.score, self.saved = score, SavedBest(step, combined)
         return better

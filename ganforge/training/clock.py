@@ -32,8 +32,10 @@ class Clock:
     @contextlib.contextmanager
     def section(self, name: str) -> Iterator[None]:
         if self._on_gpu:
-            start = _event()
+            start, suspended = _event(), clock.suspended()
             yield
+            # The GPU's own clock runs on while this process is suspended.
+            self.seconds[name] -= clock.suspended() - suspended
             self._queued.append((name, start, _event()))
             self._collect(wait=self._synchronize)
         else:

@@ -5,6 +5,7 @@ share of the training time that is spent, so they reach their end values as the 
 """
 
 import dataclasses
+import math
 
 from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
@@ -16,6 +17,8 @@ from ganforge.training.engine import Engine
 _SETTLING_STEPS = 3
 # How quickly the estimate of a step's time follows the machine.
 _SMOOTHING = 0.1
+# One step that compiles or stalls says little about the next, so it counts for at most this many.
+_LONGEST_STEP = 4
 # Besides its two last scorings, a run ends by calibrating the average, saving, drawing a grid and exiting.
 _LAST_IMAGES, _LAST_SECONDS = 700, 1.0
 
@@ -39,7 +42,7 @@ class Pacer:
         self.budget = engine.spec.run.budget_seconds
         saved = earlier.task_state(SavedPace)
         self._started = started - saved.spent_seconds
-        self._trained = earlier.train_seconds or 0.0
+        self._trained = self._trained_earlier = earlier.train_seconds or 0.0
         self._first_step = engine.step
         self._last_look = (engine.step, clock.now())
         self.step_seconds = 0.0
@@ -80,11 +83,16 @@ class Pacer:
         steps, seconds = self._engine.step - self._last_look[0], clock.now() - self._last_look[1]
         if not steps:
             return False
-        self._trained += seconds
-        settling = self._engine.step - self._first_step <= _SETTLING_STEPS
-        self.step_seconds += (seconds / steps - self.step_seconds) * (1 if settling else _SMOOTHING)
-        settled = self._engine.step - self._first_step >= _SETTLING_STEPS
-        if estimating := settled and self._drawing_steps is None:
+        done = self._engine.step - self._first_step
+        if done <= _SETTLING_STEPS:
+            # The first steps may compile or tune their kernels. They count as the quickest of them.
+            self.step_seconds = min(self.step_seconds or math.inf, seconds / steps)
+            self._trained = self._trained_earlier + done * self.step_seconds
+        else:
+            self._trained += seconds
+            step_seconds = min(seconds / steps, _LONGEST_STEP * self.step_seconds)
+            self.step_seconds += (step_seconds - self.step_seconds) * _SMOOTHING
+        if estimating := done >= _SETTLING_STEPS and self._drawing_steps is None:
             drawing = drawing_seconds(self._task)
             self._drawing_steps = drawing / self.step_seconds
             if self.validation_steps is None:
@@ -105,7 +113,11 @@ class Pacer:
         drawing = _LAST_IMAGES * (self._drawing_steps or 0) * self.step_seconds
         ending = 2 * validation + drawing + _LAST_SECONDS
         left = self.budget - self.spent - ending
-        return self._within_max_iter(step + max(int(step * left / self._trained), 1)), left > 2 * validation
+        # However slow the steps so far were, the next is the last only if the time is nearly up.
+        next_two = 2 * self.step_seconds if step - self._first_step >= _SETTLING_STEPS else 0
+        fewest = 2 if left > next_two else 1 if left > -self.step_seconds / 2 else 0
+        more = max(int(step * left / self._trained), fewest)
+        return self._within_max_iter(step + more), left > 2 * validation
 
     def _within_max_iter(self, steps: int) -> int:
         return min(steps, self._engine.spec.steps.max_iter or steps)

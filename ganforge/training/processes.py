@@ -1,18 +1,21 @@
 """Starts and supervises child processes: a run's ranks, or a search's workers. None outlives its parent."""
 
 import contextlib
+import functools
 import gc
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import os
+import pickle
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ganforge import clock
 from ganforge.console import log
 from ganforge.errors import Diverged, Interrupted, Killed, ProcessFailed, UserError
 from ganforge.training.signals import handling_signals
@@ -47,7 +50,9 @@ class Child:
     def __init__(self, name: str, threads: int, work: Callable[..., Any], *arguments: Any) -> None:
         self.name = name
         self.pipe, far_end = multiprocessing.Pipe(duplex=False)
-        self._process = _Process(target=_serve, args=(far_end, name, threads, work, arguments))
+        # Unpickling imports PyTorch, which takes seconds, so the child first starts its clock.
+        job, readings = pickle.dumps(functools.partial(work, *arguments)), (clock.now(), clock.suspended())
+        self._process = _Process(target=_serve, args=(far_end, name, threads, job, readings))
         with _holding_back_ctrl_c():
             self._process.start()
         far_end.close()
@@ -139,16 +144,18 @@ def _distance_from_cause(error: Exception) -> int:
     return 2 if isinstance(error, ProcessFailed) and "gloo" in str(error).lower() else 1
 
 
-def _serve(pipe: Any, name: str, threads: int, work: Callable[..., Any], arguments: Sequence[Any]) -> None:
+def _serve(pipe: Any, name: str, threads: int, job: bytes, readings: tuple[float, float]) -> None:
+    clock.continue_from(*readings)
     import torch
 
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     try:
+        work = pickle.loads(job)
         if _has_posix_signals():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         with contextlib.redirect_stdout(sys.stderr):
-            outcome = work(*arguments)
+            outcome = work()
     except (UserError, Diverged, Interrupted) as error:
         outcome = error
     except KeyboardInterrupt:

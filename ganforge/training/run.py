@@ -13,16 +13,16 @@ import yaml
 
 from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
+from ganforge.compat.checkpoints import read_checkpoint
+from ganforge.compat.saves import whole
 from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged, UserError
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
-from ganforge.results import Result
 from ganforge.training.best import Best
 from ganforge.training.checkpoint import capture, write_checkpoint
 from ganforge.training.costs import scoring_warning
-from ganforge.training.ema import share_of_first_weights
 from ganforge.training.engine import Engine, Progress
 from ganforge.training.journal import Journal, LogLine, open_journal
 from ganforge.training.pacing import Pacer
@@ -35,15 +35,13 @@ _SECONDS_BETWEEN_SAVES = 600
 _BUDGET_SHARE_BETWEEN_SAVES = 0.1
 # Ranks on GPUs confer this often. Doing so at each step would make every GPU wait for the slowest host.
 _SECONDS_BETWEEN_AGREEMENTS = 0.5
-# An average that keeps more than this of its first weights makes visibly worse images.
-_STALE_SHARE = 0.05
 
 
 class Run:
     """Trains to the end in a run folder. All ranks make one and call `complete`; the main rank writes.
 
-    `earlier` is the checkpoint that the engine was restored from, if any. Its best score counts only
-    when the run `continues` in that checkpoint's own folder.
+    The caller holds the folder's claim. `earlier` is the checkpoint that the engine was restored from,
+    if any, and the run `continues` when that lies in this folder.
     """
 
     def __init__(
@@ -52,7 +50,10 @@ class Run:
         self._engine, self._pacer, self._folder = engine, pacer, folder
         self._next_agreement = 0
         self._task, self._spec, self._world = engine.task, engine.spec, engine.world
-        self._best = Best(engine.task, earlier if continues else Checkpoint())
+        best = self._world.on_main(self._read_best) if continues else Checkpoint()
+        self._best = Best(engine.task, best)
+        if continues and best.step is None and engine.scored_at == engine.step > 0:
+            engine.scored_at -= 1  # The best checkpoint is lost, so this step is scored again to be the best.
         self._earlier_seconds = earlier.train_seconds or 0.0
         # Flags that override a checkpoint's must reach the disk before a kill can lose them.
         self._is_on_disk = continues and earlier.settings == stored(self._spec)
@@ -61,16 +62,21 @@ class Run:
         self._saved_at = (engine.step, clock.now())
         self._resume_hint = f"python train_derived.py --load_path {shlex.quote(str(folder.path))}"
 
+    def _read_best(self) -> Checkpoint:
+        """Return the folder's best checkpoint without its weights, or an empty one if none is whole."""
+        if not whole(self._folder.best):
+            return Checkpoint()
+        best = read_checkpoint(self._folder.best)
+        return dataclasses.replace(best, networks={}, averages={}, optimizers={}, stateful={}, rank_states=[])
+
     def summary(self) -> dict[str, Any]:
         best = {"best_fid": None} | {f"best_{self._task.monitor}": self._best.score}
         return {"run_dir": str(self._folder.path), "step": self._engine.step, **best}
 
     def is_finished(self) -> bool:
         """Say whether the folder already has the result of the last step. A damaged one is written again."""
-        if self._engine.step >= self._task.total_steps:
-            with contextlib.suppress(UserError):
-                return Result.read(self._folder.result).train_images == self._engine.images_seen
-        return False
+        result = self._engine.step >= self._task.total_steps and self._folder.finished()
+        return bool(result and result.train_images == self._engine.images_seen)
 
     def complete(self, on_step: Callable[[int], None] | None = None, advise: bool = True) -> None:
         """Train to the end. With `on_step`, the caller shows the progress. `advise` warns of slow scoring."""
@@ -92,6 +98,7 @@ class Run:
             try:
                 self._train(stop, on_step, advise)
                 report(engine, self._folder, self._train_seconds)
+                self._world.on_main(self._drop_previous)
             except Diverged as error:
                 message = (
                     f"{error} The last good checkpoint is {self._folder.latest}, at step "
@@ -108,7 +115,6 @@ class Run:
         return stack.enter_context(progress("training", self._task.total_steps, self._engine.step)).update
 
     def _open_folder(self, stack: contextlib.ExitStack) -> None:
-        stack.enter_context(self._folder.claim())
         engine = self._engine
         self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
         write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._spec)))
@@ -125,12 +131,6 @@ class Run:
         log.info(f"Training {length} on {world.size} × {world.device.type}.")
         if task.protocol:
             log.info(f"Scoring with {task.protocol.describe()}.")
-        stale = share_of_first_weights(self._spec.average, task.global_batch, task.total_steps)
-        if task.averaged and stale > _STALE_SHARE and not self._engine.step:
-            log.info(
-                f"In so short a run the averaged generator, which is the one scored and sampled, will keep "
-                f"{stale:.0%} of its first weights. --ema_warmup 0.05 lets it keep up."
-            )
 
     def _train(self, stop: StopRequest, on_step: Callable[[int], None], advise: bool) -> None:
         pacer, save_iter = self._pacer, self._spec.run.save_iter
@@ -146,7 +146,7 @@ class Run:
             signal_number, overdue = self._agree(stop, event)
             regular = event.step % save_iter == 0 if save_iter else overdue
             if event.scores is not None:
-                self._save(best=self._best.improves(event.scores))
+                self._save(best=self._best.improves(event.step, event.scores))
             elif event.about_to_score or regular or signal_number:
                 # Scoring can take long. With the step saved first, a signal need not wait for it.
                 self._save()
@@ -234,11 +234,22 @@ class Run:
 
     def _write_checkpoints(self, state: Checkpoint, best: bool) -> None:
         folder, step, keep = self._folder, self._engine.step, self._spec.run.keep_checkpoints
-        # The latest goes last: once it records a best score, that checkpoint is on disk.
-        extra = [folder.best] * best + [folder.snapshot(step)] * bool(keep and step)
-        write_checkpoint(state, *extra, folder.latest)
+        if best:
+            # An earlier result would name this file, with the scores of the weights that were in it.
+            folder.result.unlink(missing_ok=True)
+        # The best goes first, so that it is on disk once the latest records it. No snapshot is newer than
+        # the latest.
+        with folder.keeping_previous():
+            write_checkpoint(
+                state, *[folder.best] * best, folder.latest, *[folder.snapshot(step)] * bool(keep and step)
+            )
         if keep:
             folder.keep_snapshots(keep, step)
+
+    def _drop_previous(self) -> None:
+        """Free its space, once the best checkpoint is a second copy of the last step."""
+        if self._best.saved.best_step == self._engine.step and self._folder.finished():
+            self._folder.previous.unlink(missing_ok=True)
 
     def _write_profile(self) -> None:
         if self._spec.run.profile and self._world.is_main:

@@ -1,4 +1,4 @@
-"""Turning SIGTERM and Ctrl-C into a request to stop, so that the work can be saved first."""
+"""Turns a signal that would end the process into a request to stop, so that the work can be saved first."""
 
 import contextlib
 import signal
@@ -8,12 +8,23 @@ from typing import Any
 
 from ganforge.errors import Interrupted
 
+# A scheduler's warning that the time is nearly up, and a closed terminal. Windows has none of them.
+_LIKE_SIGTERM = ("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGHUP")
+
 
 @contextlib.contextmanager
 def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Call `handler` with SIGINT or SIGTERM. The second also stands for the others that ask for an end."""
+
+    def handle(number: int, frame: Any) -> None:
+        handler(number if number == signal.SIGINT else signal.SIGTERM, frame)
+
+    others = [getattr(signal, name) for name in _LIKE_SIGTERM if hasattr(signal, name)]
+    # One that `nohup` ignores, or that the user's own program handles, is left alone.
+    numbers = [signal.SIGINT, signal.SIGTERM, *(n for n in others if signal.getsignal(n) == signal.SIG_DFL)]
     # Python delivers signals to the main thread alone.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handler) for number in numbers}
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handle) for number in numbers if is_main}
     try:
         yield
     finally:
