@@ -107,7 +107,6 @@ class Repeat:
     def search(self) -> dict[str, Any]:
         shutil.rmtree(f"logs/live_{self.name}_{self.seed}", ignore_errors=True)
         started, session = clock.now(), self.session()
-        session.start_clock()
         session.work("race")
         race, seconds = session.race(), clock.now() - started
         found = race.standings(session.scheduler.history())

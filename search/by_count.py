@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.console import Bar, log, progress
@@ -71,7 +70,6 @@ class CountedSession(Session):
         )
 
     def run(self, spawn: Spawn) -> None:
-        self._start_clock()
         with progress("search", 1) as bar:
             self._run(bar, spawn)
 
@@ -95,9 +93,9 @@ class CountedSession(Session):
         self.run_finals()
 
     def run_trials(self, between_jobs: Callable[[], None] = lambda: None) -> None:
-        policy = CountedTrials(
-            self.proposer, self.plan.trial_spec, self.rungs, study_record(self.study).deadline
-        )
+        deadline = study_record(self.study).deadline
+        until = None if deadline is None else self.clock.moment(deadline)
+        policy = CountedTrials(self.proposer, self.plan.trial_spec, self.rungs, until)
         self.scheduler.run(policy, between_jobs, TRIAL)
         history = self.scheduler.history()
         count = len(used(history.trials, history.void))
@@ -116,7 +114,7 @@ class CountedSession(Session):
         ]
         self.scheduler.run(in_order(tuning), between_jobs, KEY_PREFIX)
         jobs = [final.job for final in self.finals()]
-        self.scheduler.redo_damaged(jobs)
+        self.scheduler.mend(jobs)
         self.scheduler.run(in_order(jobs), between_jobs)
 
     def finals(self) -> list[Final]:
@@ -157,12 +155,11 @@ class CountedSession(Session):
     def finish(self) -> None:
         note(self.study, finals_after=None)
 
-    def _start_clock(self) -> None:
-        """Count `--timeout` from now, unless this joins trials that are running or finals that have begun."""
-        timeout, joining = self.plan.search.timeout, bool(self.scheduler.history().running)
-        in_finals = timeout is not None and study_record(self.study).finals_after == timeout
-        if not joining and not in_finals:
-            note(self.study, deadline=timeout and clock.now() + timeout)
+    def start_clock(self) -> None:
+        """Count `--timeout` from now, unless its finals have begun."""
+        timeout = self.plan.search.timeout
+        in_finals = study_record(self.study).finals_after == timeout
+        note(self.study, deadline=timeout and self.clock.spent + (0 if in_finals else timeout))
 
     def _finals_gain_from_a_pair(self) -> bool:
         """Say whether to train finals in pairs: small networks finish sooner on half the cores each.

@@ -1,98 +1,109 @@
 """A search that is given a time, `--time_budget`. `race.py` decides how it is spent."""
 
 import dataclasses
+import functools
+import math
 import shutil
 
 import msgspec
 
 from ganforge import clock
-from ganforge.console import Bar, progress
-from ganforge.training.settings import RunSettings
+from ganforge.compat.checkpoints import read_checkpoint
+from ganforge.console import progress
+from ganforge.files import digest
+from ganforge.training.pacing import SavedPace
 
 from . import outset
 from .finals import Final, baselines_like
+from .jobs import History, Job, Proposal
 from .monitor import Announcer
 from .race import PREDICTIVE, Race, Standings
-from .records import note, outcomes, study_record
-from .runner import remove_damaged
+from .records import Terms, note, note_outcome, outcomes, study_record
+from .runs import run_in
 from .session import Findings, Session, Spawn
 
 # Writing the report and exiting take this long, after the last job.
 _REPORT_SECONDS = 2.0
-# A kill gives back at most this much of the time that was spent.
-_SECONDS_BETWEEN_NOTES = 5.0
 
 
 class TimedSession(Session):
     def lay_out(self, started: float, may_spawn: bool) -> str:
-        begun, budget = self.plan.begun, self.plan.spec.run.budget_seconds or 0
-        self._ends_at = started + budget - begun.spent
+        begun, self._started = self.plan.begun, started
+        left = (self.plan.spec.run.budget_seconds or 0) - begun.spent - (clock.now() - started)
         if begun.terms:
             self._terms = begun.terms
-            return f"Continuing, with {max(self._ends_at - clock.now(), 0):.0f} s of its time left."
-        left = self._ends_at - clock.now()
+            return f"Continuing, after {begun.spent:.0f} s of its time."
         self._terms = outset.lay_out(self.plan, self.proposer.first(), self.runner, left, may_spawn)
         return outset.describe(self._terms)
 
+    def start_clock(self) -> None:
+        record = study_record(self.study)
+        terms = msgspec.structs.replace(self._terms, time_budget=self.plan.spec.run.time_budget)
+        if record.terms:
+            # A budget that has changed is divided in the same shares.
+            terms.available += terms.budget_seconds - record.terms.budget_seconds
+        else:
+            terms.available = max(terms.budget_seconds - (clock.now() - self._started), 0)
+            terms.about = digest(record.identity)
+        note(self.study, terms=terms)
+        kept = min(record.spent, self._seconds_in_model()) if record.terms else 0
+        self.clock.set(kept + clock.now() - self._started, most=terms.budget_seconds)
+
+    def _seconds_in_model(self) -> float:
+        """Return the study's time at its model's newest whole save. What was trained after that is redone."""
+        if not (model := self.race().standings(self.scheduler.history()).model):
+            return math.inf
+        if (run := run_in(model.folder)) and (save := run.newest_save()):
+            return read_checkpoint(save.path).task_state(SavedPace).spent_seconds
+        chosen_at = study_record(self.study).chosen_at
+        return math.inf if chosen_at is None else chosen_at
+
     def run(self, spawn: Spawn) -> None:
-        self.start_clock()
-        budget = self.plan.spec.run.budget_seconds or 0
-        with progress("search", budget, budget - (self._ends_at - clock.now())) as bar:
-            self._run(bar, spawn)
-
-    def _run(self, bar: Bar, spawn: Spawn) -> None:
         race, announcer = self.race(), Announcer(self)
-        budget, noted_at = self.plan.spec.run.budget_seconds or 0, clock.now()
+        with progress("search", race.terms.budget_seconds, self.clock.spent) as bar:
 
-        def show_time(step: int = 0) -> None:
-            nonlocal noted_at
-            bar.update(spent := budget - (self._ends_at - clock.now()))
-            if clock.now() - noted_at > _SECONDS_BETWEEN_NOTES:
-                note(self.study, spent=spent)
-                noted_at = clock.now()
+            def show_time(step: int = 0) -> None:
+                self.clock.share(most=race.terms.budget_seconds)
+                bar.update(self.clock.spent)
 
-        def refresh() -> None:
-            announcer.refresh()
-            show_time()
+            def refresh() -> None:
+                announcer.refresh()
+                show_time()
 
-        self.runner.on_step = show_time
-        found = race.standings(self.scheduler.history())
+            self.runner.on_step = show_time
+            found = race.standings(self.scheduler.history())
+            self._mend(found)
+            workers = self.plan.search.workers or race.terms.workers
+            if workers > 1 and not found.model:
+                spawn(workers, "race", refresh)
+            self.scheduler.run(functools.partial(self._next_job, race), refresh)
+
+    def _next_job(self, race: Race, history: History) -> Job | Proposal | None:
+        found = dataclasses.replace(race, ends_at=self._ends_at(race.terms)).standings(history)
+        if found.model and study_record(self.study).chosen_at is None:
+            note(self.study, chosen_at=self.clock.spent)
+        return found.wanted
+
+    def _mend(self, found: Standings) -> None:
         # There is no time to train a damaged final again, and the study still has its result.
-        for final in self._findings(found).finals:
-            remove_damaged(final.job)
-        self.scheduler.redo_damaged(filter(None, [found.model]))
-        workers = self.plan.search.workers or race.terms.workers
-        if workers > 1 and not found.model:
-            spawn(workers, "race", refresh)
-        self.scheduler.run(race, refresh)
+        self.scheduler.mend((final.job for final in self._findings(found).finals), redo=False)
+        if model := found.model:
+            self.scheduler.mend([model])
+            # Only under `--storage` can a model that is not here be on another host.
+            if not self.plan.search.storage and not run_in(model.folder):
+                note_outcome(self.study, model.key, None)
 
     def work(self, stage: str) -> None:
         self.scheduler.run(self.race().searching)
 
-    def start_clock(self) -> None:
-        """Set the search's end, unless this joins one that is running, which keeps its own."""
-        with self.locks.holding("clock"):
-            joining, record = bool(self.scheduler.history().running), study_record(self.study)
-            # Another host may have laid the search out while this one was getting ready.
-            if record.terms and record.deadline and (joining or record.terms != self.plan.begun.terms):
-                self._ends_at = record.deadline
-                return
-            terms = msgspec.structs.replace(self._terms, time_budget=self.plan.spec.run.time_budget)
-            if self._terms != record.terms:
-                terms.available = max(self._ends_at - clock.now(), 0)
-            else:
-                # A budget that has changed is divided in the same shares.
-                before, now = (RunSettings(time_budget=t.time_budget) for t in (self._terms, terms))
-                terms.available += (now.budget_seconds or 0) - (before.budget_seconds or 0)
-            note(self.study, deadline=self._ends_at, terms=terms)
-
     def race(self) -> Race:
-        record, default = study_record(self.study), self.proposer.first()
-        assert record.terms and record.deadline
-        baselines = baselines_like(self.plan, self.budget, default) if record.terms.unit else {}
-        return Race(
-            self.plan, record.terms, record.deadline - _REPORT_SECONDS, self.proposer, default, baselines
-        )
+        terms, default = study_record(self.study).terms, self.proposer.first()
+        assert terms
+        baselines = baselines_like(self.plan, self.budget, default) if terms.unit else {}
+        return Race(self.plan, terms, self._ends_at(terms), self.proposer, default, baselines)
+
+    def _ends_at(self, terms: Terms) -> float:
+        return self.clock.moment(terms.budget_seconds - _REPORT_SECONDS)
 
     def findings(self) -> Findings:
         race = self.race()

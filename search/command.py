@@ -1,5 +1,6 @@
 """`ganforge search`."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from ganforge.config.genotype import Genotype
 from ganforge.config.record import as_command
 from ganforge.console import log, quiet, show_messages
 from ganforge.errors import Interrupted
+from ganforge.families.lookup import holding_sources
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.training.processes import supervise
 
@@ -26,6 +28,7 @@ from .storage import database_errors
 _REPLACEMENTS_PER_WORKER = 5
 
 
+@holding_sources()
 def search(
     flags: Mapping[str, Any], may_spawn: bool = False, dry_run: bool = False, started: float | None = None
 ) -> Report:
@@ -40,18 +43,22 @@ def search(
         if dry_run:
             return Report({"plan": "\n".join(lines), "run_dir": str(session.plan.folder)}, "\n".join(lines))
         log.info("\n".join(lines))
-        try:
+        with contextlib.closing(session), contextlib.suppress(OtherStart):
             session.open()
-        except OtherStart:
-            return search(flags, may_spawn, dry_run, started)
-        session.scheduler.forget_failures()
-        try:
-            session.run(functools.partial(_spawn, session, flags))
-        except Interrupted as stop:
-            raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
-        report = conclude(session)
-        session.finish()
-        return report
+            return _carry_out(session, flags)
+    log.info("Another launch has just begun this search, so this one follows its plan instead.")
+    return search(flags, may_spawn, dry_run, started)
+
+
+def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
+    session.scheduler.forget_failures()
+    try:
+        session.run(functools.partial(_spawn, session, flags))
+    except Interrupted as stop:
+        raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
+    report = conclude(session)
+    session.finish()
+    return report
 
 
 def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:

@@ -4,35 +4,43 @@ import contextlib
 import dataclasses
 import json
 import warnings
+from collections.abc import Iterable
 
 import optuna
+from optuna.trial import FrozenTrial
 
 from ganforge.compat.release_1 import study_defaults
+from ganforge.config.catalog import models
+from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values, without
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, marked
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
+from ganforge.families.lookup import source_digests
 from ganforge.files import check_format_version
+from ganforge.source import MODEL_SETTINGS
 from ganforge.training.task import Inputs
 
 from .plan import Begun, SearchPlan
 from .records import StudyRecord, forget_jobs, note, study_record, trial_record
 from .spaces import is_built_in
 from .storage import open_storage, study_exists
+from .trials import genotype_of
 
 FORMAT_VERSION = 2
 _TIMED = "--time_budget"
+_DATA, _LABELS, _SOURCE = "the data's content", "the labels", "the models' source"
 _SETTINGS = [
     *("task", "img_size", "channels", "random_seed", "g_widths", "d_widths", "search_recipe", "hold"),
     *("max_params", "max_macs", "multi_objective", "rungs", "reduction"),
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
 ]
-_LATER_FACTS = {"--random_seed", "--precision", "--judges"}
+_LATER_FACTS = {"--random_seed", "--precision", "--judges", _SOURCE}
 
 
 class OtherStart(Exception):
-    """Another host has just begun the study, from a design that suited its own machine."""
+    """Another launch has just begun the study, by a plan of its own, which this one must take up."""
 
 
 def begun_as(plan: SearchPlan) -> Begun | None:
@@ -46,27 +54,27 @@ def begun_as(plan: SearchPlan) -> Begun | None:
     storage.engine.dispose()
     if record is None or record.identity is None:
         return None
-    # One that had no time to search has no trials to compare with, so it begins anew with another budget.
-    if _did_not_search(record) and plan.typed("time_budget", None) not in (None, _budget_of(record)):
+    if _begins_anew(record, plan):
         return None
     start = coerce(record.start, f"The study {name}")
+    _refuse(plan, _foreign_models(start, plan))
     return Begun(record.identity.get("--space"), start, record.terms, record.spent, _TIMED in record.identity)
 
 
-def _did_not_search(record: StudyRecord) -> bool:
-    return bool(record.terms and not record.terms.unit)
-
-
-def _budget_of(record: StudyRecord) -> str | None:
-    return record.terms.time_budget if record.terms else None
+def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
+    """A study that had no time to search has no trials to compare with, so more time starts it again."""
+    if not record.terms or record.terms.unit or "time_budget" not in plan.pinned:
+        return False
+    return (plan.spec.run.budget_seconds or 0) > record.terms.budget_seconds
 
 
 def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     space = plan.search.space if is_built_in(plan.search.space) else "a file"
-    facts = {"the data's content": inputs.fingerprint, "--space": space, "--precision": precision}
+    facts = {_DATA: inputs.fingerprint, "--space": space, "--precision": precision}
     facts |= {_TIMED: "given"} if plan.is_timed else {}
     facts |= {"--judges": plan.spec.scoring.judges} if plan.judges_trials else {}
-    facts |= {"the labels": inputs.labels} if inputs.labels else {}
+    facts |= {_LABELS: inputs.labels} if inputs.labels else {}
+    facts |= {_SOURCE: sources} if (sources := source_digests(plan.spec)) else {}
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))
@@ -85,18 +93,28 @@ def as_begun(study: optuna.Study, plan: SearchPlan) -> SearchPlan:
     return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
 
 
-def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precision: str) -> None:
+def check_identity(
+    study: optuna.Study, plan: SearchPlan, inputs: Inputs, precision: str, is_running: bool
+) -> None:
     """Record what a new study is about, or refuse to continue one that was about something else."""
     now, record = _identity(plan, inputs, precision), study_record(study)
-    if record.identity is None or (_did_not_search(record) and plan.begun.space is None):
+    if anew := record.identity and _begins_anew(record, plan):
+        _refuse(
+            plan, _differences(record.identity, now, [_DATA, _LABELS, *record.identity.keys() & {_SOURCE}])
+        )
+        if is_running:
+            raise UserError(f"The search in {plan.folder} is running. Stop it to give it a larger budget.")
+    if record.identity is None or anew:
         if study.get_trials(deepcopy=False):
             raise UserError(
                 f"The study {study.study_name} was not made by ganforge. Choose another --exp_name."
             )
         forget_jobs(study)
-        note(study, format_version=FORMAT_VERSION, start=plan.begun.start, terms=None, spent=0, identity=now)
+        note(study, terms=None, spent=0, chosen_at=None)
+        note(study, format_version=FORMAT_VERSION, start=plan.begun.start, identity=now)
         return
-    if plan.begun.space is None and coerce(record.start, "the study") != coerce(plan.begun.start, "the plan"):
+    other_start = coerce(record.start, "the study") != coerce(plan.begun.start, "the plan")
+    if record.terms != plan.begun.terms or (plan.begun.space is None and other_start):
         raise OtherStart
     check_format_version(record.format_version, FORMAT_VERSION, f"The study {study.study_name}")
     # A study holds no value for the settings that were added after it began.
@@ -106,32 +124,56 @@ def check_identity(study: optuna.Study, plan: SearchPlan, inputs: Inputs, precis
     adopted = {name: now[name] for name in (now.keys() & _LATER_FACTS) - record.identity.keys()}
     before |= (study_defaults() if record.format_version == 1 else {}) | adopted
     before = json.loads(json.dumps(before | record.identity))
-    differences = [
+    _refuse(plan, _differences(before, now, before | now))
+    _refuse(plan, _changes_in_trials(study, plan))
+    if adopted:
+        note(study, identity=record.identity | adopted)
+
+
+def _differences(before: Values, now: Values, names: Iterable[str]) -> list[str]:
+    return [
         f"{name} was {before.get(name)!s:.40} and is now {now.get(name)!s:.40}"
-        for name in before | now
+        for name in names
         if before.get(name) != now.get(name)
     ]
-    if not differences and not is_built_in(plan.search.space):
-        differences = _changes_in_space(study, plan)
+
+
+def _refuse(plan: SearchPlan, differences: list[str]) -> None:
     if differences:
         raise UserError(
             f"The search in {plan.folder} cannot continue, because its trials would not compare: "
             f"{'; '.join(differences)}. Restore that, or choose another --exp_name."
         )
-    if adopted:
-        note(study, identity=record.identity | adopted)
 
 
-def _changes_in_space(study: optuna.Study, plan: SearchPlan) -> list[str]:
-    """Say how a user's space now differs.
+def _foreign_models(values: Values, plan: SearchPlan) -> list[str]:
+    """Name a stored model that the command does not. The study may be someone else's, so it must not run."""
+    allowed = {None, *models(), *map(plan.spec.value, MODEL_SETTINGS)}
+    names = [values[setting] for setting in MODEL_SETTINGS if values.get(setting) not in allowed]
+    return [f"the study uses the model {name}, which this command does not name" for name in names]
+
+
+def _changes_in_trials(study: optuna.Study, plan: SearchPlan) -> list[str]:
+    """Describe the first trial that would now be another design.
 
     A user's space may be mended, as long as it still gives every earlier trial's choices and genotype.
     """
     for trial in study.get_trials(deepcopy=False):
-        if key := trial_record(trial).key:
-            again = optuna.trial.FixedTrial(trial.params)
-            with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
-                if plan.suggest(again).key == key and again.distributions == trial.distributions:
-                    continue
+        if not (record := trial_record(trial)).genotype:
+            continue
+        genotype = genotype_of(trial)
+        if is_built_in(plan.search.space):
+            if foreign := _foreign_models(genotype.values, plan):
+                return foreign
+        elif not _is_still_offered(trial, genotype, plan):
             return [f"--space {plan.search.space} no longer offers what it did to trial {trial.number}"]
+        elif record.sources and record.sources != source_digests(plan.trial_spec(genotype)):
+            return [f"the source of a model in trial {trial.number} has changed"]
     return []
+
+
+def _is_still_offered(trial: FrozenTrial, genotype: Genotype, plan: SearchPlan) -> bool:
+    again = optuna.trial.FixedTrial(trial.params)
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        return plan.suggest(again).key == genotype.key and again.distributions == trial.distributions
+    return False

@@ -31,9 +31,9 @@ class Job:
     key: str
     spec: Spec
     # A checkpoint to continue, or another job's folder. If it is missing or damaged, the job trains from
-    # the start.
+    # the start, to the same step.
     parent: Path | None = None
-    # When it must end, in seconds since 1970. A brief job is scored where it then stands, a run with a
+    # When it must end, by `clock.now`. A brief job is scored where it then stands, a run with a
     # `time_budget` is paced to end then, and any other run fails.
     until: float | None = None
     # A brief job makes no run folder. It is scored at these steps, and stops at the last.
@@ -75,14 +75,26 @@ class Outcome(msgspec.Struct, omit_defaults=True):
         """Return a brief job's last scores as one number, which is infinite if it has none."""
         return merit(self.rungs[-1][1]) if self.rungs else math.inf
 
+    @property
+    def disqualified(self) -> bool:
+        """Say whether a run's model copies its training images or has collapsed, and so cannot win."""
+        return bool(self.result and (self.result.get("memorized") or self.result.get("collapsed")))
+
+
+def result_merit(result: Mapping[str, Any]) -> float:
+    """Return the scores of a stored result, its judges' included, as one positive number."""
+    judged = {f"{name}/fid": judge["scores"]["fid"] for name, judge in result.get("judges", {}).items()}
+    return max(merit({"fid": result["scores"]["fid"]} | judged), 1e-9)
+
 
 @dataclasses.dataclass(frozen=True)
 class History:
     """Holds all that a policy knows of the work so far, on every worker and host."""
 
     ended: Mapping[str, Outcome] = dataclasses.field(default_factory=dict)
-    # The jobs and trials under way, and when each began. Times are in seconds since 1970.
+    # The jobs and trials under way, and when each began.
     running: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    # By `clock.now`.
     now: float = 0.0
     # Every Optuna trial, and the numbers of those that a since-mended bug made fail.
     trials: Sequence["FrozenTrial"] = ()

@@ -55,7 +55,8 @@ class Announcer:
         if result := outcome.result:
             judged = {f"{name}/fid": each["scores"]["fid"] for name, each in result.get("judges", {}).items()}
             step, scores, inputs = result["step"], result["scores"] | judged, self._session.final_inputs
-            return f"step {step:,}, {_spelt(inputs.protocol, scores)}"
+            flaw = f", but it {result['disqualified']}" if result.get("disqualified") else ""
+            return f"step {step:,}, {_spelt(inputs.protocol, scores)}{flaw}"
         if outcome.rungs:
             step, scores = outcome.rungs[-1]
             return f"step {step:,}, {_spelt(self._session.inputs.protocol, scores)}"
@@ -66,7 +67,8 @@ def _spelt(protocol: AnyProtocol | None, scores: Scores) -> str:
     judges = [
         f"FD-{name.removesuffix('/fid')} {v:.2f}" for name, v in scores.items() if name.endswith("/fid")
     ]
-    return ", ".join([f"{protocol.label() if protocol else 'score'} {scores['fid']:.2f}", *judges])
+    own = f"{scores['fid']:.2f}"
+    return ", ".join([protocol.counted("fid", own) if protocol else f"score {own}", *judges])
 
 
 class StepMonitor:
@@ -84,7 +86,7 @@ class StepMonitor:
         )
         self._final_count = entrants * search.final_seeds
         self._earlier_finals = len(self._finals_ended())
-        self._started = (time.time(), self._trials_ended())
+        self._started, self._launched = (session.clock.spent, self._trials_ended()), time.time()
         if self._started[1] >= search.n_trials:
             self._final_count = max(self._final_count - self._earlier_finals, 1)
         self._done, self._in_finals = 0.0, False
@@ -100,11 +102,13 @@ class StepMonitor:
         return [key for key in outcomes(self._session.study) if not key.startswith(KEY_PREFIX)]
 
     def on_step(self, step: int) -> None:
+        self._session.clock.share()
         self._bar.update(self._done + (step if self._in_finals else min(step, self._trial_steps)))
 
     def refresh(self) -> None:
         """Tell of what has ended since the last look, and move the bar."""
         self._announcer.refresh()
+        self._session.clock.share()
         finals = self._finals_ended()
         ended, finals_ended = self._trials_ended(), len(finals) - self._earlier_finals
         expected = self._expected_trials(ended)
@@ -123,12 +127,16 @@ class StepMonitor:
     def _steps_of_running_finals(self, ended: Collection[str]) -> int:
         """What this host's workers have logged since this launch began."""
         logs = self._session.plan.folder.glob("finals/*/*/metrics.jsonl")
-        running = [p for p in logs if p.parts[-3] not in ended and p.stat().st_mtime > self._started[0]]
+        running = [p for p in logs if p.parts[-3] not in ended and p.stat().st_mtime > self._launched]
         return sum(max((line.step for line in read_metrics(path)), default=0) for path in running)
 
     def _expected_trials(self, ended: int) -> int:
         """`--n_trials`, or fewer if the pace so far says that `--timeout` comes first."""
-        wanted, (since, before), now = self._session.plan.search.n_trials, self._started, time.time()
+        wanted, (since, before), now = (
+            self._session.plan.search.n_trials,
+            self._started,
+            self._session.clock.spent,
+        )
         left = (study_record(self._session.study).deadline or math.inf) - now
         more = (ended - before) * max(left, 0) / (now - since) if ended > before else wanted
         return max(round(min(wanted, ended + more)), ended)

@@ -21,7 +21,6 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import gpu_count
 from ganforge.training.engine import Engine
-from ganforge.training.settings import RunSettings
 
 from .auto_space import NAME as AUTO
 from .budget import Budget
@@ -166,8 +165,7 @@ def describe(terms: Terms) -> str:
         )
     if not terms.unit:
         steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER)
-        budget = RunSettings(time_budget=terms.time_budget).budget_seconds or 0
-        enough = max(steps * terms.step_seconds, 1.5 * budget)
+        enough = max(steps * terms.step_seconds, 1.5 * terms.budget_seconds)
         return (
             f"{terms.time_budget} is too little time to search, at {terms.step_seconds:.2g} s a step, so it "
             f"all goes to training the default design. For a search, try --time_budget "

@@ -16,6 +16,7 @@ from ganforge.config.resolve import FINAL_SETTINGS, Layers, for_finals, merge
 from ganforge.config.space import Space, choose
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.errors import UserError
+from ganforge.families.lookup import with_sources
 from ganforge.files import expanded
 
 from .auto_space import NAME as AUTO
@@ -107,7 +108,8 @@ class SearchPlan:
         """Return the genotype with the held network and the search's recipe, so that it stands alone."""
         # The command that trains it decides the image size, which `bottom_width` follows.
         values = without(self.layers.then(genotype.values).chosen(), "bottom_width")
-        return Genotype.from_settings({n: v for n, v in values.items() if n in DESIGN_SETTINGS}, "the search")
+        design = {name: value for name, value in values.items() if name in DESIGN_SETTINGS}
+        return Genotype.from_settings(with_sources(design), "the search")
 
     def trial_spec(self, genotype: Genotype) -> Spec:
         own = {"metrics": "fid", "time_budget": None} | ({} if self.judges_trials else {"judges": None})

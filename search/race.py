@@ -9,18 +9,18 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.files import digest
 from ganforge.metrics.merit import merit
 
-from .jobs import History, Job, Outcome, Proposal, Scores
+from .jobs import History, Job, Proposal, result_merit
 from .plan import SearchPlan
 from .rates import best_key, rate_variants
 from .records import Terms, trial_record
-from .trials import TRIAL, genotype_of, used
+from .trials import STATES, TRIAL, genotype_of, used
 
 if TYPE_CHECKING:
     from .proposals import Proposer
@@ -50,10 +50,14 @@ class Entrant:
     merits: list[float]
     half_way: float | None = None
     is_baseline: bool = False
+    # Time ran out in its trial, so its first merit is of less training than the others'.
+    cut_short: bool = False
 
     @property
     def standing(self) -> tuple[float, float]:
-        return (-len(self.merits) if math.isfinite(self.merits[-1]) else 0), self.merits[-1]
+        """Sort those that trained longest first. Merits decide only among equals."""
+        training = 0.5 if self.cut_short and len(self.merits) == 1 else len(self.merits)
+        return (-training if math.isfinite(self.merits[-1]) else 0), self.merits[-1]
 
 
 class Finalist(NamedTuple):
@@ -63,6 +67,8 @@ class Finalist(NamedTuple):
     jobs: list[Job]
     logs: dict[str, float]
     diverged: bool
+    # One of its models copies the training images, or has collapsed.
+    disqualified: bool
 
     @property
     def mean(self) -> float:
@@ -84,7 +90,7 @@ class Standings:
 
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """Chooses each job from the history alone. The search must end at `ends_at`, in seconds since 1970."""
+    """Chooses each job from the history alone. The search must end at `ends_at`, by `clock.now`."""
 
     plan: SearchPlan
     terms: Terms
@@ -159,7 +165,7 @@ class Race:
             ended = [
                 (e, history.ended[j.key])
                 for e, j in zip(members, jobs, strict=True)
-                if j.key in history.ended
+                if j.key in history.ended and not history.ended[j.key].cut_short
             ]
             for entrant, outcome in ended:
                 entrant.merits.append(outcome.last_merit)
@@ -192,9 +198,14 @@ class Race:
                 for seed in range(self.plan.typed("final_seeds", _MOST_SEEDS))
             ]
             ended = {job.key: history.ended[job.key] for job in jobs if job.key in history.ended}
-            logs = {key: math.log(_final_merit(outcome)) for key, outcome in ended.items() if outcome.result}
+            logs = {
+                key: math.log(result_merit(outcome.result))
+                for key, outcome in ended.items()
+                if outcome.result
+            }
             diverged = any(outcome.diverged is not None for outcome in ended.values())
-            found.finalists.append(Finalist(entrant, jobs, logs, diverged))
+            disqualified = any(outcome.disqualified for outcome in ended.values())
+            found.finalists.append(Finalist(entrant, jobs, logs, diverged, disqualified))
         if is_open:
             found.wanted = self._next_final(history, found.finalists, length)
         return bool(found.wanted) or any(key.startswith("final") for key in history.running)
@@ -219,8 +230,11 @@ class Race:
             if (record := trial_record(trial)).judged and record.step_work:
                 name = DEFAULT if record.key == self.default.key else f"trial-{trial.number}"
                 *earlier, last = map(merit, record.judged)
-                half_way = earlier[0] if earlier else None
-                entrants.append(Entrant(name, genotype_of(trial), record.step_work, [last], half_way))
+                cut_short = STATES[trial.state] == "pruned"
+                half_way = earlier[0] if earlier and not cut_short else None
+                entrants.append(
+                    Entrant(name, genotype_of(trial), record.step_work, [last], half_way, cut_short=cut_short)
+                )
         return entrants
 
     # Time and work.
@@ -259,7 +273,8 @@ class Race:
         """Return a final. That of the trials' own seed continues the entrant's checkpoint."""
         steps = max(round(length * (self.terms.unit or 0) / entrant.step_work), 1)
         seed = self.plan.spec.run.random_seed + index
-        name = f"{entrant.name}_seed{seed}_{digest([entrant.genotype.key, steps])[:8]}"
+        about = [entrant.genotype.key, steps, *filter(None, [self.terms.about])]
+        name = f"{entrant.name}_seed{seed}_{digest(about)[:8]}"
         folder = self.plan.folder / "finals" / name
         spec = self.plan.final_spec(
             entrant.genotype, exp_name=entrant.name, random_seed=seed, log_dir=str(folder)
@@ -274,11 +289,12 @@ class Race:
         finals = [pair for each in found.finalists if each.entrant is pick for pair in _scored(each)]
         best = min(finals, key=lambda pair: pair[1])[0] if finals else None
         name = f"{pick.name}-continued" if self.terms.unit else DEFAULT
+        about = self.terms.about or digest(self.plan.begun.start)
         spec = self.plan.final_spec(
             pick.genotype,
             exp_name=name,
             random_seed=(best.spec if best else self.plan.spec).run.random_seed,
-            log_dir=str(self.plan.folder / "model" / f"{name}_{digest(self.plan.begun.start)[:8]}"),
+            log_dir=str(self.plan.folder / "model" / f"{name}_{about[:8]}"),
             time_budget=self.terms.time_budget,
             val_iter=_ENDLESS,
         )
@@ -307,12 +323,6 @@ def _correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
 
 def _predicts(correlation: float | None) -> bool:
     return correlation is not None and correlation >= PREDICTIVE
-
-
-def _final_merit(outcome: Outcome) -> float:
-    judges: Mapping[str, Any] = outcome.result.get("judges", {})
-    scores: Scores = {f"{name}/fid": judge["scores"]["fid"] for name, judge in judges.items()}
-    return max(merit({"fid": outcome.result["scores"]["fid"]} | scores), 1e-9)
 
 
 def _scored(finalist: Finalist) -> list[tuple[Job, float]]:
@@ -353,11 +363,13 @@ def _undecided(finalists: Sequence[Finalist], seeds: int) -> list[Finalist]:
 
 
 def _pick(found: Standings) -> Entrant | None:
-    """Return the finalist with the best mean over its seeds, of those that never diverged if there are any.
+    """Return the finalist with the best mean over its seeds, of those that were sound in all of them.
 
-    If time ran out before the leader of the rungs had a final, that leader is the pick.
+    If time ran out before the leader of the rungs had a final, that leader is the pick. A baseline is the
+    pick only if every design of the search's own is disqualified.
     """
-    own = [each for each in found.finalists if not each.entrant.is_baseline]
+    allowed = [each for each in found.finalists if not each.disqualified] or found.finalists
+    own = [each for each in allowed if not each.entrant.is_baseline] or allowed
     sound = [each for each in own if not each.diverged] or [each for each in own if each.logs]
     if not sound:
         return min(found.entrants, key=lambda entrant: entrant.standing, default=None)

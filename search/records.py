@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial, Trial
 
 from ganforge.config.option import Values
 from ganforge.files import validated
+from ganforge.training.settings import RunSettings
 
 from .jobs import Outcome, Scores
 
@@ -19,6 +20,8 @@ class TrialRecord(msgspec.Struct):
     genotype: Values | None = None
     # The genotype's digest.
     key: str = ""
+    # The digests of the source of any user's models in it.
+    sources: list[str] | None = None
     # The step and the score at each rung.
     scores: list[tuple[int, float]] = []
     params: int | None = None
@@ -57,6 +60,12 @@ class Terms(msgspec.Struct):
     finalists: int
     # A study that does not state its shares was begun with these.
     shares: Shares = Shares(trials=0.2, many_trials=0.14, rungs=0.27, seeds=0.4, second_seed=0.45)
+    # A digest of the study's identity. It is in its runs' folder names, so none resumes another study's run.
+    about: str | None = None
+
+    @property
+    def budget_seconds(self) -> float:
+        return RunSettings(time_budget=self.time_budget).budget_seconds or 0
 
 
 class StudyRecord(msgspec.Struct):
@@ -66,17 +75,19 @@ class StudyRecord(msgspec.Struct):
     # The settings that its data and its budget decided, such as its starting design.
     start: Values = {}
     terms: Terms | None = None
-    # The seconds of `--time_budget` that its launches have used.
+    # The seconds that its launches have used. The next two are moments on that same clock.
     spent: float = 0.0
-    # When its time ends, and while the finals after a `--timeout` are unfinished, that `--timeout`.
+    # When its pick began to train on, and when `--timeout` ends its trials.
+    chosen_at: float | None = None
     deadline: float | None = None
+    # While the finals after a `--timeout` are unfinished, that `--timeout`.
     finals_after: float | None = None
     # The numbers of the trials that a since-mended bug made fail.
     void: list[int] = []
 
 
 class JobStart(msgspec.Struct):
-    """Holds when a job was last claimed, in seconds since 1970, and how many workers have died on it."""
+    """Holds when a job was last claimed, by the clock of its worker, and how many workers have died on it."""
 
     at: float
     deaths: int = 0

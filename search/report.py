@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 import shlex
 import shutil
 import sys
@@ -18,7 +17,6 @@ from optuna.trial import FrozenTrial
 from ganforge.config.design import architecture
 from ganforge.config.record import command_line
 from ganforge.errors import Diverged, UserError
-from ganforge.files import write_json
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
@@ -27,11 +25,11 @@ from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
 
 from .finals import Final
+from .handover import Model, best_model, hand_over
 from .jobs import Outcome
 from .proposals import by_rank
 from .race import DEFAULT
 from .records import outcomes, trial_record
-from .runner import fetch_result
 from .session import Findings, Session
 from .trials import STATES, counts, front, genotype_of, last_score
 
@@ -47,21 +45,20 @@ class Report:
 
 def conclude(session: Session) -> Report:
     plan, trials, found = session.plan, session.study.get_trials(deepcopy=False), session.findings()
-    scored, mishaps = _split_finals(session, found)
+    models, mishaps = _split_finals(session, found)
+    scored = [model.final for model in models]
     tables = gather([final.job.folder for final in scored])
-    pick, model = _pick(found, scored, tables, plan.search.final_seeds)
+    pick, row = _pick(found, scored, tables, plan.search.final_seeds)
     best_arch = plan.folder / "best_arch.json"
     plan.whole(pick.genotype).write(best_arch)
-    if model.checkpoint:
-        # `--load_path` follows this, when it is given the search's folder.
-        inside = Path(os.path.relpath(model.checkpoint, plan.folder.resolve())).as_posix()
-        write_json(plan.folder / "best_model.json", {"format_version": 1, "checkpoint": inside})
+    hand_over(model := best_model(session, models), plan.folder)
 
-    trained = [_on_the_model(model, tables)] if pick is found.pick and found.finals else []
+    trained = [_on_the_model(row, tables)] if pick is found.pick and found.finals else []
+    trained += _on_the_handover(model, models, pick)
     report = SearchReport(
         summary=[*_verdicts(found, pick, scored, tables), *trained, *mishaps, *found.sentences],
-        command=_command(session, pick, best_arch, model.best.step or 1),
-        score_label=session.inputs.protocol.label() if session.inputs.protocol else "score",
+        command=_command(session, pick, best_arch, row.best.step or 1),
+        score_label=session.inputs.protocol.counted() if session.inputs.protocol else "score",
         trials=_points(trials),
         importances=_importances(trials),
         rung_correlations=found.correlations,
@@ -70,7 +67,7 @@ def conclude(session: Session) -> Report:
     write(tables, page := plan.folder / "leaderboard.html", report)
 
     summary: dict[str, Any] = {"run_dir": str(plan.folder), "best_arch": str(best_arch)}
-    summary |= {"checkpoint": model.checkpoint, "trials": counts(trials)}
+    summary |= {"checkpoint": model.checkpoint and str(model.checkpoint), "trials": counts(trials)}
     # The trained model had far more compute than the finals, so it is not printed among them.
     finals = [final.job.folder for final in scored if final is not found.pick]
     lines = [to_text(gather(finals) if found.pick and finals else tables).rstrip(), "", *report.summary]
@@ -80,15 +77,15 @@ def conclude(session: Session) -> Report:
         lines += [f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points]
     lines += ["", f"The page, with samples: {page}"]
     if model.checkpoint:
-        lines += [f"The trained model: {model.checkpoint}", f"Its samples: {model.best.samples}"]
+        lines += [f"The trained model: {model.checkpoint}", f"Its samples: {model.samples}"]
         lines += [f"`sample`, `eval` and `export` find it with --load_path {shlex.quote(str(plan.folder))}"]
     else:
-        lines += ["The trained model is in the search's folder on the host that trained it."]
+        lines += ["The trained model is not on this disk. It was deleted, or trained on another host."]
     lines += ["To train the pick for longer:", "", report.command]
     return Report(summary, "\n".join(lines))
 
 
-def _split_finals(session: Session, found: Findings) -> tuple[list[Final], list[str]]:
+def _split_finals(session: Session, found: Findings) -> tuple[list[Model], list[str]]:
     """Return the runs that have a score, and a sentence on each of the others."""
     finals, ended = found.runs, outcomes(session.study)
     if not finals:
@@ -98,24 +95,27 @@ def _split_finals(session: Session, found: Findings) -> tuple[list[Final], list[
         outcome = ended.get(final.job.key, Outcome(failed="Another host has since changed the finalists."))
         who = f"{final.job.spec.run.exp_name}, seed {final.job.spec.run.random_seed},"
         if outcome.result:
-            fetch_result(final.job, outcome)
-            scored.append(final)
+            scored.append(Model.of(final, outcome))
         elif outcome.diverged:
             mishaps.append(f"{who} diverged.")
         else:
             again = "; the same command tries it again" * (not found.pick or final is found.pick)
             mishaps.append(f"{who} failed{again}. {outcome.failed}")
             all_diverged = False
-    if all(final.is_baseline for final in scored):
+    if all(model.final.is_baseline for model in scored):
         raise (Diverged if all_diverged else UserError)(f"No finalist reached a score. {' '.join(mishaps)}")
     return scored, mishaps
 
 
 def _pick(found: Findings, scored: Sequence[Final], tables: Sequence[Table], seeds: int) -> tuple[Final, Row]:
-    """Return the pick, and the row of the model to hand over: its longest training that has a score."""
+    """Return the design that the search picks, and the row of its longest training that has a score."""
     own = [final for final in scored if not final.is_baseline]
     if found.pick:
         own = [found.pick] if found.pick in own else [f for f in own if f.name == found.pick.name] or own
+    else:
+        out = {row.name for row in tables[0].rows if row.disqualified}
+        sound = [final for final in scored if final.name not in out]
+        own = [final for final in sound if not final.is_baseline] or sound or own
     by_name = {final.job.spec.run.exp_name: final for final in own}
     rows = list(tables[0].rows)
     if _is_flattered(tables):
@@ -161,12 +161,29 @@ def _verdicts(found: Findings, pick: Final, scored: Sequence[Final], tables: Seq
 def _on_the_model(model: Row, tables: Sequence[Table]) -> str:
     rows = [(table, row) for table in tables for row in table.rows if row.name == model.name]
     scores = [
-        f"{t.protocol.label()} {r.mean('fid'):.2f}{' (flattered)' * bool(r.flattered_by)}" for t, r in rows
+        t.protocol.counted("fid", f"{r.mean('fid'):.2f}") + " (flattered)" * bool(r.flattered_by)
+        for t, r in rows
     ]
     return (
         "The finals all had the same compute, counted as FLOPs plus a charge for each call to PyTorch. "
         f"The pick then trained on to step {model.best.step:,}, as {model.name}: {', '.join(scores)}."
     )
+
+
+def _on_the_handover(model: Model, models: Sequence[Model], pick: Final) -> list[str]:
+    """Say which models cannot win, and which is handed over if that is not the pick's."""
+
+    def who(each: Model) -> str:
+        return f"{each.result.name}, seed {each.result.seed},"
+
+    sentences = [f"{who(each)} cannot win: it {why}." for each in models if (why := each.result.disqualified)]
+    if model.result.disqualified:
+        sentences.append("No model passed the checks for copies and collapse, so do not trust these scores.")
+    if model.result.name != pick.job.spec.run.exp_name:
+        sentences.append(
+            f"The best model, which is handed over, is {who(model)} at step {model.result.step:,}."
+        )
+    return sentences
 
 
 def _why_nothing_was_scored(trials: Sequence[FrozenTrial]) -> Exception:

@@ -1,16 +1,14 @@
 """Trains a job, in this process."""
 
 import dataclasses
-import json
 import math
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from ganforge import clock
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.compat.weight_files import passes_checksums
-from ganforge.config.record import run_name
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
 from ganforge.errors import UserError
@@ -28,6 +26,7 @@ from ganforge.training.task import Inputs
 from ganforge.world import World
 
 from .jobs import Job, Outcome, Scores
+from .runs import parent_checkpoint, run_in
 from .work import step_work
 
 _MOST_INPUTS = 3
@@ -60,19 +59,20 @@ class Runner:
     def __call__(self, job: Job, goes_on: Callable[[int, Scores], bool]) -> Outcome:
         """Train a job. A brief one asks `goes_on` after each of its scores."""
         release(self.world.device, job.spec.machine.compile)
-        parent = job.parent and parent_checkpoint(job.parent)
-        parent = parent if parent and passes_checksums(parent) else None
         with quiet():
-            return self._brief(job, parent, goes_on) if job.brief else self._run(job, parent)
+            return self._brief(job, goes_on) if job.brief else self._run(job)
 
-    def _run(self, job: Job, parent: Path | None) -> Outcome:
-        remove_damaged(job)
-        begun = RunFolder.newest(job.folder, run_name(job.spec))
-        source = begun.latest if begun else parent
+    def _run(self, job: Job) -> Outcome:
+        own, inputs = _own_checkpoint(job), self.inputs(job.spec)
+        source = own or _parent(job)
+        earlier = read_checkpoint(source) if source else Checkpoint()
+        if source and (earlier.data, earlier.labels) != (inputs.fingerprint, inputs.labels):
+            raise UserError(f"{source} was trained on other images or labels. Choose another --exp_name.")
+        spent = earlier.task_state(SavedPace).spent_seconds
+        del earlier
         spec, started, on_step = job.spec.replace(load_path=source and str(source)), None, self.on_step
         if (until := job.until) and (budget := spec.run.budget_seconds):
             # A run counts the time that its checkpoint took against its budget.
-            spent = read_checkpoint(source).task_state(SavedPace).spent_seconds if source else 0
             started = until - budget + spent
         elif until:
 
@@ -82,15 +82,15 @@ class Runner:
                 self.on_step(step)
 
         # A timed search has already fitted its scoring to its time, so the user has nothing to change.
-        summary = train_rank(spec, self.world, self.inputs(spec), on_step, started, advise=not until)
+        summary = train_rank(spec, self.world, inputs, on_step, started, advise=not until, branch=not own)
         return Outcome(Result.read(RunFolder(Path(summary["run_dir"])).result).to_json())
 
-    def _brief(self, job: Job, parent: Path | None, goes_on: Callable[[int, Scores], bool]) -> Outcome:
+    def _brief(self, job: Job, goes_on: Callable[[int, Scores], bool]) -> Outcome:
         task = build_task(job.spec, self.world, self.inputs(job.spec))
         outcome = Outcome(step_work=step_work(task) if job.unit else None)
         steps_per_unit = job.unit / outcome.step_work if job.unit and outcome.step_work else 1
         rungs = sorted({max(round(point * steps_per_unit), 1) for point in job.brief})
-        if checkpoint := parent and read_checkpoint(parent):
+        if checkpoint := (parent := _parent(job)) and read_checkpoint(parent):
             load_networks(task, checkpoint)
         engine, compiling = Engine(task), 0.0
         if checkpoint:
@@ -116,35 +116,21 @@ class Runner:
         return outcome
 
 
-def parent_checkpoint(parent: Path) -> Path | None:
-    """Return the checkpoint that a job's `parent` names, if it is on this host's disk."""
-    # A run that loaded another's latest checkpoint would continue in that one's folder.
-    return parent if parent.is_file() else next(parent.glob("*/Model/checkpoint_best.pth"), None)
+def _own_checkpoint(job: Job) -> Path | None:
+    """Return the newest whole save of a run that has begun. One that has none is cleared away."""
+    if not (run := run_in(job.folder)):
+        return None
+    if save := run.newest_save():
+        return save.path
+    log.warning(f"Every checkpoint of {run.path} is damaged or missing, so that run starts again.")
+    shutil.rmtree(run.path, ignore_errors=True)
+    return None
 
 
-def remove_damaged(job: Job) -> bool:
-    """Remove what is damaged in a run's folder, and say whether anything was."""
-    checkpoints = [path for path in job.folder.glob("*/Model/checkpoint*.pth") if not passes_checksums(path)]
-    for path in checkpoints:
-        log.warning(f"{path} is damaged, so its run is removed.")
-        shutil.rmtree(path.parents[1], ignore_errors=True)
-    results = [path for path in job.folder.rglob("result.json") if not _is_json(path)]
-    for path in results:
-        log.warning(f"{path} is damaged, so it is made again.")
-        path.unlink()
-    return bool(checkpoints or results)
-
-
-def _is_json(path: Path) -> bool:
-    try:
-        json.loads(path.read_bytes())
-    except ValueError:
-        return False
-    return True
-
-
-def fetch_result(job: Job, outcome: Outcome) -> None:
-    """Make sure that a run's folder has its result, even if another host's disk has its files."""
-    if not any(job.folder.rglob("result.json")):
-        path = job.folder / "result.json"
-        dataclasses.replace(Result.from_json(outcome.result, path), checkpoint=None, samples=None).write(path)
+def _parent(job: Job) -> Path | None:
+    checkpoint = parent_checkpoint(job.parent) if job.parent else None
+    if job.parent and not checkpoint:
+        log.warning(
+            f"{job.parent} is damaged, missing or on another host, so {job.key} trains from the start."
+        )
+    return checkpoint

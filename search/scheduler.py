@@ -16,7 +16,7 @@ from ganforge.training.devices import is_out_of_memory
 
 from .jobs import History, Job, Outcome, Policy, Proposal, Scores
 from .records import JobStart, note_outcome, note_start, outcomes, starts, study_record
-from .runner import parent_checkpoint, remove_damaged
+from .runs import mend, parent_checkpoint
 from .storage import DATABASE_ERRORS, Locks
 from .study import TrialBook
 from .trials import MOST_ATTEMPTS
@@ -68,11 +68,12 @@ class Scheduler:
             for key in starts(self.study).keys() - history.running.keys():
                 note_start(self.study, key, None)
 
-    def redo_damaged(self, jobs: Iterable[Job]) -> None:
-        """Forget the outcome of each of these runs whose files are damaged, so that it is made again."""
+    def mend(self, jobs: Iterable[Job], redo: bool = True) -> None:
+        """Mend the files of these runs. With `redo`, one that is then unfinished will be run again."""
         with self.locks.holding("trials"):
+            ended = outcomes(self.study)
             for job in jobs:
-                if self._is_free(job.key) and remove_damaged(job):
+                if job.key in ended and ended[job.key].result and mend(job) and redo:
                     note_outcome(self.study, job.key, None)
 
     def _is_free(self, key: str) -> bool:

@@ -22,9 +22,10 @@ from .race import DEFAULT
 from .runner import Runner
 from .scheduler import Scheduler
 from .spaces import is_built_in
-from .storage import open_study, silence_optuna
+from .storage import Locks, open_study, silence_optuna
 from .strategy import directions
 from .study import TrialBook
+from .study_clock import StudyClock
 
 # Runs `work(stage)` in this many new processes, and calls the function while they do.
 Spawn = Callable[[int, str, Callable[[], None]], None]
@@ -55,6 +56,7 @@ class Session(abc.ABC):
     def __init__(self, plan: SearchPlan, runner: Runner) -> None:
         silence_optuna()
         self.plan, self.runner, search = plan, runner, plan.search
+        self.locks = Locks()
         self.budget = Budget(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)
         # With the generator held, the published genotypes, which are generators, add nothing.
         held = search.hold in ("generator", "both") and search.space != AUTO
@@ -77,12 +79,24 @@ class Session(abc.ABC):
         self.study, self.locks = open_study(
             plan.search.storage, plan.folder, str(spec.run.exp_name), **options
         )
-        with self.locks.holding("trials"):
-            self.plan = as_begun(self.study, plan)
-            precision = precision_on(self.runner.world.device, spec.machine.precision)
-            check_identity(self.study, self.plan, self.inputs, precision)
         book = TrialBook(self.study, plan.suggest, self._size)
         self.scheduler = Scheduler(self.study, self.locks, self.runner, book)
+        with self.locks.holding("opening"):
+            # The first launch holds this lock to its end. Later ones, and workers, follow its plan and clock.
+            joining = not self.locks.acquire("launch") or bool(self.scheduler.history().running)
+            self.plan = as_begun(self.study, plan)
+            precision = precision_on(self.runner.world.device, spec.machine.precision)
+            check_identity(self.study, self.plan, self.inputs, precision, joining)
+            self.clock = StudyClock(self.study)
+            if not joining:
+                self.start_clock()
+
+    def close(self) -> None:
+        self.locks.release_all()
+
+    @abc.abstractmethod
+    def start_clock(self) -> None:
+        """Store how the time is divided, in a launch that finds no other running."""
 
     @abc.abstractmethod
     def lay_out(self, started: float, may_spawn: bool) -> str:

@@ -20,10 +20,9 @@ import filelock
 import optuna
 import sqlalchemy
 
-from ganforge.console import log
 from ganforge.errors import UserError, import_extra
 from ganforge.files import expanded
-from ganforge.host import locks_outlive_holders
+from ganforge.host import lacks_locks
 
 DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECONDS_BETWEEN_TRIES = 0.05
@@ -50,6 +49,10 @@ class Locks:
     def release(self, name: str) -> None:
         self._held.remove(name)
         self._give_back(name)
+
+    def release_all(self) -> None:
+        for name in list(self._held):
+            self.release(name)
 
     @contextlib.contextmanager
     def holding(self, name: str) -> Iterator[None]:
@@ -187,12 +190,12 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
             home.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(f"Cannot make {home.parent}: {error.strerror}. Check --log_dir.") from error
-        _check_intact(Path(str(parsed.database)))
-        if locks_outlive_holders(home):
-            log.warning(
-                f"{home.parent} is on a disk without flock, so a killed search's locks may outlive it. "
-                f"If this one waits for ever, stop it and delete {home}, or give --storage a local file."
+        if lacks_locks(home):
+            raise UserError(
+                f"{home.parent} is on a disk that cannot lock files, which SQLite needs to stay whole. "
+                "Give --storage a file on a local disk, or a postgresql:// URL."
             )
+        _check_intact(Path(str(parsed.database)))
         locks, options = FileLocks(home), {"connect_args": {"timeout": 300}}
     else:
         locks, options = AdvisoryLocks(parsed, study), {"pool_pre_ping": True}

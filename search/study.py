@@ -9,6 +9,7 @@ from optuna.trial import BaseTrial, Trial, TrialState
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
+from ganforge.families.lookup import source_digests
 from ganforge.metrics.merit import merit
 
 from .jobs import Job, Outcome, Proposal, Scores
@@ -49,7 +50,10 @@ class TrialBook:
         trial = self._study.ask()
         genotype = self._suggest(trial)
         note(trial, genotype=genotype.to_json(), key=genotype.key, **self._size(genotype))
-        return trial, proposal.job(trial_key(trial.number), genotype)
+        job = proposal.job(trial_key(trial.number), genotype)
+        if sources := source_digests(job.spec):
+            note(trial, sources=sources)
+        return trial, job
 
     def goes_on(self, trial: Trial, job: Job, step: int, scores: Scores) -> bool:
         """Record a trial's scores at a rung, and ask the pruner whether it trains on."""

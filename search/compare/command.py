@@ -1,17 +1,18 @@
 """`ganforge compare`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ganforge import clock
 from ganforge.console import Bar, log, progress
-from ganforge.errors import Interrupted, UserError
+from ganforge.errors import Interrupted
+from ganforge.families.lookup import holding_sources
 from ganforge.files import expanded
 from ganforge.leaderboard import to_text, write
 from ganforge.leaderboard.cells import visible
 from ganforge.leaderboard.output import check_out
 from ganforge.metrics.protocol import Protocol
+from ganforge.outputs import named_files
 
 from ..jobs import Job, Outcome
 from ..settings import SearchSettings
@@ -21,19 +22,20 @@ from .report import conclude, describe_plan, describe_terms, seconds_left
 from .session import Options, Session
 
 
+@holding_sources()
 def compare(
     flags: Mapping[str, Any],
     entrants: Sequence[str],
     out: str | None = None,
+    overwrite: bool = False,
     started: float | None = None,
     **options: Any,
 ) -> tuple[dict[str, Any], str]:
     """Run or continue a comparison. Return what `--json` prints, and the text for people."""
-    if out is not None:
-        check_out(expanded(out))
     session = Session(entrants, flags, Options(**options), started or clock.now())
     if out is not None:
-        _spare_inputs(expanded(out), session)
+        inputs = named_files(session.shared, *(entrant.values or {} for entrant in session.entrants))
+        check_out(out, inputs, overwrite)
     with database_errors(session.spec[SearchSettings].storage):
         try:
             comparison = session.open()
@@ -56,20 +58,9 @@ def compare(
     return {"run_dir": str(session.folder)}, text
 
 
-def _spare_inputs(out: Path, session: Session) -> None:
-    layers = [session.shared, *(entrant.values or {} for entrant in session.entrants)]
-    named = [expanded(value) for layer in layers for value in layer.values() if isinstance(value, str)]
-    if out.resolve() in (path.resolve() for path in named if path.suffix):
-        raise UserError(
-            f"{out} is one of this comparison's inputs, and would be replaced. Choose another --out."
-        )
-
-
 def _train(session: Session, comparison: Comparison) -> None:
     history = session.scheduler.history()
-    session.scheduler.redo_damaged(
-        job for each in comparison.contenders for job in comparison.runs(each, history)
-    )
+    session.scheduler.mend(job for each in comparison.contenders for job in comparison.runs(each, history))
     with progress("comparing", 1) as bar:
         monitor = _Monitor(session, comparison, bar)
         session.runner.on_step = lambda step: monitor.move()
@@ -114,7 +105,8 @@ def _which(job: Job, turn: int) -> str:
 def _how(outcome: Outcome) -> str:
     if outcome.result:
         metric, value = ranking_score(outcome.result["scores"])
-        return f"{Protocol(**outcome.result['protocol']).label(metric)} {value:.4g}"
+        flaw = f", but it {why}" if (why := outcome.result.get("disqualified")) else ""
+        return Protocol(**outcome.result["protocol"]).counted(metric, f"{value:.4g}") + flaw
     if outcome.rungs:
         return f"{ranking_score(outcome.rungs[-1][1])[1]:.4g}"
     return "diverged" if outcome.diverged else f"failed. {outcome.failed}"

@@ -1,10 +1,8 @@
 """Reads a comparison's entrants, and the settings that they all share."""
 
 import dataclasses
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, models
@@ -129,12 +127,3 @@ def _refuse_other_tasks(values: Values) -> None:
         raise UserError(
             f"compare does not take --task {values['task']}. Train each model, and run ganforge leaderboard."
         )
-
-
-def model_files(spec: Spec) -> list[Path]:
-    return [path for name in (spec.networks.gen_model, spec.networks.dis_model) if (path := users_file(name))]
-
-
-def source_digests(spec: Spec) -> list[str]:
-    """Hash a user's model files, so that an edited model is trained again."""
-    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in model_files(spec)]

@@ -15,7 +15,7 @@ from ganforge.results import Result, StoredProtocol
 from ganforge.training.ema import share_of_first_weights
 
 from ..jobs import History, Job, Outcome
-from ..runner import fetch_result
+from ..runs import fetch_result
 from .policy import Comparison, Contender
 from .session import Session
 
@@ -131,10 +131,9 @@ def conclude(session: Session, comparison: Comparison) -> list[Table]:
 
 def _fetch(job: Job, outcome: Outcome) -> Result:
     """Return a run's result, which on disk now has the entrant's present name."""
-    fetch_result(job, outcome)
-    for path in job.folder.rglob("result.json"):
-        if (result := Result.read(path)).name != job.spec.run.exp_name:
-            dataclasses.replace(result, name=str(job.spec.run.exp_name)).write(path)
+    result, path = fetch_result(job, outcome)
+    if result.name != job.spec.run.exp_name:
+        dataclasses.replace(result, name=str(job.spec.run.exp_name)).write(path)
     return result
 
 

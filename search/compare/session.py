@@ -19,6 +19,7 @@ from ganforge.config.spec import Spec, marked
 from ganforge.console import log, quiet, show_messages
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
+from ganforge.families.lookup import source_digests
 from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.metrics.settings import ScoreSettings
@@ -36,7 +37,7 @@ from ..settings import SearchSettings
 from ..storage import Locks, database_errors, open_study, silence_optuna
 from ..trials import MOST_ATTEMPTS
 from .costs import Cost, measure
-from .entrants import read_entrants, shared_settings, source_digests
+from .entrants import read_entrants, shared_settings
 from .floor import open_held_out, score_floor
 from .policy import MOST_SEEDS, Comparison, Contender
 from .terms import Equal, Terms, store_terms, stored_terms

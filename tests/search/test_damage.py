@@ -31,7 +31,7 @@ def test_a_damaged_final_is_redone_with_the_same_score(cli, tiny_search):
     truncate(next(finals.glob("AutoGAN*/*/Model/checkpoint.pth")))
     # As if the baseline's process had died before it could report.
     note_outcome(study, next(key for key in outcomes(study) if key.startswith("AutoGAN")), None)
-    assert cli(*search).err.count("is damaged") == 2
+    assert "checkpoint_best.pth, of step 3, replaces it" in cli(*search).err
     assert scores() == expected and len(expected) == 2
     assert len(study.trials) == 1
 
@@ -50,14 +50,12 @@ def test_a_damaged_study_is_named_with_a_way_out():
     assert optuna.get_all_study_names(open_storage(None, Path(), "s")[0]) == []
 
 
-@pytest.mark.filterwarnings("ignore:flock")
-def test_a_disk_without_flock_is_warned_of(monkeypatch, caplog):
-    open_storage(None, Path("local"), "s")
-    assert "flock" not in caplog.text
-
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_disk_without_locks_is_refused_for_a_study(monkeypatch, code):
     def unsupported(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+        raise OSError(code, "No locks")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    open_storage(None, Path("cluster"), "s")
-    assert "without flock" in caplog.text and "delete cluster/.locks" in caplog.text
+    with pytest.raises(UserError, match=r"cannot lock files.*--storage"):
+        open_storage(None, Path("cluster"), "s")
+    assert not Path("cluster/study.db").exists()

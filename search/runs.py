@@ -1,0 +1,45 @@
+"""Finds what a job's run has left on this host's disk, and mends it."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from ganforge.compat.saves import whole
+from ganforge.errors import UserError
+from ganforge.results import Result
+from ganforge.training.run_folder import RunFolder
+
+from .jobs import Job, Outcome
+
+
+def run_in(folder: Path) -> RunFolder | None:
+    """Return the run in a job's folder, whatever its entrant was called when it began."""
+    runs = [run for path in folder.glob("*/") if (run := RunFolder(path)).has_begun]
+    return max(runs, key=lambda run: run.began, default=None)
+
+
+def parent_checkpoint(parent: Path) -> Path | None:
+    """Return the checkpoint that a job's `parent` names, if it is whole and on this host's disk."""
+    save = run.newest_save() if (run := run_in(parent)) else whole(parent)
+    return save.path if save else None
+
+
+def mend(job: Job) -> bool:
+    """Replace a run's damaged checkpoints with its whole ones. Say whether it then needs more training."""
+    if not (run := run_in(job.folder)):
+        return False
+    with run.claim():
+        return not run.finished()
+
+
+def fetch_result(job: Job, outcome: Outcome) -> tuple[Result, Path]:
+    """Return a run's result and its file. The study's copy replaces a damaged or absent one."""
+    run = run_in(job.folder)
+    path = run.result if run else job.folder / "result.json"
+    with contextlib.suppress(UserError):
+        return Result.read(path), path
+    result, best = Result.from_json(outcome.result, path), run and whole(run.best)
+    if not (best and best.step == result.step):
+        result = dataclasses.replace(result, checkpoint=None, samples=None)
+    result.write(path)
+    return result, path
