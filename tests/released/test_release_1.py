@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from ganforge.cli.parser import _build, parse
+from ganforge.config.option import without
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
 from ganforge.search.plan import Begun, make_plan
@@ -87,7 +88,7 @@ def test_a_half_finished_study_ends_as_it_would_have(cli, name):
     assert [[trial.state.name, trial.params] for trial in trials] == [trial[:2] for trial in then["trials"]]
     for trial, (_, _, scores) in zip(trials, then["trials"], strict=True):
         assert dict(trial.user_attrs.get("scores", [])) == pytest.approx(dict(scores or []), rel=0.02)
-    assert json.loads(Path(summary["best_arch"]).read_text()) == then["best_arch"]
+    assert without(json.loads(Path(summary["best_arch"]).read_text()), "sources") == then["best_arch"]
 
     finals = {path.name: path for path in Path("searches", name, "finals").iterdir()}
     assert finals.keys() == {path.name for path in Path("expected", name).iterdir()}
