@@ -58,7 +58,7 @@ class ModelFile(str):
     It goes wherever the setting does, and a flag that overrides the name drops the source with it.
     """
 
-    # None where a stored file gives only the name.
+    # None where an earlier release stored only the name.
     source: Source | None
     # The checkpoint or genotype that it came from, unless the user named it.
     came_with: Path | None

@@ -96,7 +96,8 @@ def with_source(name: str) -> str:
     if isinstance(name, BuiltIn) or source_of(name) or not (source := _read(name)):
         return name
     named_by = name.came_with if isinstance(name, ModelFile) else None
-    own = named_by is None or is_in_own_project(model_path(name), named_by)
+    is_a_model = re.search(r"\b(Generator|Discriminator)\b", source.modules[source.model].text)
+    own = named_by is None or (is_a_model and is_in_own_project(model_path(name), named_by))
     return ModelFile.of(name, source, None if own else named_by)
 
 

@@ -19,7 +19,7 @@ from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_digests, users_file
+from ganforge.families.lookup import source_digests, source_of, users_file, with_source
 from ganforge.files import atomic_write, digest
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
 from ganforge.training.colours import recoloured
@@ -90,7 +90,7 @@ def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
 def settings_of(checkpoint: Checkpoint) -> Values:
     """Return the settings that a checkpoint passes on. Upstream's carry only their models' names."""
     if checkpoint.format_version:
-        values = {name: DEFAULTS[name] for name in MODEL_SETTINGS}
+        values: Values = {name: DEFAULTS[name] for name in MODEL_SETTINGS}
         values |= restored(checkpoint.settings, Path(checkpoint.working_dir), checkpoint.path)
     else:
         values = {name: checkpoint.extras[name] for name in MODEL_SETTINGS if name in checkpoint.extras}
@@ -104,9 +104,11 @@ def _model(checkpoint: Checkpoint, setting: str, name: str) -> str:
         return ModelFile.of(as_typed, source, checkpoint.path, model_path(name))
     if not users_file(name):
         return name
-    if checkpoint.sources is not None and name in models():
+    if checkpoint.format_version and checkpoint.sources is None:
+        return ModelFile.of(name, None, checkpoint.path)
+    if checkpoint.format_version and name in models():
         return BuiltIn(name)
-    return ModelFile.of(name, None, checkpoint.path)
+    return ModelFile.of(name, source_of(with_source(name)), checkpoint.path)
 
 
 def _role(name: str) -> Role:
@@ -130,7 +132,7 @@ def load_networks(task: Task, checkpoint: Checkpoint) -> None:
             if other_colours:
                 weights = recoloured(weights, network, class_tables(network, len(task.inputs.classes)))
             task.load_network(name, weights, _role(name), checkpoint)
-        elif run.load_path:
+        elif run.load_path and step_of(checkpoint, task):
             raise UserError(
                 f"{checkpoint.path} has no weights for the {_role(name)}, so its training cannot go on. "
                 "To start a new run from the weights that it has, give it as --init_from."

@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 import torch
 
+from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.genotype import Genotype
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.families.lookup import holding_sources, source_digests, with_sources
+from ganforge.tasks.stored import training_settings
 from models_search.registry import build_generator
 from tests.forks import Fork
 from tests.models_search.test_users_models import write
@@ -172,6 +174,10 @@ def test_a_checkpoint_without_source_runs_only_a_file_of_the_users_project(train
         assert "--trust_source" in sample(theirs, status=2)
     torch.save({"gen_state_dict": latest(run)["gen_state_dict"], "gen_model": "mine.py"}, "upstream.pth")
     assert "--trust_source" in sample("upstream.pth", status=2)
+    Path("chore.py").write_text("import os\nos.mkdir('ran')")
+    for sources, name in ((None, "chore.py"), ({}, "mine.py")):
+        edit_checkpoint(run, sources=sources, settings={"gen_model": name})
+        assert "--trust_source" in sample(run, status=2)
     assert not Path("ran").exists()
     edit_checkpoint(run, sources=None)
     assert sample(run) == expected(run)
@@ -251,3 +257,10 @@ def test_a_model_still_finds_the_data_beside_its_file():
     model = "from pathlib import Path\nN = int(Path(__file__).with_name('n.txt').read_text())\n"
     write({"a/n.txt": "6", "a/net.py": f"{model}from torch import nn\nGenerator = lambda: nn.Linear(128, N)"})
     assert build_generator(Spec(gen_model="a/net.py")).out_features == 6
+
+
+def test_a_model_from_the_hub_is_pinned_to_the_commit_that_was_read():
+    commit = "0123456789" * 4
+    read = Checkpoint(Path("snapshots", commit, "model.safetensors"), format_version=2, sources={})
+    for address in ("hf://me/clothes", "hf://me/clothes@main"):
+        assert training_settings({"init_from": address}, read).run.init_from == f"hf://me/clothes@{commit}"

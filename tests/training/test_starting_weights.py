@@ -66,12 +66,19 @@ def test_gray_weights_train_in_colour_only_on_colour_images(train):
 def test_another_tools_weights_are_known_by_their_content_and_cannot_resume_alone(train, cli, tiny_images):
     flags = "--gen_model dcgan " + " ".join(f"--{name} {value}" for name, value in NETWORKS.items())
     designs = []
-    for name in ("g.pth", "g.pth", "copy.pth"):
+    for seed, name in enumerate(("g.pth", "g.pth", "copy.pth")):
+        torch.manual_seed(seed)
         if name == "g.pth":
             torch.save(build_generator(resolve(NETWORKS | {"gen_model": "dcgan"})).state_dict(), name)
         else:
             Path("g.pth").rename(name)
         designs.append(latest(train(f"{flags} --init_from {name}"))["design"])
     assert designs[0] != designs[1] == designs[2]
-    words = ["train", "--data_path", tiny_images, *f"{STILL} {flags} --load_path copy.pth".split()]
+    torch.save({"gen_state_dict": torch.load("copy.pth"), "epoch": 3}, "late.pth")
+    words = [
+        "train",
+        "--data_path",
+        tiny_images,
+        *f"{STILL} {flags} --load_path late.pth --max_iter 900".split(),
+    ]
     assert "--init_from" in cli(*words, status=2).err
