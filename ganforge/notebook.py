@@ -74,7 +74,7 @@ def _rows(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
         elif isinstance(value, dict):
             yield from _rows(value, f"{prefix}{key}: ")
         elif isinstance(value, float):
-            yield prefix + (protocol.label(key) if protocol else key), f"{value:.5g}"
+            yield prefix + (protocol.counted(key) if protocol else key), f"{value:.5g}"
         elif value is not None:
             yield prefix + key, str(value)
 

@@ -69,6 +69,8 @@ class Result:
     curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
     command: Text | None = None
     dataset: Text | None = None
+    # The C×H×W at which images were scored, where `architecture` may not say.
+    image_shape: tuple[Count, Count, Count] | None = None
     # Written by `ganforge eval`, and not by the run that trained the model.
     evaluation: bool = False
     # It returns training images, or draws the same few pictures. Either disqualifies it.

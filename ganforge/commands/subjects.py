@@ -76,6 +76,7 @@ def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
     fields: dict[str, Any] = {
         "name": spec.run.exp_name or images.name,
         "design": f"images-{images.fingerprint}",
+        "image_shape": images.pixels.shape[1:],
     }
     if labels := images.labels_fingerprint:
         fields |= {"design": f"images-{images.fingerprint}-{labels}", "architecture": {"conditional": True}}
@@ -106,6 +107,7 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
     fields = {
         "name": spec.run.exp_name or _name_of(stored.checkpoint.path),
         "checkpoint": str(stored.checkpoint.path.absolute()),
+        "image_shape": (spec.data.channels, size, size),
     }
     return Subject(
         spec,

@@ -12,7 +12,8 @@ from ganforge.results import SCORE_SIGNS
 
 MISSING = "-"
 LEGEND = (
-    "Scores are the mean ± standard deviation over seeds. Parameters and MACs are the generator's. "
+    "Scores are the mean ± standard deviation over seeds, and n counts the generated images behind each. "
+    "Parameters and MACs are the generator's. "
     "FLOPs are those of training both networks. Rows are compared by Welch's t-test at 5%, "
     "with Bonferroni's correction for all the pairs in their table."
 )
@@ -48,7 +49,7 @@ def columns(table: Table) -> list[Column]:
         plain = [each.scores.get(metric) for each in others]
         texts = [*(score(row, metric) for row in rows), *(_rounded(value, metric) for value in plain)]
         means = [*(row.mean(metric) for row in rows), *plain]
-        found.append(Column(table.protocol.label(metric), texts, means, SCORE_SIGNS[metric]))
+        found.append(Column(table.protocol.counted(metric), texts, means, SCORE_SIGNS[metric]))
     for heading, attribute, show in (*_SIZES, *COMPUTE):
         found.append(numbers(heading, [getattr(row, attribute) for row in rows], show))
     found.append(Column("beats", [*map(_ranks, beaten(table)), *[""] * len(others)]))

@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ganforge.errors import UserError
 from ganforge.leaderboard.cells import COMPUTE, count, visible
+from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Row, Table
 
 _MOST_TABLES, _MOST_ROWS = 6, 20
@@ -51,7 +52,7 @@ def to_figure(tables: Sequence[Table], file_format: str) -> bytes:
     content = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw(tables).savefig(content, format=file_format)
+        draw(shareable(tables)).savefig(content, format=file_format)
     return content.getvalue()
 
 
@@ -87,13 +88,13 @@ def draw(tables: Sequence[Table]) -> Figure:
                 if found := band(row, metric, measure.attribute):
                     _plot(axes, found, style)
             axes.set_xlabel(_AXES[measure.heading])
-        handles, names = [Line2D([], [], **style) for style in styles], [visible(row.name) for row in rows]
+        handles, names = [Line2D([], [], **style) for style in styles], list(map(_name, rows))
         for floor in (each for each in table.unranked if metric in each.scores):
             lines = [axes.axhline(floor.scores[metric], color="grey", linestyle="--") for axes in panels]
-            handles, names = [*handles, lines[0]], [*names, visible(floor.name)]
+            handles, names = [*handles, lines[0]], [*names, _short(floor.name)]
         for axes in panels:
             _dress(axes)
-        panels[0].set_ylabel(visible(table.protocol.label(metric)))
+        panels[0].set_ylabel(visible(table.protocol.counted(metric)))
         part.suptitle(f"{visible(table.title)}: mean, and range over seeds", fontsize="medium")
         legend = panels[-1].legend(
             handles,
@@ -105,8 +106,17 @@ def draw(tables: Sequence[Table]) -> Figure:
         )
         # A legend would drop a name that begins with an underscore.
         for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set_text(name if len(name) <= 40 else f"{name[:39]}…")
+            text.set_text(name)
     return figure
+
+
+def _name(row: Row) -> str:
+    return _short(row.name) + (f"\n({row.disqualified})" if row.disqualified else "")
+
+
+def _short(name: str) -> str:
+    name = visible(name)
+    return name if len(name) <= 40 else f"{name[:39]}…"
 
 
 def _style(number: int) -> dict:

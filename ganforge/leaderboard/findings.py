@@ -23,7 +23,16 @@ def cautions(table: Table) -> list[str]:
     """A judge's table has none, since they stand under the table of the same runs."""
     if table.only_judged:
         return []
-    return list(filter(None, [compute_warning(table), *(_on_judge(table, judge) for judge in table.judges)]))
+    judged = (_on_judge(table, judge) for judge in table.judges)
+    return list(filter(None, [_on_unread(table.unread), compute_warning(table), *judged]))
+
+
+def _on_unread(files: int) -> str | None:
+    if not files:
+        return None
+    return (
+        f"Warning: {files} result file{'s' * (files > 1)} could not be read, so rows or seeds may be missing."
+    )
 
 
 def compute_warning(table: Table) -> str | None:

@@ -28,11 +28,13 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
     unranked: dict[str, list[Unranked]] = defaultdict(list)
     # Each protocol that scored a run first, and those of that run's judges.
     judges: dict[str, set[str]] = defaultdict(set)
+    unread = 0
     for path in result_files(dirs):
         try:
             results, others = ([], read_unranked(path)) if path.name == UNRANKED else (_read(path), [])
         except UserError as error:
             log.warning(f"Skipped a result. {error}")
+            unread += 1
             continue
         for other in others:
             unranked[_key(other)].append(other)
@@ -50,6 +52,7 @@ def gather(dirs: Sequence[Path]) -> list[Table]:
             tables[key],
             judges=tuple(tables[judge] for judge in sorted(judges.get(key, ()))),
             only_judged=key not in judges,
+            unread=unread,
         )
         for key in sorted(tables, key=lambda key: (key not in judges, -len(tables[key].rows), key))
     ]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ganforge.leaderboard.cells import LEGEND, MISSING, Column, columns, visible
 from ganforge.leaderboard.findings import findings, recipe_differences
+from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 
 _HEAD = "% Written by ganforge. \\input this file in a document that has \\usepackage{booktabs,graphicx}.\n"
@@ -30,7 +31,7 @@ _ACCENTS = dict(
 
 
 def to_latex(tables: Sequence[Table]) -> str:
-    return _HEAD + "\n".join(map(_table, tables))
+    return _HEAD + "\n".join(map(_table, shareable(tables)))
 
 
 def escape(text: str) -> str:

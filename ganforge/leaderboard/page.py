@@ -14,6 +14,7 @@ from ganforge.console import log
 from ganforge.leaderboard import cells, charts, findings, plots, published
 from ganforge.leaderboard.networks import diagrams
 from ganforge.leaderboard.search_report import SearchReport
+from ganforge.leaderboard.sharing import shareable, shareable_search
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.verdict import sentences
 
@@ -29,9 +30,9 @@ def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
         grids.append([None if path in shown else _grid(path) for path in paths])
         shown.update(paths)
     return _template().render(
-        tables=tables,
+        tables=shareable(tables),
         grids=grids,
-        search=search,
+        search=search and shareable_search(search),
         states=Counter(trial.state.lower() for trial in search.trials) if search else {},
     )
 

@@ -39,14 +39,14 @@ def _curves(table: Table) -> Chart:
             dots.append(Dot(unit * step, last, colour(place), f"{tip}: {last:.2f} at step {step}"))
         if any(run.curve for run in row.runs):
             legend.append((colour(place), row.name))
-    label = table.protocol.label(table.metrics[0])
+    label = table.protocol.counted(table.metrics[0])
     x_label = "training FLOPs" if counted else "generator steps"
     return Chart("Validation, one line per seed", x_label, label, dots, lines, legend, log_x=counted)
 
 
 def _against_size(table: Table) -> Chart:
     metric = table.metrics[0]
-    label, sign = table.protocol.label(metric), SCORE_SIGNS[metric]
+    label, sign = table.protocol.counted(metric), SCORE_SIGNS[metric]
     dots = [
         Dot(
             row.params,
@@ -57,7 +57,7 @@ def _against_size(table: Table) -> Chart:
             spread=row.spread(metric) or 0,
         )
         for place, row in enumerate(table.rows)
-        if row.params and (mean := row.mean(metric)) is not None
+        if row.params and not row.disqualified and (mean := row.mean(metric)) is not None
     ]
     best = front([(dot.x, sign * dot.y) for dot in dots])
     line = Line(stairs([(x, sign * y) for x, y in best]), "front")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ganforge.leaderboard.cells import notes, visible
 from ganforge.leaderboard.findings import cautions
+from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.verdict import Verdict, beaten, neighbours
 from ganforge.results import SCORE_SIGNS
@@ -33,7 +34,7 @@ def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
 def to_csv(tables: Sequence[Table]) -> str:
     """One line per row, and unranked ones have no rank. The last two columns say which table it is in."""
     lines = []
-    for number, (table, content) in enumerate(zip(tables, to_json(tables), strict=True), 1):
+    for number, (table, content) in enumerate(zip(tables, to_json(shareable(tables)), strict=True), 1):
         place = {"table": number, "protocol": table.protocol.describe()}
         flat = [key for key in content["rows"][0] if key not in _NESTED]
         for record in (*content["rows"], *content["unranked"]):

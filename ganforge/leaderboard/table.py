@@ -108,6 +108,8 @@ class Table:
     # The tables in which judges scored the same runs, and whether this is no more than such a table.
     judges: "tuple[Table, ...]" = ()
     only_judged: bool = False
+    # Result files that could not be read. Any of them may belong here.
+    unread: int = 0
 
     @functools.cached_property
     def metrics(self) -> list[str]:
@@ -119,7 +121,14 @@ class Table:
         label = self.protocol.label(self.metrics[0])
         datasets = sorted({row.best.dataset for row in self.rows if row.best.dataset})
         title = f"{label} on {', '.join(datasets)}" if datasets else label
-        return title + ", conditional" * all(row.conditional for row in self.rows)
+        sizes = sorted({size for row in self.rows if (size := _image_size(row.best))})
+        return ", ".join([title, *sizes]) + ", conditional" * all(row.conditional for row in self.rows)
+
+
+def _image_size(run: Result) -> str | None:
+    side = run.architecture.get("img_size")
+    channels, height, width = run.image_shape or (run.architecture.get("channels"), side, side)
+    return f"{width}×{height}{' gray' * (channels == 1)}" if height else None
 
 
 def rank_key(runs: Sequence[Result]) -> list[float]:

@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from ganforge.leaderboard import published
 from ganforge.leaderboard.cells import LEGEND, Column, columns, visible
 from ganforge.leaderboard.findings import findings, recipe_differences
+from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 
 _WIDTH = 110
@@ -32,7 +33,7 @@ def to_text(tables: Sequence[Table]) -> str:
 
 def to_markdown(tables: Sequence[Table]) -> str:
     parts = ["# Leaderboard", LEGEND]
-    for table in tables:
+    for table in shareable(tables):
         parts += [
             f"## {escape_markdown(table.title)}",
             escape_markdown(table.protocol.describe()),

@@ -17,6 +17,8 @@ from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.statistics import Provenance, Statistics, read_statistics
 from ganforge.world import World
 
+_DRY_RUN_IMAGES = 32
+
 
 def statistics_of(
     images: ImageSet, extractor: Extractor, metrics: Collection[str], folder: Path, world: World = World()
@@ -30,6 +32,12 @@ def statistics_of(
     key = hashlib.sha256(json.dumps([extractor.identity, images.fingerprint]).encode()).hexdigest()
     path = folder / f"{extractor.name}-{extractor.size}-{key[:16]}.npz"
     with_features = needs_features(metrics)
+
+    if world.dry_run:
+        # A few images stand for all, which could take an hour.
+        draw = draw_stored(images.pixels, few := min(count, _DRY_RUN_IMAGES))
+        summary = summarize(extractor, draw, few, metrics=set(metrics) - {"is"}, world=world)
+        return Statistics(summary.gaussian, provenance, summary.features)
 
     with contextlib.ExitStack() as held:
 

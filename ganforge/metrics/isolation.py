@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -10,17 +9,16 @@ import torch
 @contextlib.contextmanager
 def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
     """Plain fp32 without gradients, on seeded random generators that are put back afterwards."""
-    backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul]
-    precisions = [kernel.fp32_precision for kernel in kernels]
+    # PyTorch's newer `fp32_precision` would make these getters raise, and `torch.compile` calls them.
+    products, convolutions = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
     with _seeded(device, seed), torch.no_grad(), torch.autocast(device.type, enabled=False):
         try:
-            for kernel in kernels:
-                kernel.fp32_precision = "ieee"
+            torch.set_float32_matmul_precision("highest")
+            torch.backends.cudnn.allow_tf32 = False
             yield
         finally:
-            for kernel, precision in zip(kernels, precisions, strict=True):
-                kernel.fp32_precision = precision
+            torch.set_float32_matmul_precision(products)
+            torch.backends.cudnn.allow_tf32 = convolutions
 
 
 @contextlib.contextmanager

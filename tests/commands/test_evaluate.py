@@ -85,11 +85,13 @@ def test_fewer_images_than_there_are_come_from_the_whole_set():
     assert evaluate(CHEAP | {"num_eval_imgs": 10}, generated="fake.npy", reference="thirds.npy")["fid"] < 1e-4
 
 
-@pytest.mark.parametrize("size", [None, 20])
-def test_images_keep_their_own_sizes_with_a_warning_unless_one_is_given(size, caplog):
+def test_images_of_two_sizes_are_refused_unless_one_is_given():
     np.save("large.npy", np.load("fake.npy").repeat(2, axis=2).repeat(2, axis=3))
-    evaluate(CHEAP | ({"img_size": size} if size else {}), generated="large.npy", reference="real.npy")
-    assert ("56×56 and the real ones 28×28" in caplog.text) == (size is None)
+    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    for reference in ("real.npy", "real.npz"):
+        with pytest.raises(UserError, match=r"56×56 and the real ones 28×28.*--img_size 28"):
+            evaluate(PIXELS, generated="large.npy", reference=reference)
+        assert evaluate(PIXELS | {"img_size": 28}, generated="large.npy", reference=reference)["fid"] > 0
 
 
 def test_a_folder_that_cannot_be_written_is_refused_before_the_work(monkeypatch):
@@ -268,12 +270,18 @@ def test_raw_samples_that_are_not_finite_are_not_written(cli):
     assert not Path("x.npy").exists()
 
 
-def test_colour_against_gray_draws_a_warning(caplog):
+def test_colour_against_gray_is_refused_unless_asked_for():
     np.save("colour.npy", np.load("fake.npy") * np.array([1, 0, 1], np.uint8)[:, None, None])
-    evaluate(CHEAP, generated="fake.npy", reference="real.npy")
-    assert "gray" not in caplog.text
-    evaluate(CHEAP, generated="colour.npy", reference="real.npy")
-    assert "gray and the other's in colour" in caplog.text
+    for sides in (("colour.npy", "real.npy"), ("real.npy", "colour.npy")):
+        given = dict(zip(("generated", "reference"), sides, strict=True))
+        with pytest.raises(UserError, match=r"gray.*--channels 1"):
+            evaluate(PIXELS, **given)
+        assert evaluate(PIXELS | {"channels": 1}, **given)["fid"] > 0
+    np.save("gray_in_three.npy", np.load("fake.npy").repeat(3, axis=1))
+    in_three, in_one = (
+        evaluate(PIXELS, generated=name, reference="real.npy") for name in ("gray_in_three.npy", "fake.npy")
+    )
+    assert in_three["fid"] == pytest.approx(in_one["fid"])
 
 
 def test_fid_from_an_adm_file_does_not_depend_on_what_else_is_asked_for():

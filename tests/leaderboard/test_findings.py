@@ -25,7 +25,7 @@ def lines_of(text):
 def test_the_table_shows_four_measures_of_compute(record):
     record("a", 10, **COSTS)
     lines = lines_of(to_text(leaderboard()))
-    assert "# name FID seeds FLOPs time images steps note" in lines
+    assert "# name FID (n=50,000) seeds FLOPs time images steps note" in lines
     assert "1 a 10.00 1 2T 60 s 6.4k 100 one seed" in lines
 
 

@@ -120,10 +120,10 @@ def test_judges_and_the_mark_reach_the_logs_eval_and_the_leaderboard(cli, tiny_i
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     lines = [line for line in lines if line["kind"] == "validation"]
     assert trained["best_fid"] == min(line["fid"] for line in lines)
-    last = lines[-1]
+    last, count = lines[-1], "(n=32)"
     assert (
-        f"FD-resnet18@32 {last['fid']:.4g}*  FD-pixels {last['pixels/fid']:.4g}  "
-        f"FD-resnet18@16 {last['resnet18@16/fid']:.4g}*  (* {NOTE})"
+        f"FD-resnet18@32 {last['fid']:.4g}* {count}  FD-pixels {last['pixels/fid']:.4g} {count}  "
+        f"FD-resnet18@16 {last['resnet18@16/fid']:.4g}* {count}  (* {NOTE})"
     ) in (run / "Log/train.log").read_text(encoding="utf-8")
     result = json.loads((run / "result.json").read_text())
     assert result["scores"].keys() == {"fid"}

@@ -74,12 +74,12 @@ def test_the_batch_size_does_not_change_the_score(cheap, clothes):
 
 
 def test_scoring_and_training_leave_each_other_alone(cheap, clothes, request):
-    torch.backends.cuda.matmul.allow_tf32 = True
-    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.set_float32_matmul_precision("high")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     seen = set()
 
     def noisy(indices):
-        seen.add((torch.is_autocast_enabled("cpu"), torch.backends.cuda.matmul.fp32_precision))
+        seen.add((torch.is_autocast_enabled("cpu"), torch.get_float32_matmul_precision()))
         return torch.randint(256, (len(indices), 1, 8, 8), dtype=torch.uint8)
 
     before = torch.get_rng_state()
@@ -89,7 +89,7 @@ def test_scoring_and_training_leave_each_other_alone(cheap, clothes, request):
     torch.rand(1)
     with torch.autocast("cpu", torch.bfloat16):
         assert scorer.score(noisy) == plain
-    assert seen == {(False, "ieee")}
+    assert seen == {(False, "highest")}
     assert torch.backends.cuda.matmul.allow_tf32
 
 

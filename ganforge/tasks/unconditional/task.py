@@ -37,6 +37,7 @@ from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 from models_search.growth import Growing, match_growth
 from models_search.registry import build_discriminator, build_generator, measure, set_epoch
+from models_search.users_images import check_range
 
 _SAMPLES = 64
 _CALIBRATION_IMAGES = 512
@@ -192,6 +193,8 @@ class UnconditionalTask(Task):
 
     def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
         load_for_classes(self.networks[name], weights, role, checkpoint, self.inputs.classes, self.spec)
+        if role == "generator" and not checkpoint.format_version:
+            check_range(self.networks[name], self.spec.networks)
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
