@@ -20,6 +20,7 @@ from ganforge.families.lookup import users_file
 from ganforge.families.settings import NetworkSettings
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.settings import ObjectiveSettings
+from ganforge.training.settings import default_warm_up
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec
@@ -62,7 +63,7 @@ class Unconditional(TaskDescriptor):
             general["augment"] = "fixed"
         if "loss" in chosen:
             general["d_outputs"] = LOSSES[chosen["loss"]].outputs
-        return general | (recipe(chosen) if callable(recipe) else recipe)
+        return general | default_warm_up(chosen) | (recipe(chosen) if callable(recipe) else recipe)
 
     def network_settings(self, spec: "Spec") -> list[str]:
         args, found = spec.args(), [*_ROLES, "latent_dim"]
