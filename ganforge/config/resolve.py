@@ -35,7 +35,9 @@ _OVERRIDDEN_BY = {
 # Changing a key drops these from weaker layers, where they described its old value.
 _BELONGS_TO = {
     "feature_extractor": ("extractor_size", "extractor_weights", "fid_stat"),
-    "dataset": ("fid_stat", "labels"),
+    "dataset": ("fid_stat", "labels", "split"),
+    "split": ("fid_stat",),
+    "labels": ("label_column",),
     "data_path": ("fid_stat", "labels"),
 }
 
@@ -103,6 +105,7 @@ def merge(*layers: Mapping[str, Any]) -> Values:
         if "labels" in stale and merged.get("labels"):
             # The table was the old images', but classes are still wanted.
             merged["conditional"] = True
+            stale.append("label_column")
         merged = without(merged, *stale) | dict(layer)
     return merged
 

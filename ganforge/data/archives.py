@@ -15,7 +15,7 @@ _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 
-def zip_pictures(path: Path, closing: contextlib.ExitStack) -> Pictures:
+def zip_pictures(path: Path, split: str | None, closing: contextlib.ExitStack) -> Pictures:
     archive = closing.enter_context(open_zip(path))
     # Of two members with one name the later stands, as it would after unpacking.
     members = {
@@ -31,7 +31,7 @@ def zip_pictures(path: Path, closing: contextlib.ExitStack) -> Pictures:
             # One byte past the stated size reaches the checksum, and bounds what a false size inflates to.
             return file.read(most or members[name].file_size + 1)
 
-    return member_pictures(path, members, read)
+    return member_pictures(path, members, read, split)
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:

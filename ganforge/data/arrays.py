@@ -13,12 +13,12 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from ganforge.data.archives import check_members, open_zip
-from ganforge.data.array_labels import labels_beside
+from ganforge.data.array_labels import labels_beside, labels_of_shards
 from ganforge.data.folder_labels import subfolder_labels
-from ganforge.data.labels import Labels
 from ganforge.data.limits import reading
 from ganforge.data.listing import Pictures, joined, left_out, no_images
 from ganforge.data.opening import Picture, check_file_size
+from ganforge.data.splits import require_unsplit
 from ganforge.data.stacks import Shape, choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.errors import UserError
 from ganforge.files import cache_dir
@@ -36,8 +36,9 @@ def npy_pictures(path: Path) -> Pictures:
     return _pictures(path, _npy_header(path), lambda: path.open("rb"))
 
 
-def npy_folder_pictures(folder: Path, names: Sequence[str]) -> Pictures:
+def npy_folder_pictures(folder: Path, names: Sequence[str], split: str | None) -> Pictures:
     """Return the images of several files, which hold either a stack each or one image each."""
+    require_unsplit(folder, split)
     shapes = {name: _npy_header(folder / name).shape for name in names}
     # A short stack has the shape of one image with channels, so the longer ones beside it decide.
     rows = {shape[1:] for shape in shapes.values() if is_stack(shape) and not _is_one(shape)}
@@ -52,39 +53,36 @@ def npy_folder_pictures(folder: Path, names: Sequence[str]) -> Pictures:
     )
     rest = sorted(set(names) - set(used))
 
-    def labels() -> Labels:
-        if used is singles:
-            return subfolder_labels(str(folder), used)
-        arrays = {used[0]: (found.total,)} | {name: shapes[name] for name in rest}
-        stems = {name[:-4]: name for name in arrays}
-        by_stem = {stem: arrays[name] for stem, name in stems.items()}
-        return labels_beside(folder, used[0][:-4], by_stem, lambda stem: load_npy(folder / stems[stem]))
+    if used is singles:
+        return found._replace(left_out=left_out(rest), labels=lambda: subfolder_labels(str(folder), used))
+    files = {name[:-4]: name for name in names}
+    labels = functools.partial(
+        labels_of_shards,
+        folder,
+        [name[:-4] for name in used],
+        {stem: shapes[name] for stem, name in files.items()},
+        lambda stem: load_npy(folder / files[stem]),
+    )
+    return found._replace(left_out=left_out(rest), labels=labels, column=labels)
 
-    return found._replace(left_out=left_out(rest), labels=labels)
 
-
-def npz_pictures(path: Path, key: str | None = None) -> Pictures:
-    """Return the images under `key`, or those of the file's one array of images."""
-    with _reading(path), open_zip(path) as archive:
-        members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
-        check_members(path, list(members.values()))
-        headers = {}
-        for name, member in members.items():
-            with archive.open(member) as file:
-                headers[name] = _header(file)
+def npz_pictures(path: Path, split: str | None) -> Pictures:
+    """Return the file's one array of images of that split."""
+    headers = _npz_headers(path)
     shapes = {name: header.shape for name, header in headers.items()}
-    chosen, others = (key, ()) if key else choose_array(path, shapes)
+    key, others = choose_array(path, shapes, split)
+    labels = functools.partial(labels_beside, path, key, shapes, functools.partial(load_npz, path))
+    found = _pictures(path, headers[key], functools.partial(_open_member, path, key))
+    return found._replace(left_out=others, labels=labels, column=labels)
 
-    @contextlib.contextmanager
-    def open_member(name: str = chosen) -> Iterator[IO[bytes]]:
-        with open_zip(path) as archive, archive.open(members[name]) as file:
-            yield file
 
-    def load(name: str) -> np.ndarray:
-        return _whole(path, functools.partial(open_member, name))
+def npz_shapes(path: Path) -> dict[str, Shape]:
+    return {name: header.shape for name, header in _npz_headers(path).items()}
 
-    found = _pictures(path, headers[chosen], open_member)
-    return found._replace(left_out=others, labels=lambda: labels_beside(path, chosen, shapes, load))
+
+def load_npz(path: Path, key: str) -> np.ndarray:
+    """Read one small array of a file whole."""
+    return _whole(path, functools.partial(_open_member, path, key))
 
 
 def load_npy(path: Path) -> np.ndarray:
@@ -148,6 +146,23 @@ def _singles(folder: Path, names: Sequence[str]) -> Pictures:
         return np.asarray(picture.open())
 
     return Pictures(len(names), lambda: (Picture(n, functools.partial(image, folder / n)) for n in names))
+
+
+@contextlib.contextmanager
+def _open_member(path: Path, key: str) -> Iterator[IO[bytes]]:
+    with open_zip(path) as archive, archive.open(f"{key}.npy") as file:
+        yield file
+
+
+def _npz_headers(path: Path) -> dict[str, _Header]:
+    with _reading(path), open_zip(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        check_members(path, members)
+        headers = {}
+        for member in members:
+            with archive.open(member) as file:
+                headers[member.filename[:-4]] = _header(file)
+    return headers
 
 
 def _npy_header(path: Path) -> _Header:

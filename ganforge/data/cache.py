@@ -23,8 +23,8 @@ from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, cache_dir
 
-# Raise this when the same file would decode to other pixels.
-FORMAT_VERSION = 2
+# Raise this when the same file would be read as other pixels.
+FORMAT_VERSION = 3
 _LENGTH_BYTES, _SUM_BYTES = 8, 4
 _ADVICE = "Set GANFORGE_CACHE to a writable folder with room."
 
@@ -35,6 +35,7 @@ class Index:
 
     `skipped` has a phrase for each image that could not be read, and `skipped_at` its place in the source
     and its name. `notes` say what was done to the others, and `doubts` what looks wrong with them.
+    `passed_over` are the source's image files that are not in the set, such as another split's.
     """
 
     shape: list[int]
@@ -44,6 +45,7 @@ class Index:
     skipped_at: list[tuple[int, str]]
     notes: list[str] = dataclasses.field(default_factory=list)
     doubts: list[str] = dataclasses.field(default_factory=list)
+    passed_over: list[str] = dataclasses.field(default_factory=list)
 
 
 def cached(

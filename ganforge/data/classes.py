@@ -1,7 +1,7 @@
 """Checks that images and labels pair up, and numbers the classes."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -15,12 +15,20 @@ _FEWEST_CLASSES_TO_DOUBT = 20
 
 
 def number_classes(
-    labels: Labels, names: Sequence[str], skipped: Mapping[int, str], *, source: str, skip_bad: bool
+    labels: Labels,
+    names: Sequence[str],
+    skipped: Mapping[int, str],
+    *,
+    source: str,
+    skip_bad: bool,
+    as_is: bool,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return the class number of each image that was read, and the classes' names in that order.
 
     `names` are those of all the source's pictures, and `skipped` has the places of the unreadable ones.
+    With `as_is`, each spelling is a class of its own, however few images it has.
     """
+    labels = labels if as_is else _in_one_spelling(labels)
     kept = {place: value for place, value in enumerate(labels.values) if place not in skipped}
     absent = f"In {labels.origin}, there is a label but no image for {some_of(labels.unmatched)}."
     if bare := [names[place] or f"image {place}" for place, value in kept.items() if value is None]:
@@ -42,9 +50,26 @@ def number_classes(
             f"Every image in {source} is of one class, {some_of(classes)} (from {labels.origin}). "
             "--conditional needs two or more: add another class, or train without it."
         )
+    if not as_is and len(classes) > max(_FEWEST_CLASSES_TO_DOUBT, counts.total() / 2):
+        raise UserError(
+            f"The {counts.total():,} images of {source} would have {len(classes):,} classes, such as "
+            f"{some_of(classes)}, so {labels.origin} cannot hold classes. Give --labels or --label_column."
+        )
     _describe(classes, counts, labels, source)
     numbers = {name: number for number, name in enumerate(classes)}
     return np.array([numbers[str(value)] for value in kept.values()], np.int64), tuple(classes)
+
+
+def _in_one_spelling(labels: Labels) -> Labels:
+    """Give cat, Cat and CAT their commonest spelling. Letters and listed classes stay apart."""
+    uses = Counter(name for name in labels.values if name is not None and name not in labels.declared)
+    first: dict[str, str] = {}
+    usual: dict[str | None, str] = {}
+    for name in sorted(uses, key=lambda name: (-uses[name], name.swapcase())):
+        plain = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip(" ").rstrip(".")
+        if len(plain) > 1:
+            usual[name] = first.setdefault(plain, name)
+    return labels._replace(values=[usual.get(name, name) for name in labels.values])
 
 
 def _in_label_order(found: Collection[str], declared: Sequence[str]) -> list[str]:
@@ -62,11 +87,3 @@ def _describe(classes: Sequence[str], counts: Counter[str], labels: Labels, sour
     known = dict.fromkeys([*labels.declared, *labels.values])
     if empty := [name for name in known if name is not None and name not in counts]:
         log.warning(f"{source} has no usable image of {some_of(empty)}, so there is no such class.")
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")].append(name)
-    # Letters are classes of their own in both cases.
-    if alike := [name for same in spellings.values() if len(same) > 1 for name in same if len(name) > 1]:
-        log.warning(f"{some_of(alike, 4)} count as different classes. Spell each class in one way.")
-    if len(classes) >= max(_FEWEST_CLASSES_TO_DOUBT, counts.total() / 2):
-        log.warning(f"Most classes have a single image. Check that {labels.origin} really holds classes.")

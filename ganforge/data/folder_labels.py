@@ -4,14 +4,18 @@ import json
 import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from ganforge.data.labels import Labels, class_name, no_labels
 from ganforge.data.matching import Matcher
 from ganforge.data.opening import BadImage, as_bad_image
+from ganforge.data.strays import sample_key
 from ganforge.errors import UserError
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev)(?:ing|id|idation)?(?![a-z])")
+# Tiny ImageNet and YOLO keep pictures in such a folder, which is no class.
+_PLAIN_FOLDER = re.compile(r"(?<![^/])(images|imgs?|jpegimages)/", re.I)
 
 
 def file_labels(
@@ -19,11 +23,12 @@ def file_labels(
     images: Sequence[str],
     others: Sequence[str],
     read: Callable[[str, int | None], bytes],
-    made_up_levels: int = 0,
+    paths: Sequence[str],
+    as_is: bool,
 ) -> Labels:
     """Return the labels in StyleGAN's dataset.json, else in WebDataset's .cls files, else the sub-folders.
 
-    `others` are the files that are no images. The first `made_up_levels` folders of a name are ours.
+    `others` are the files that are no images. `paths` are the images' names without their split's folder.
     """
 
     def content(name: str) -> bytes:
@@ -38,8 +43,11 @@ def file_labels(
         return Matcher(images).labels(f"the dataset.json of {source}", pairs)
     if notes := [name for name in others if name.endswith(".cls")]:
         origin = f"the .cls files of {source}"
-        return Matcher(images).labels(origin, ((n[:-4], class_name(content(n), origin)) for n in notes))
-    return subfolder_labels(source, [name.split("/", made_up_levels)[-1] for name in images])
+        keys = Counter(map(sample_key, images))
+        by_key = {key: name for name in images if keys[key := sample_key(name)] == 1}
+        named = ((by_key.get(note[:-4], note[:-4]), class_name(content(note), origin)) for note in notes)
+        return Matcher(images).labels(origin, named)
+    return subfolder_labels(source, paths if as_is else [_PLAIN_FOLDER.sub("", path) for path in paths])
 
 
 def subfolder_labels(source: str, images: Sequence[str]) -> Labels:

@@ -1,5 +1,6 @@
 """Images in an HDF5 file, read with h5py."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ganforge.errors import UserError, import_extra
 _MOST_SLABS_AT_ONCE = 128
 
 
-def hdf5_pictures(path: Path) -> Pictures:
+def hdf5_pictures(path: Path, split: str | None) -> Pictures:
     h5py = import_extra("h5py", "hdf5", f"Reading {path}")
     shapes: dict[str, Shape] = {}
 
@@ -25,7 +26,7 @@ def hdf5_pictures(path: Path) -> Pictures:
 
     with reading(path, "an HDF5 file"), h5py.File(path, "r") as file:
         file.visititems(note)
-        key, others = choose_array(path, shapes)
+        key, others = choose_array(path, shapes, split)
         data = _checked(path, file, key)
         if data.dtype.hasobject:
             raise UserError(
@@ -46,7 +47,8 @@ def hdf5_pictures(path: Path) -> Pictures:
             return _checked(path, file, name)[()]
 
     found = stack_pictures(path, shape, dtype, slabs)
-    return found._replace(left_out=others, labels=lambda: labels_beside(path, key, shapes, load))
+    labels = functools.partial(labels_beside, path, key, shapes, load)
+    return found._replace(left_out=others, labels=labels, column=labels)
 
 
 def _checked(path: Path, file: Any, key: str) -> Any:

@@ -65,6 +65,11 @@ def holds_images(path: Path, nested: bool = True) -> bool:
     return any(_is_data(name) and not is_own(name) for names in folders for name in names)
 
 
+def holds_cifar10(path: Path) -> bool:
+    """Whether torchvision has downloaded CIFAR-10 into `path`."""
+    return any(os.path.lexists(path / name) for name in _DOWNLOADED if name.startswith("cifar-10-"))
+
+
 def _is_data(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) or data_kind(name) is not None
 

@@ -19,6 +19,8 @@ MAX_FILE_BYTES = 256 * 2**20
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _LINES_LOOKED_AT = 200
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*([{\["]|-?\d+\s*,))')
+_NUMBER = re.compile(r"[-+]?\d[\d.,e+-]*")
+_NUMBERS = re.compile(rf"\s*{_NUMBER.pattern}( +{_NUMBER.pattern})+\s*")
 _NAME_THEN_LABEL = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)", re.I)
 
 
@@ -42,18 +44,28 @@ def _from_csv(text: str, path: Path) -> Rows:
 
     # Of equals the comma comes last, because names and decimal numbers have commas of their own.
     delimiter = max("\t;|,", key=lines_split_by)
-    if (
-        2 * lines_split_by(delimiter)
-        <= len(sample)
-        < 2 * sum(bool(_NAME_THEN_LABEL.match(x)) for x in sample)
-    ):
-        lines = [line.strip() for line in text.split("\n")]
-        return [list(m.groups()) if (m := _NAME_THEN_LABEL.match(line)) else line.split() for line in lines]
+    spaced = sum(bool(_NAME_THEN_LABEL.match(line) or _NUMBERS.fullmatch(line)) for line in sample)
+    if 2 * lines_split_by(delimiter) <= len(sample) < 2 * spaced:
+        return _split_at_spaces([line.strip() for line in text.split("\n")])
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         return [[cell.strip() for cell in row] for row in reader]
     except csv.Error as error:
         raise UserError(f"{path} has a quote that is not closed before line {reader.line_num}.") from error
+
+
+def _split_at_spaces(lines: list[str]) -> Rows:
+    """Split lines such as `0001.jpg polar bear`. What follows a name is one cell, unless it is a table."""
+    matches = [_NAME_THEN_LABEL.match(line) for line in lines]
+    words = [match[2].split() for match in matches if match]
+    widths = set(map(len, words))
+    with_numbers = sum(len(row) > 1 and any(map(_NUMBER.fullmatch, row)) for row in words)
+    has_headings = matches and not matches[0] and len(lines[0].split()) - 1 == min(widths, default=0) > 1
+    is_table = len(widths) == 1 or 2 * with_numbers > len(words) or has_headings
+    return [
+        ([match[1], *match[2].split()] if is_table else list(match.groups())) if match else line.split()
+        for line, match in zip(lines, matches, strict=True)
+    ]
 
 
 def _parsed(text: str, path: Path) -> Any:

@@ -1,15 +1,31 @@
 """Reads `--labels FILE`: finds the column of images and the column of classes, and pairs them up."""
 
+import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ganforge.data.array_labels import array_labels
-from ganforge.data.arrays import load_npy
+import numpy as np
+
+from ganforge.data.array_labels import array_labels, labels_beside
+from ganforge.data.arrays import load_npy, load_npz, npz_shapes
+from ganforge.data.columns import (
+    LABEL_COLUMNS,
+    attribute_classes,
+    column_called,
+    heading,
+    is_attribute,
+    is_no_class,
+    usual_column,
+    which_column,
+)
+from ganforge.data.folders import matching_files
+from ganforge.data.kinds import is_pattern
 from ganforge.data.label_files import Rows, read_rows
-from ganforge.data.labels import LABEL_COLUMNS, Labels, class_name, heading, listed
-from ganforge.data.listing import some_of
+from ganforge.data.labels import Labels, class_name, listed
+from ganforge.data.listing import in_natural_order, some_of
 from ganforge.data.matching import Matcher, has_image_suffix
+from ganforge.data.splits import split_of_file
 from ganforge.errors import UserError
 
 # The earliest that a table has is used.
@@ -17,53 +33,86 @@ _IMAGE_COLUMNS = (
     *("filepath", "imagepath", "path", "filename", "file", "imagefile", "imagename", "image", "img"),
     *("imageid", "id", "name", "index", "row"),
 )
+_IS_SET = {"1": True, "true": True, "0": False, "false": False, "-1": False, "": False}
 _ROWS_BEFORE_HEADER = 20
 _ROWS_LOOKED_AT = 2000
 
 
-def open_labels(path: Path) -> Callable[[Matcher], Labels]:
+def open_labels(path: Path, column: str | None = None) -> Callable[[Matcher], Labels]:
     """Read the file now, so that it fails before images are decoded, and return what pairs it with them."""
+    if path.suffix.lower() == ".npz":
+        shapes = npz_shapes(path)
+        arrays = {key: load_npz(path, key) for key, shape in shapes.items() if len(shape) in (1, 2)}
+        return lambda images: _from_arrays(path, arrays, images, column)
     if path.suffix.lower() == ".npy":
-        array = load_npy(path)
+        folder, names = matching_files(path) if is_pattern(path) else (path.parent, [path.name])
+        parts = [np.atleast_1d(load_npy(folder / name)) for name in in_natural_order(names)]
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise UserError(f"The arrays of {path} differ in shape. Let it match only the labels.")
+        array = np.concatenate(parts)
+        if column:
+            numbers = [str(number + 1) for number in range(array[0].size)]
+            array = array.reshape(len(array), -1)[:, column_called(path, numbers, column)]
         return lambda images: array_labels(str(path), array, _count_unnamed(path, images))
     rows = read_rows(path)
-    return lambda images: _from_table(path, rows, images)
+    return lambda images: _from_table(path, rows, images, column)
 
 
-def _from_table(path: Path, rows: Rows, images: Matcher) -> Labels:
+def _from_arrays(path: Path, arrays: dict[str, np.ndarray], images: Matcher, column: str | None) -> Labels:
+    """Read the arrays of a `.npz` as a table if one of them names the images, and else by their order."""
+    texts = [array for array in arrays.values() if array.ndim == 1 and array.dtype.kind in "SU"]
+    if images.has_names and (names := [a for a in texts if any(map(has_image_suffix, a[:1].astype(str)))]):
+        table = {
+            key: array.astype(str).tolist() for key, array in arrays.items() if array.shape == names[0].shape
+        }
+        return _from_table(path, [list(table), *map(list, zip(*table.values(), strict=True))], images, column)
+    own = f"{split_of_file(images.folder) or 'train'} images"
+    shapes = {key: array.shape for key, array in arrays.items()} | {own: (_count_unnamed(path, images),)}
+    only = next(iter(arrays)) if len(arrays) == 1 else None
+    return labels_beside(path, own, shapes, arrays.__getitem__, column or only)
+
+
+def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> Labels:
     header, body = _split_header(rows, images)
     filled = [row for row in body if any(row) and not _is_comment(row, images)]
     used = sorted({column for row in filled for column, cell in enumerate(row) if cell})
     if not used:
         raise UserError(f"{path} holds no labels, only a header.")
+    if header and all(len(row) == len(header) + 1 and has_image_suffix(row[0]) for row in filled):
+        # CelebA and R leave the images' column without a heading.
+        header = header if _called(header, _IMAGE_COLUMNS) == 0 else ["", *header]
     if header and (long := next((row for row in filled if any(row[len(header) :])), None)):
         raise UserError(
             f"In {path}, the row {some_of(long, 5)} has more cells than the header. "
             "Put a name that has a comma in double quotes."
         )
 
-    label = _called(header, LABEL_COLUMNS)
-    image = _image_column(header, filled, [column for column in used if column != label], images)
-    if label is None:
-        # A column with no heading, or with a heading for images, numbers or names them a second time.
-        rest = [
-            c for c in used if c != image and not (header and heading(header[c]) in ("", *_IMAGE_COLUMNS))
-        ]
-        if len(rest) != 1:
-            raise UserError(
-                f"Cannot tell which column of {path} holds the classes "
-                f"(it has {some_of(header or filled[0], 8)}). Call that one label."
-            )
+    numbers = [str(column + 1) for column in range(used[-1] + 1)]
+    label = column_called(path, header or numbers, wanted) if wanted else usual_column(header)
+    image = _image_column(header, filled, [c for c in used if c != label], images, label is not None)
+    # A column with no heading, or with a heading for images, numbers or names them a second time.
+    rest = [c for c in used if c != image and not (header and heading(header[c]) in ("", *_IMAGE_COLUMNS))]
+    hot = _one_hot_columns(filled, rest) if label is None else []
+    if label is None and not hot:
+        if len(rest) != 1 or is_no_class(_cell(header, rest[0])):
+            raise which_column(path, header or filled[0])
         label = rest[0]
-    origin = f"the column {header[label]!r} of {path}" if header and len(used) > 2 else str(path)
+    title = "" if label is None else _cell(header, label)
+    origin = f"the column {title!r} of {path}" if title and len(used) > 2 else str(path)
 
-    def class_in(row: list[str]) -> str | None:
-        if re.fullmatch(r"\[.*,.*\]", cell := _cell(row, label)):
-            raise UserError(f"There is a label {cell[:60]} in {origin}. An image has one class.")
-        return None if (name := class_name(cell, origin)) == "-1" else name
+    class_in: Callable[[list[str]], str | None]
+    if label is None:
+        declared = [class_name(_cell(header, c), origin) or str(number) for number, c in enumerate(hot)]
+        class_in = functools.partial(_hot_class, dict(zip(hot, declared, strict=True)))
+    elif is_attribute(title, (class_name(_cell(row, label), origin) for row in filled)):
+        declared = attribute_classes(title)
+        class_in = lambda row: declared[bool(_is_set(_cell(row, label)))] if any(row) else None  # noqa: E731
+    else:
+        declared, class_in = [], functools.partial(_named_class, label, origin)
 
     if image is not None:
-        return images.labels(origin, ((_cell(row, image) or '""', class_in(row)) for row in filled))
+        pairs = ((_cell(row, image) or '""', class_in(row)) for row in filled)
+        return images.labels(origin, pairs)._replace(declared=declared)
     total = _count_unnamed(path, images)
     if others := [
         column
@@ -76,7 +125,29 @@ def _from_table(path: Path, rows: Rows, images: Matcher) -> Labels:
         )
     # An empty line stands for a missing label only if one is missing.
     values = [class_in(row) for row in (filled if len(filled) >= total else body[:total])]
-    return listed(origin, values, total)
+    return listed(origin, values, total, declared)
+
+
+def _named_class(column: int, origin: str, row: list[str]) -> str | None:
+    if re.fullmatch(r"\[.*,.*\]", cell := _cell(row, column)):
+        raise UserError(f"There is a label {cell[:60]} in {origin}. An image has one class.")
+    return None if (name := class_name(cell, origin)) == "-1" else name
+
+
+def _hot_class(classes: dict[int, str], row: list[str]) -> str | None:
+    return next((name for column, name in classes.items() if _is_set(_cell(row, column))), None)
+
+
+def _one_hot_columns(rows: Rows, columns: list[int]) -> list[int]:
+    """Return the columns of ones and zeros, if there are several, and each row has a one in just one."""
+    flags = [column for column in columns if all(_is_set(_cell(row, column)) is not None for row in rows)]
+    ones = (sum(bool(_is_set(_cell(row, column))) for column in flags) for row in rows)
+    return flags if len(flags) > 1 and all(count == 1 for count in ones) else []
+
+
+@functools.lru_cache
+def _is_set(cell: str) -> bool | None:
+    return _IS_SET.get((class_name(cell, "") or "").lower())
 
 
 def _split_header(rows: Rows, images: Matcher) -> tuple[list[str], Rows]:
@@ -101,7 +172,9 @@ def _split_header(rows: Rows, images: Matcher) -> tuple[list[str], Rows]:
     return [], rows[first:] if is_wide else rows
 
 
-def _image_column(header: list[str], rows: Rows, columns: list[int], images: Matcher) -> int | None:
+def _image_column(
+    header: list[str], rows: Rows, columns: list[int], images: Matcher, has_label: bool
+) -> int | None:
     """Return the column that names the images, or None if the rows can only go by their order."""
 
     def likeness(column: int) -> tuple[bool, int, int]:
@@ -111,7 +184,7 @@ def _image_column(header: list[str], rows: Rows, columns: list[int], images: Mat
         found = sum(bool(images.find(cell)[0]) for cell in cells)
         return images.has_names and any(map(has_image_suffix, cells)), rank * bool(found), found
 
-    if len(columns) < (1 if _called(header, LABEL_COLUMNS) is not None else 2):
+    if len(columns) < (1 if has_label else 2):
         return None
     best = max(columns, key=likeness)
     if images.has_names:

@@ -10,11 +10,6 @@ from typing import Any, NamedTuple
 from ganforge.errors import UserError
 
 GIVE_A_FILE = "give --labels FILE, a CSV or JSON table of each image's class"
-# The headings of a column of classes, as `heading` writes them. The earliest that a table has is used.
-LABEL_COLUMNS = (
-    *("label", "labels", "class", "classname", "labelname", "classlabel", "finelabel", "category"),
-    *("target", "classid", "labelid", "categoryid", "classes", "cls", "y"),
-)
 
 _NO_VALUE = ("", "#N/A", "nan", "NaN")
 # Padding, byte-order marks, zero-width spaces and a terminal's colours would each make a second class.
@@ -88,11 +83,6 @@ def class_name(value: Any, origin: str) -> str | None:
     raise UserError(
         f"There is a label {str(value)[:60]} in {origin}. An image has one class: a name or a whole number."
     )
-
-
-def heading(text: str) -> str:
-    """Return a column's name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", text.lower())
 
 
 def no_labels(reason: str) -> UserError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
@@ -12,12 +13,12 @@ from PIL import Image
 from ganforge.data.folder_labels import file_labels
 from ganforge.data.kinds import IMAGE_SUFFIXES, data_kind, is_litter
 from ganforge.data.labels import Labels, joined_labels, no_labels
+from ganforge.data.matching import without_labels_of
 from ganforge.data.opening import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
 from ganforge.data.outputs import PEEK_BYTES, own_outputs
+from ganforge.data.splits import AS_IS, choose_places
+from ganforge.data.strays import Read, strays
 from ganforge.errors import UserError
-
-# Gives a file's content by its name, or only that many of its first bytes.
-Read = Callable[[str, int | None], bytes]
 
 # Backups, unfinished downloads and cameras' video thumbnails begin like images.
 _LEFTOVER_SUFFIXES = (".bak", "~", "_original", ".tmp", ".part", ".crdownload", ".thm")
@@ -25,6 +26,10 @@ _LEFTOVER_SUFFIXES = (".bak", "~", "_original", ".tmp", ".part", ".crdownload", 
 
 def _unlabelled() -> Labels:
     raise no_labels("these images come without labels")
+
+
+def _without_columns(name: str) -> Labels:
+    raise no_labels(f"these images come without a column {name!r} for --label_column")
 
 
 class Pictures(NamedTuple):
@@ -40,6 +45,10 @@ class Pictures(NamedTuple):
     left_out: tuple[str, ...] = ()
     # Reads the source's own labels, or says why it has none.
     labels: Callable[[], Labels] = _unlabelled
+    # Reads them from the column or array that `--label_column` names.
+    column: Callable[[str], Labels] = _without_columns
+    # Its image files that are not among these.
+    passed_over: tuple[str, ...] = ()
 
 
 def joined(parts: Sequence[Pictures]) -> Pictures:
@@ -51,12 +60,19 @@ def joined(parts: Sequence[Pictures]) -> Pictures:
         all(part.like_samples for part in parts),
         tuple(dict.fromkeys(phrase for part in parts for phrase in part.left_out)),
         lambda: joined_labels([part.labels() for part in parts]),
+        lambda name: joined_labels([part.column(name) for part in parts]),
+        tuple(name for part in parts for name in part.passed_over),
     )
 
 
 def in_order(names: Iterable[str]) -> list[str]:
     # macOS stores accents apart from their letters, which would change the order.
     return sorted(names, key=lambda name: (unicodedata.normalize("NFC", name), name))
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Sort shards as they were written, with 2 before 10, which is the order of their labels."""
+    return sorted(in_order(names), key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
 
 
 def choose_images(names: Iterable[str], read: Read) -> tuple[list[str], list[str]]:
@@ -78,8 +94,49 @@ def file_pictures(images: Sequence[str], read: Read, left_out: tuple[str, ...] =
     )
 
 
+def set_pictures(
+    source: Path | str,
+    images: Sequence[str],
+    others: Sequence[str],
+    read: Read,
+    split: str | None,
+    made_up_levels: int = 0,
+) -> Pictures:
+    """Return the image files that make up a split, in a folder or an archive. `others` are no images."""
+    names, phrases = without_strays(source, images, read, split == AS_IS)
+    places = choose_places(source, names, split)
+    chosen = list(places)
+    passed_over = tuple(name for name in images if name not in places)
+    phrases += left_out([name for name in names if name not in places], "not in the split to read (--split)")
+
+    def labels() -> Labels:
+        paths = [place.name.split("/", made_up_levels)[-1] for place in places.values()]
+        found = file_labels(str(source), chosen, others, read, paths, split == AS_IS)
+        return without_labels_of(passed_over, found)
+
+    return file_pictures(chosen, read, phrases)._replace(labels=labels, passed_over=passed_over)
+
+
+def without_strays(
+    source: Path | str, images: Sequence[str], read: Read, as_is: bool
+) -> tuple[list[str], tuple[str, ...]]:
+    """Return the image files that belong to the set, and phrases about the rest."""
+    found = strays(source, images, read, as_is)
+    phrases = tuple(
+        phrase
+        for reason in dict.fromkeys(found.values())
+        for phrase in left_out([name for name in found if found[name] == reason], reason)
+    )
+    if len(found) == len(images):
+        raise UserError(
+            f"Found no single images in {source}: {phrases[0]}. For a model's images, give ganforge sample "
+            "a folder as --out."
+        )
+    return [name for name in images if name not in found], phrases
+
+
 def member_pictures(
-    source: Path | str, members: Collection[str], read: Read, made_up_levels: int = 0
+    source: Path | str, members: Collection[str], read: Read, split: str | None, made_up_levels: int = 0
 ) -> Pictures:
     """Return the images among an archive's members, as if it had been unpacked."""
 
@@ -94,8 +151,8 @@ def member_pictures(
     if not images:
         packed = any(map(data_kind, others))
         raise no_images(source, others, "Unpack it, and name what comes out." if packed else None)
-    found = file_pictures(images, read, (*left_out(others), *own))
-    return found._replace(labels=lambda: file_labels(str(source), images, others, read, made_up_levels))
+    found = set_pictures(source, images, others, read, split, made_up_levels)
+    return found._replace(left_out=(*left_out(others), *own, *found.left_out))
 
 
 def without_outputs(

@@ -21,7 +21,7 @@ class Matcher:
 
     def __init__(self, names: Sequence[str], folder: str = "") -> None:
         self.names = [name or str(place) for place, name in enumerate(names)]
-        self.has_names, self._folder = any(names), folder
+        self.has_names, self.folder = any(names), folder
         self._endings = functools.cache(self._index)
 
     def find(self, name: str) -> tuple[list[int], tuple[int, int]]:
@@ -70,10 +70,16 @@ class Matcher:
     def _index(self, spell: Callable[[str], str]) -> dict[str, list[int]]:
         endings = defaultdict(list)
         for place, name in enumerate(self.names):
-            parts = _parts(f"{self._folder}/{name}")
+            parts = _parts(f"{self.folder}/{name}")
             for start in range(len(parts)):
                 endings[spell("/".join(parts[start:]))].append(place)
         return endings
+
+
+def without_labels_of(passed_over: Sequence[str], labels: Labels) -> Labels:
+    """Forget the labels of images that are in the source but not in the set, such as another split's."""
+    others = Matcher(passed_over)
+    return labels._replace(unmatched=[name for name in labels.unmatched if not others.find(name)[0]])
 
 
 def has_image_suffix(name: str) -> bool:

@@ -15,7 +15,8 @@ from ganforge.data.cache import locked
 from ganforge.data.folders import stamp, walk_files
 from ganforge.data.kinds import IMAGE_SUFFIXES, holds_images
 from ganforge.data.labels import Labels, listed
-from ganforge.data.listing import Pictures
+from ganforge.data.listing import Pictures, joined
+from ganforge.data.splits import ALL, AS_IS, HELD_OUT
 from ganforge.data.stacks import array_pictures
 from ganforge.errors import UserError
 
@@ -51,20 +52,25 @@ def locate(name: str, root: Path) -> tuple[Path, str]:
     return folder, stamp(folder, walk_files(folder))
 
 
-def labelled_split(name: str, split: str) -> str:
-    """Return the part of a split that has labels. STL-10's training split takes in unlabelled images."""
-    return "labelled" if (name, split) == ("stl10", "train") else split
+def part_of(name: str, split: str | None, labelled: bool) -> str:
+    """Return the part that `load` takes for a split. STL-10's training split takes in unlabelled images."""
+    part = {None: "train", AS_IS: "train", HELD_OUT: "test"}.get(split, split)
+    if part not in ("train", "test", ALL):
+        raise UserError(f"{name} has no {split} split. Give --split train, --split test or --split {ALL}.")
+    return f"labelled {part}" if name == "stl10" and labelled and part != "test" else part
 
 
 def load(name: str, root: Path, split: str) -> Pictures:
+    if split.endswith(ALL):
+        return joined([load(name, root, split.replace(ALL, "train")), load(name, root, "test")])
     if name == "demo":
         demo = npz_pictures(_DEMO, split)
-        return demo._replace(labels=lambda: demo.labels()._replace(origin="the data set"))
+        return demo._replace(labels=lambda: demo.labels()._replace(origin="the data set"), left_out=())
     from torchvision import datasets
 
     which: dict[str, Any] = {"train": split == "train"}
     if name == "stl10":
-        which = {"split": {"train": "train+unlabeled", "labelled": "train", "test": "test"}[split]}
+        which = {"split": {"train": "train+unlabeled", "labelled train": "train", "test": "test"}[split]}
     dataset = getattr(datasets, _DOWNLOADS[name].class_name)
     try:
         with locked(f"download {name} {root.resolve()}"), contextlib.redirect_stdout(sys.stderr):

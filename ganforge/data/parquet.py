@@ -11,7 +11,8 @@ from typing import Any
 from PIL import Image
 
 from ganforge.console import log
-from ganforge.data.labels import LABEL_COLUMNS, Labels, heading, listed, no_labels
+from ganforge.data.columns import attribute_classes, column_called, is_attribute, usual_column, which_column
+from ganforge.data.labels import Labels, listed
 from ganforge.data.limits import check_expansion, reading
 from ganforge.data.listing import Pictures, left_out, some_of
 from ganforge.data.opening import BadImage, Picture, check_file_size, open_bytes
@@ -49,27 +50,31 @@ def parquet_pictures(path: Path) -> Pictures:
                     stored = cell if isinstance(cell, dict) else {"bytes": cell}
                     yield Picture(str(stored.get("path") or ""), functools.partial(_open, stored["bytes"]))
 
-    def labels() -> Labels:
+    def labels(wanted: str | None = None) -> Labels:
         values, unpacked = [], 0
         with reading(path, "a parquet file"), open_file() as file:
-            name, classes = _label_column(path, file.schema_arrow)
+            name, classes = _label_column(path, file.schema_arrow, wanted)
             for batch in file.iter_batches(_LABELS_PER_BATCH, columns=[name], use_threads=False):
                 check_expansion(path, unpacked := unpacked + batch.nbytes)
                 values += batch.column(0).to_pylist()
-        return listed(f"the column {name} of {path}", values, about.num_rows, classes)
+        origin = f"the column {name} of {path}"
+        if wanted and not classes and is_attribute(name, values):
+            values, classes = [int(value == 1) for value in values], attribute_classes(name)
+        return listed(origin, values, about.num_rows, classes)
 
-    return Pictures(about.num_rows, each, left_out=others, labels=labels)
+    return Pictures(about.num_rows, each, left_out=others, labels=labels, column=labels)
 
 
-def _label_column(path: Path, schema: Any) -> tuple[str, list[str]]:
+def _label_column(path: Path, schema: Any, wanted: str | None) -> tuple[str, list[str]]:
     """Return the column of classes, and the names that Hugging Face keeps for its numbers."""
     named: dict[str, list[str]] = {}
     with contextlib.suppress(KeyError, TypeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         named = {name: kind["names"] for name, kind in features.items() if "names" in kind}
-    usual = [name for wanted in LABEL_COLUMNS for name in schema.names if heading(name) == wanted]
-    if len(found := usual[:1] or [name for name in named if name in schema.names]) != 1:
-        raise no_labels(f"{path} has no column called label, only {some_of(schema.names, 8)}")
+    usual = column_called(path, schema.names, wanted) if wanted else usual_column(schema.names)
+    found = [name for name in named if name in schema.names] if usual is None else [schema.names[usual]]
+    if len(found) != 1:
+        raise which_column(path, schema.names)
     return found[0], named.get(found[0], [])
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.option import Group, option
-from ganforge.data.kinds import holds_images
+from ganforge.data.kinds import holds_cifar10, holds_images
+from ganforge.data.splits import AS_IS
 from ganforge.files import expanded
 
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
@@ -17,6 +18,11 @@ class DataSettings(Group):
     dataset: str = option("cifar10", "demo, cifar10, cifar100, stl10, mnist, fashion_mnist, or folder")
     data_path: str = option(
         "./data", "your images: a folder, archive, data file or 'pattern'; else where downloads go", path=True
+    )
+    split: str | None = option(
+        None,
+        "which part of the data or reference: train (the default), test, val, all, or as_is for every file",
+        formerly=AS_IS,
     )
     img_size: int = option(
         32, "side of the square images; others are resized and cropped", least=4, most=2**13
@@ -34,9 +40,12 @@ class DataSettings(Group):
     )
     labels: str | None = option(
         None,
-        "CSV or JSON table of each image's class; else sub-folders or the data's own",
+        "table or array of each image's class; else sub-folders or the data's own",
         path=True,
         formerly=None,
+    )
+    label_column: str | None = option(
+        None, "the column or array that holds the classes, by name or by number from 1", formerly=None
     )
     balance_classes: bool = option(False, "train on every class equally often", formerly=False)
     n_classes: int = option(
@@ -49,13 +58,19 @@ class DataSettings(Group):
     @property
     def has_classes(self) -> bool:
         """Whether the run is conditional. Each setting about classes turns that on."""
-        return bool(self.conditional or self.labels or self.balance_classes or self.n_classes)
+        return bool(
+            self.conditional or self.labels or self.label_column or self.balance_classes or self.n_classes
+        )
 
 
 def is_the_data(data_path: str, dataset: str | None) -> bool:
     """Whether a `data_path` that comes without a data set is the data, and not where `dataset` is kept.
 
     `dataset` is what a profile or a checkpoint named. People keep such a download among their other data
-    sets, so images in the folders below do not count against it.
+    sets, so images in the folders below do not count against it. Where nothing names a download, none is
+    made: a mistyped path must not train on CIFAR-10.
     """
-    return dataset in ("demo", "folder") or holds_images(expanded(data_path), nested=dataset is None)
+    path = expanded(data_path)
+    if dataset is None:
+        return not holds_cifar10(path)
+    return dataset in ("demo", "folder") or holds_images(path, nested=False)

@@ -23,14 +23,18 @@ from ganforge.data.kinds import data_kind, is_pattern
 from ganforge.data.label_tables import open_labels
 from ganforge.data.labels import Labels
 from ganforge.data.listing import Pictures, choose_images, left_out, no_images, some_of, without_outputs
-from ganforge.data.matching import Matcher
+from ganforge.data.matching import Matcher, without_labels_of
 from ganforge.data.named import DATASETS
 from ganforge.data.opening import BadImage, Picture, formats, open_bytes, quietly
 from ganforge.data.outputs import own_outputs
 from ganforge.data.settings import DataSettings
+from ganforge.data.splits import AS_IS, HELD_OUT, split_named
+from ganforge.data.strays import READ_AS_IS
 from ganforge.data.style import Style
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
+
+_FOR_A_DOWNLOAD = "To download a data set there, name it, as in --dataset cifar10."
 
 
 class _Source(NamedTuple):
@@ -69,6 +73,8 @@ def open_dataset(settings: DataSettings, source: str | Path | None = None) -> Im
         root=settings.data_path,
         skip_bad=settings.skip_bad_images,
         workers=settings.num_workers,
+        split=settings.split,
+        label_column=settings.label_column,
         labels=settings.has_classes and not source and (settings.labels or True),
     )
     if images.classes and settings.n_classes not in (0, count := len(images.classes)):
@@ -90,37 +96,42 @@ def open_images(
     channels: int | None = None,
     style: Style | None = None,
     root: str | Path = "./data",
-    split: str = "train",
+    split: str | None = None,
     skip_bad: bool = False,
     workers: int = 8,
     labels: bool | str | Path = False,
+    label_column: str | None = None,
 ) -> ImageSet:
     """Decode `source` once, and map the result from the cache ever after.
 
-    A string in `DATASETS` names a data set, which is downloaded into `root` and has a "test" split
-    too. Without `size` or `channels`, the images keep their own. `labels` is True for the source's own
-    classes, or names a file of them.
+    A string in `DATASETS` names a data set, which is downloaded into `root`. `split` is a split's name, or
+    one of the words in `splits`. Without `size` or `channels`, the images keep their own. `labels` is True
+    for the source's own classes, or names a file of them.
     """
     style = style or Style()
     if channels not in (None, 1, 3):
         raise UserError(f"--channels is 1 or 3, not {channels}.")
-    is_named = isinstance(source, str) and source in DATASETS
-    if split not in (("train", "test") if is_named else ("train",)):
-        raise UserError(f"{source} has no {split} split. Name the held-out images themselves.")
-    if is_named and labels:
-        split = named.labelled_split(str(source), split)
-    found = _data_set(str(source), expanded(root), split) if is_named else _on_disk(expanded(source))
+    split = split_named(split)
+    as_is = split == AS_IS
+    if isinstance(source, str) and source in DATASETS:
+        split = named.part_of(source, split, bool(labels))
+        found = _data_set(source, expanded(root), split)
+    else:
+        found = _on_disk(expanded(source), split)
+    # Published statistics are found by a data set's name, and describe its training split.
+    is_default = split in (None, AS_IS, HELD_OUT, "train", "labelled train")
+    name = found.name if is_default else f"{found.name}-{split}"
     beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
     # Labels are read first, because a fault in them should not wait for the decoding.
-    labels_of = _open_labels(labels, found, split) if labels else None
+    labels_of = _open_labels(labels, label_column, found, split) if labels else None
     decoded_now = False
 
     def fill(out: BinaryIO) -> Index:
         nonlocal decoded_now
         decoded_now = True
         with contextlib.ExitStack() as closing:
-            return convert(
-                found.open(closing),
+            index = convert(
+                pictures := found.open(closing),
                 out,
                 source=str(source),
                 size=size,
@@ -129,6 +140,7 @@ def open_images(
                 skip_bad=skip_bad,
                 workers=workers,
             )
+        return dataclasses.replace(index, passed_over=list(pictures.passed_over))
 
     key = f"{found.place.resolve()} {split} {size} {channels}"
     if (chosen := dataclasses.replace(style, accepts_samples=False)) != Style():
@@ -137,23 +149,27 @@ def open_images(
     pixels, index = cached(key, f"{found.stamp} {formats()}", fill, beside)
     if READ_AS_SAMPLES in index.notes and not style.accepts_samples:
         raise UserError(f"{source} holds float32 values. Say which mean black and white: --value_range -1 1.")
+    # A young generator's own images may have seams. Files were looked at when they were listed.
+    may_be_drawn = style.accepts_samples and (index.files or READ_AS_SAMPLES in index.notes)
+    if index.doubts and not (as_is or may_be_drawn):
+        raise UserError(f"In {source}, {index.doubts[0]}. {READ_AS_IS}")
     if index.skipped and not skip_bad:
         raise bad_image_error(str(source), index.skipped[0])
     if index.skipped and not decoded_now:
         log.warning(f"Skipping images in {source}: {some_of(index.skipped)}.")
     if notes := [*index.notes, *found.left_out]:
         log.info(f"In {source}: {'; '.join(notes)}.")
-    for doubt in index.doubts:
-        log.warning(f"In {source}, {doubt}.")
-    images = ImageSet(found.name, pixels, index.fingerprint, tuple(index.files))
+    images = ImageSet(name, pixels, index.fingerprint, tuple(index.files))
     if not labels_of:
         return images
     names = list(index.files) or [""] * len(pixels)
-    for place, name in index.skipped_at:
-        names.insert(place, name)
-    given = labels_of(Matcher(names, found.name))
+    for place, skipped in index.skipped_at:
+        names.insert(place, skipped)
+    given = without_labels_of(
+        index.passed_over, labels_of(Matcher(names, found.name if index.files else name))
+    )
     numbers, classes = number_classes(
-        given, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad
+        given, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad, as_is=as_is
     )
     return dataclasses.replace(images, labels=numbers, classes=classes)
 
@@ -183,16 +199,19 @@ def read_image(path: str | Path, channels: int, style: Style | None = None) -> n
         raise UserError(f"{path} {error}.") from error
 
 
-def _open_labels(labels: bool | str | Path, found: _Source, split: str) -> Callable[[Matcher], Labels]:
+def _open_labels(
+    labels: bool | str | Path, column: str | None, found: _Source, split: str | None
+) -> Callable[[Matcher], Labels]:
     """Read a file of labels, or the source's own, and return what pairs them with the decoded images."""
     if not isinstance(labels, bool):
-        return open_labels(expanded(labels))
+        return open_labels(expanded(labels), column)
 
     def read() -> Labels:
         with contextlib.ExitStack() as closing:
-            return found.open(closing).labels()
+            pictures = found.open(closing)
+            return pictures.column(column) if column else pictures.labels()
 
-    key = f"labels of {found.place.resolve()} {split}"
+    key = f"labels of {found.place.resolve()} {split} {column}"
     own = Labels(*cached_json(key, found.stamp, read)) if found.slow_to_open else read()
     return lambda _: own
 
@@ -204,30 +223,33 @@ def _data_set(name: str, root: Path, split: str) -> _Source:
     return _Source(name, place, files, lambda _: named.load(name, root, split), slow_to_open=name != "demo")
 
 
-def _on_disk(path: Path) -> _Source:
+def _on_disk(path: Path, split: str | None) -> _Source:
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
     try:
         if path.is_file():
-            pictures = functools.partial(pictures_of_file, path)
+            pictures = functools.partial(pictures_of_file, path, split)
             return _Source(name, path, stamp(path.parent, [path.name]), pictures, (), _is_slow([path.name]))
         if path.is_dir():
-            return _files(name, path, path, list(walk_files(path)))
+            return _files(name, path, path, list(walk_files(path)), split)
         if is_pattern(path):
-            return _files(name, path, *matching_files(path))
+            return _files(name, path, *matching_files(path), split)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     raise UserError(
         f"{path} does not exist.{suggestion(str(path).lower(), DATASETS)} "
-        f"Name a folder, an archive or data file, a pattern in quotes, or one of {', '.join(DATASETS)}."
+        f"Name a folder, an archive or data file, a pattern in quotes, or one of {', '.join(DATASETS)}. "
+        + _FOR_A_DOWNLOAD
     )
 
 
-def _files(name: str, source: Path, folder: Path, names: list[str]) -> _Source:
+def _files(name: str, source: Path, folder: Path, names: list[str], split: str | None) -> _Source:
+    if not names:
+        raise UserError(f"{no_images(source, [])} {_FOR_A_DOWNLOAD}")
     kept, own = without_outputs(names, own_outputs(folder))
 
     def pictures(closing: contextlib.ExitStack) -> Pictures:
         try:
-            return pictures_of_files(source, folder, kept, closing)
+            return pictures_of_files(source, folder, kept, split, closing)
         except UserError as error:
             if not own:
                 raise

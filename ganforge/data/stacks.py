@@ -2,14 +2,14 @@
 
 import functools
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from ganforge.data.listing import Pictures, left_out, some_of
 from ganforge.data.opening import MAX_PIXELS, Picture
+from ganforge.data.splits import ALL, choose_files, require_unsplit, split_of_file
 from ganforge.errors import UserError
 
 Shape = tuple[int, ...]
@@ -17,8 +17,6 @@ Shape = tuple[int, ...]
 _FLAT_SIDE = 28
 _SLAB_BYTES = 2**20
 _USUAL_KEYS = ("train", "x_train", "arr_0", "images", "image", "imgs", "data", "x")
-_TRAINING = re.compile(r"(?<![a-z])(train(ing)?|data_batch)(?![a-z])")
-_HELD_OUT = re.compile(r"(?<![a-z])(test(ing)?|t10k|val|valid|validation|dev)(?![a-z])")
 
 
 def stack_pictures(
@@ -55,14 +53,17 @@ def is_stack(shape: Shape) -> bool:
     return bool(_channel_axis(shape)) or shape[1:] == (_FLAT_SIDE**2,)
 
 
-def choose_array(path: Path, shapes: Mapping[str, Shape]) -> tuple[str, tuple[str, ...]]:
+def choose_array(path: Path, shapes: Mapping[str, Shape], split: str | None) -> tuple[str, tuple[str, ...]]:
     """Return the key of the one array of images in a file, and a phrase about others that might have been."""
     stacks = [key for key, shape in shapes.items() if len(shape) >= 3 or is_stack(shape)]
     if any(key.endswith(".weight") for key in stacks):
         raise UserError(f"{path} holds a network's weights, not images. A checkpoint goes to --load_path.")
-    likely = training_split(stacks)
+    likely, remaining = choose_files(path, stacks, split)
+    require_unsplit(path, remaining)
+    if split == ALL and len(set(map(split_of_file, stacks)) - {None}) > 1:
+        raise UserError(f"{path} keeps its splits in several arrays: {some_of(stacks)}. Give --split one.")
     usual = [key for name in _USUAL_KEYS for key in likely if key.rpartition("/")[2].lower() == name]
-    usual = [key for key in _USUAL_KEYS[:4] if key in stacks][:1] or usual
+    usual = [key for key in _USUAL_KEYS[:4] if key in likely][:1] or usual
     for keys in (usual, likely, list(shapes)):
         if len(keys) == 1:
             return keys[0], left_out(
@@ -74,14 +75,6 @@ def choose_array(path: Path, shapes: Mapping[str, Shape]) -> tuple[str, tuple[st
         f"Cannot tell which array of {path} holds the images (it has {some_of(list(shapes), 8) or 'none'}). "
         "Save them as one array, alone or under the key images."
     )
-
-
-def training_split(names: Sequence[str]) -> list[str]:
-    """Return the names without those of a test or validation split, if there is a training split."""
-    training = {name for name in names if _TRAINING.search(name.lower())}
-    if not training:
-        return list(names)
-    return [name for name in names if name in training or not _HELD_OUT.search(name.lower())]
 
 
 def _checked_channels(path: Path, shape: Shape, dtype: np.dtype) -> int:

@@ -34,7 +34,7 @@ class _Member(NamedTuple):
     size: int
 
 
-def tar_pictures(paths: Sequence[Path], closing: contextlib.ExitStack) -> Pictures:
+def tar_pictures(paths: Sequence[Path], split: str | None, closing: contextlib.ExitStack) -> Pictures:
     """Return the images of all the shards, in the order of one folder that they were unpacked into.
 
     A compressed stream cannot be read in that order, so it is first expanded into a nameless file.
@@ -59,7 +59,8 @@ def tar_pictures(paths: Sequence[Path], closing: contextlib.ExitStack) -> Pictur
             file.seek(member.offset)
             return file.read(min(member.size, most or member.size))
 
-    return member_pictures(paths[0] if len(paths) == 1 else paths[0].parent, members, read, int(collide))
+    source = paths[0] if len(paths) == 1 else paths[0].parent
+    return member_pictures(source, members, read, split, int(collide))
 
 
 def _members(path: Path, expanded: IO[bytes]) -> dict[str, _Member | None]:

@@ -17,6 +17,7 @@ from ganforge.data.array_labels import labels_beside
 from ganforge.data.labels import Labels, no_labels
 from ganforge.data.limits import check_expansion, reading
 from ganforge.data.listing import Pictures
+from ganforge.data.splits import require_unsplit
 from ganforge.data.stacks import choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.errors import UserError
 
@@ -26,14 +27,16 @@ _WINDOW_BYTES = 32 * 2**20
 _WINDOW_BYTES_PER_TENSOR = 16 * 2**10
 
 
-def tensor_pictures(path: Path) -> Pictures:
+def tensor_pictures(path: Path, split: str | None = None) -> Pictures:
     """Return the images of a tensor, of a list of one tensor each, or of the stack in a tuple or a dict."""
     can_map = _can_map(path)
     content = _load(path, can_map)
     if is_list := _is_list_of_images(content):
+        require_unsplit(path, split)
         key, others = "", tuple[str, ...]()
     else:
-        key, others = choose_array(path, {key: tuple(tensor.shape) for key, tensor in _tensors(content)})
+        found = {key: tuple(tensor.shape) for key, tensor in _tensors(content)}
+        key, others = choose_array(path, found, split)
 
     def rows_of(loaded: Any) -> Any:
         return loaded if is_list else dict(_tensors(loaded))[key]
@@ -58,7 +61,7 @@ def tensor_pictures(path: Path) -> Pictures:
             touched += array.nbytes
             yield array
 
-    def labels() -> Labels:
+    def labels(column: str | None = None) -> Labels:
         if is_list:
             raise no_labels(f"{path} holds only images")
         arrays: dict[str, Any] = dict(_tensors(loaded := load())) | _plain_lists(loaded)
@@ -68,9 +71,9 @@ def tensor_pictures(path: Path) -> Pictures:
             check_expansion(path, math.prod(shapes[name]))
             return to_numpy(array) if isinstance(array := arrays[name], torch.Tensor) else array
 
-        return labels_beside(path, key, shapes, values)
+        return labels_beside(path, key, shapes, values, column)
 
-    return stack_pictures(path, shape, dtype, slabs)._replace(left_out=others, labels=labels)
+    return stack_pictures(path, shape, dtype, slabs)._replace(left_out=others, labels=labels, column=labels)
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

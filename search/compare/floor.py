@@ -1,6 +1,8 @@
 """Scores real images as if they were generated: the floor, which a perfect generator would reach."""
 
+import contextlib
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,9 @@ import numpy as np
 from ganforge import clock
 from ganforge.config.spec import Spec
 from ganforge.console import quiet
-from ganforge.data.images import ImageSet
-from ganforge.data.named import DATASETS
-from ganforge.data.sources import open_dataset, open_images, style_of
+from ganforge.data.images import ImageSet, check_held_out
+from ganforge.data.sources import dataset_source, open_dataset, open_images, style_of
+from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.world import World
@@ -20,21 +22,27 @@ _MOST_SPLIT_BYTES = 2**29
 
 
 def open_held_out(spec: Spec, source: str | None) -> ImageSet | None:
-    """Open `--held_out`, or else the data set's test split. One's own images have none."""
+    """Open `--held_out`, or else the data's own test split if it has one that is not trained on."""
     data = spec.data
-    if source is None and data.dataset not in DATASETS:
-        return None
-    source = data.dataset if source is None else source
-    return open_images(
-        source,
+    read = functools.partial(
+        open_images,
         size=data.img_size,
         channels=data.channels,
         style=style_of(data),
         root=data.data_path,
-        split="test" if source in DATASETS else "train",
         skip_bad=data.skip_bad_images,
         workers=data.num_workers,
     )
+    with quiet():
+        training = open_dataset(data)
+    if source is not None:
+        check_held_out(held_out := read(source, split=HELD_OUT), training)
+        return held_out
+    for split in ("test", "val"):
+        with contextlib.suppress(UserError), quiet():
+            check_held_out(held_out := read(dataset_source(data), split=split), training)
+            return held_out
+    return None
 
 
 def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str, Any]:

@@ -192,7 +192,10 @@ def test_only_a_plain_3x7_array_is_an_npy_genotype(array):
             for path in ("photos", "pets", "hub", "pets/*/*.JPG", "typo.zip")
         ),
         ("--data_path downloads/cifar-10-batches-py", "folder"),
-        *((f"--data_path {path}", "cifar10") for path in ("downloads", "empty", "absent", "logs", "notes")),
+        *((f"--data_path {path}", "folder") for path in ("empty", "absent", "logs", "notes")),
+        ("--data_path downloads", "cifar10"),
+        ("--data_path absent --dataset cifar10", "cifar10"),
+        ("--config cifar10 --data_path absent", "cifar10"),
         ("--data_path photos --dataset cifar10", "cifar10"),
         ("--config photos.yaml", "folder"),
         ("--config photos.yaml --dataset mnist", "mnist"),

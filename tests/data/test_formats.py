@@ -246,7 +246,9 @@ def test_a_published_idx_file_reads_as_in_torchvision():
 
 def test_what_a_folder_of_data_files_leaves_out_is_named(caplog):
     open_images(hub_repository(NHWC))
-    assert "not the training split: data/test-00000" in caplog.text and "preview.png" in caplog.text
+    assert (
+        "not in the split to read (--split): data/test-00000" in caplog.text and "preview.png" in caplog.text
+    )
 
 
 def test_a_pattern_follows_the_files_that_it_matches():

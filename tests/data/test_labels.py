@@ -63,9 +63,7 @@ def hub_table(among=range(6), numbers=NUMBERS, column="label"):
 
 @gives(NAMES)
 def subfolders_of_splits():
-    return folder(
-        files("seg_train/{name}/images/{i}.png", range(4)) | files("seg_test/{name}/{i}.png", (4, 5))
-    )
+    return folder(files("seg_train/{name}/images/{i}.png") | files("seg_test/{name}/{i}.png", (4, 5)))
 
 
 @gives(NAMES)
@@ -123,6 +121,57 @@ def npy_pair():
     np.save(put("arrays/x.npy"), IMAGES)
     np.save("arrays/y.npy", np.float32(NUMBERS))
     return "arrays"
+
+
+@gives(DIGITS)
+def sharded_arrays():
+    for i in range(6):  # Sorted as text, 10 would come before 8.
+        np.save(put(f"arrays/images_{i + 8}.npy"), IMAGES[i : i + 1])
+        np.save(f"arrays/labels_{i + 8}.npy", NUMBERS[i : i + 1])
+    return "arrays"
+
+
+@gives(DIGITS)
+def shards_with_one_array_of_labels():
+    for i in range(6):
+        np.save(put(f"arrays/images_{i + 8}.npy"), IMAGES[i : i + 1])
+    np.save("arrays/labels.npy", NUMBERS)
+    return "arrays"
+
+
+@gives(NAMES)
+def an_array_for_each_class():
+    for name in CLASSES:
+        np.save(put(f"arrays/{name}.npy"), IMAGES[np.array(NAMES) == name])
+    return "arrays"
+
+
+@gives(DIGITS)
+def webdataset_with_fields():
+    masks = {f"{i}.seg.png": encoded(IMAGES[0] + 99) for i in range(6)}
+    return tar("set.tar", files("{i}.input.png") | masks | {f"{i}.cls": b"%d" % NUMBERS[i] for i in range(6)})
+
+
+@gives(NAMES)
+def tiny_imagenet():
+    return folder(
+        files("train/{name}/images/{i}.png") | files("val/images/{i}.png") | files("test/images/{i}.png")
+    )
+
+
+@gives(NAMES)
+def classes_beside_held_out_folders():
+    return folder(files() | files("test/{i}.png") | files("val/{name}/{i}.png"))
+
+
+@gives(NAMES)
+def splits_inside_classes():
+    return folder(files("{name}/Training/{i}.png") | files("{name}/Testing/{i}.png"))
+
+
+@gives(NAMES)
+def a_class_in_two_spellings():
+    return folder(files(among=range(5)) | files("Ship /{i}.png", [5]))
 
 
 @gives(NAMES)
@@ -210,6 +259,14 @@ TABLES = {
     "ids that lost their zeros": lines("{i}.0,{name}", "id,breed\n") + ",\n\n",
     "padded cells": lines("{i:03}.png , {name}").replace("cat", "cat\0", 1),
     "Caffe's list": lines("./all/{i:03}.png {name}"),
+    "one-hot": "filename, ship, cat, dög\n"
+    + "".join(
+        f"{i:03}.png, " + ", ".join(str(int(n == NUMBERS[i])) for n in range(3)) + "\n" for i in range(6)
+    ),
+    "Roboflow's boxes": lines(
+        "{i:03}.png,32,32,{name},1,2,3,4", "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+    ),
+    "a class in capitals": lines("{i:03}.png,{name}").replace("cat", "CAT", 1),
     "JSON Lines": lines('{{"file_name": "{i:03}.png", "box": [1, 2], "label": "{name}"}}'),
     "JSON by image": json.dumps({f"{i:03}.png": NAMES[i] for i in range(6)}),
     "JSON by class": json.dumps({c: [f"{i:03}.png" for i in range(6) if NAMES[i] == c] for c in CLASSES}),
@@ -253,6 +310,64 @@ def test_a_whole_number_is_one_class_in_any_spelling_but_a_thousand_is_not_one()
     assert list(classes_by_image(images).values()) == ["1", "1", "1", "1", "1,000", "1.5"]
 
 
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_label_column_chooses_among_celeba_s_attributes(separator):
+    rows = [[f"{i}.png", "1" if i < 2 else "-1", " 1" if i % 2 else "-1", "1"] for i in range(6)]
+    head = "6\nBald Male Young \n" if separator == " " else "image_id,Bald,Male,Young\n"
+    table = put("attributes.txt", (head + "\n".join(map(separator.join, rows))).encode())
+    source = folder(files("{i}.png"))
+    images = open_images(source, labels=table, label_column="male")
+    assert (images.classes, images.labels.tolist()) == (("not_Male", "Male"), [0, 1] * 3)
+    with pytest.raises(UserError, match=r"Bald, Male, Young.*--label_column"):
+        open_images(source, labels=table)
+    with pytest.raises(UserError, match="Did you mean Male"):
+        open_images(source, labels=table, label_column="Mael")
+
+
+def test_label_column_chooses_in_every_kind_of_table():
+    np.savez("a.npz", images=IMAGES, labels=[0, 1] * 3, kind=NAMES)
+    pq.write_table(
+        pa.table({"image": list(map(encoded, IMAGES)), "label": [0, 1] * 3, "kind": NAMES}), "a.parquet"
+    )
+    table = put("a.txt", lines("{i}.png\t{name}\t0\t{n}\t44\t62").encode())
+    source = folder(files("{i}.png"))
+    for name, labels, column in (("a.npz", True, "kind"), ("a.parquet", True, "kind"), (source, table, "2")):
+        assert classes_by_image(open_images(name, labels=labels, label_column=column)) == dict(
+            enumerate(NAMES)
+        )
+    with pytest.raises(UserError, match="without a column 'kind'"):
+        open_images(folder(files(), "sorted"), labels=True, label_column="kind")
+
+
+def test_labels_come_from_an_npz_a_pattern_or_one_hot_text():
+    np.save("a.npy", IMAGES)
+    np.savez("alone.npz", NUMBERS)
+    np.savez("splits.npz", y_test=np.arange(6), y_train=NUMBERS)
+    np.savez("named.npz", files=[f"{i}.png" for i in range(6)][::-1], labels=NUMBERS[::-1])
+    np.save("y_9.npy", NUMBERS[:2]), np.save("y_10.npy", NUMBERS[2:])
+    np.savetxt("hot.txt", np.eye(3)[NUMBERS])
+    pairs = [("a.npy", name) for name in ("alone.npz", "splits.npz", "y_*.npy", "hot.txt")]
+    for source, labels in (*pairs, (folder(files("{i}.png")), "named.npz")):
+        assert classes_by_image(open_images(source, labels=labels)) == dict(enumerate(DIGITS))
+
+
+def test_numbered_shards_are_no_classes_and_neither_are_serial_numbers():
+    for i in range(2):
+        np.save(put(f"arrays/part_{i}.npy"), IMAGES)
+    with pytest.raises(UserError, match="no one array called labels"):
+        open_images("arrays", labels=True)
+    np.savez("a.npz", images=np.tile(IMAGES, (5, 1, 1, 1)), labels=np.arange(30))
+    with pytest.raises(UserError, match="would have 30 classes"):
+        open_images("a.npz", labels=True)
+
+
+def test_a_table_may_also_label_the_split_that_is_not_read():
+    put("labels.csv", (lines("train/{i}.png,{name}") + lines("test/{i}.png,zebra")).encode())
+    source = folder(files("train/{i}.png") | files("test/{i}.png"))
+    for _ in range(2):  # The second time from the cache.
+        assert classes_by_image(open_images(source, labels="labels.csv")) == dict(enumerate(NAMES))
+
+
 def test_a_header_is_not_taken_for_the_image_of_that_name():
     source = folder(files("image.png", [0]) | files("label.png", [1]))
     images = open_images(source, labels=put("a.csv", b"image,label\nlabel,b\nimage.png,a"))
@@ -278,6 +393,14 @@ WHOLE = lines("{i}.png,{name}", "image,label\n")
         (WHOLE + "4.png,cat", r"'4\.png' has two labels, 'cat' and 'dög'"),
         (WHOLE.replace("4.png,dög", "4.png,dög, small"), r"4\.png, dög, small has more cells"),
         (lines("{i}.png,{n},1", "image,cat,dog\n"), "which column .* image, cat, dog"),
+        (
+            lines("{i}.png,{n},{n},9,9", "file,x,y,width,height\n"),
+            "file, x, y, width, height.*--label_column",
+        ),
+        (lines("{i}.png,{n}", "file,width\n"), "file, width.*--label_column"),
+        (lines("{i}.png {n} 32", "file width height\n"), "file, width, height.*--label_column"),
+        (lines("{i}.png {name} train"), "--label_column"),
+        (lines("{i}.png {n},2,30,40,1"), "--label_column|does not name"),
         ("\n".join(NAMES), r"does not name the images, such as '0\.png'"),
         ('{"0.png": ["cat", "ship"]}', "An image has one class"),
         ('{"0.png": "cat", "0.png": "ship"}', r"'0\.png' twice"),
@@ -345,13 +468,9 @@ def test_changed_labels_are_read_at_once_and_change_only_their_own_fingerprint()
     assert open_images(keras_npz(), labels=True).labels_fingerprint == before.labels_fingerprint
 
 
-def test_an_empty_class_and_a_second_spelling_draw_warnings(caplog):
+def test_an_empty_class_draws_a_warning(caplog):
     images = open_images(folder(files() | {"bird/a.png": b""}), labels=True, skip_bad=True)
     assert "bird" not in images.classes and "no usable image of bird" in caplog.text
-    open_images(
-        folder(files("{i}.png"), "flat"), labels=put("a.csv", WHOLE.replace("cat", "Cat", 1).encode())
-    )
-    assert "Cat, cat count as different classes" in caplog.text
 
 
 def test_each_setting_about_classes_turns_them_on():

@@ -46,12 +46,14 @@ def read_files(settings: CaptionDataSettings) -> list[CaptionFile]:
     return [(source, read_captions(expanded(source))) for source in sources]
 
 
-def load_corpus(files: Sequence[CaptionFile], names: Sequence[str], val_share: float) -> Corpus:
+def load_corpus(
+    files: Sequence[CaptionFile], names: Sequence[str], val_share: float, skip_missing: bool = False
+) -> Corpus:
     """Join captions to their images, and hold some out.
 
     Validation images are a second file's, else the first file's val split, else a share of the rest.
     """
-    splits, *others = (_match(*file, names) for file in files)
+    splits, *others = (_match(*file, names, skip_missing) for file in files)
     train, held_out = splits["train"], splits["val"]
     for other in others:
         held_out = other["val"] or other["train"] or other["test"]
@@ -74,7 +76,9 @@ def load_corpus(files: Sequence[CaptionFile], names: Sequence[str], val_share: f
     return Corpus(shuffled(train), shuffled(held_out))
 
 
-def _match(source: str, captions: list[Caption], names: Sequence[str]) -> dict[str, Captioned]:
+def _match(
+    source: str, captions: list[Caption], names: Sequence[str], skip_missing: bool
+) -> dict[str, Captioned]:
     """One file's captions by split. Those that cannot be used are reported."""
     finder = _Finder(names, source)
     rows = {name: finder.row_of(name) for name in dict.fromkeys(caption.image for caption in captions)}
@@ -82,6 +86,14 @@ def _match(source: str, captions: list[Caption], names: Sequence[str]) -> dict[s
         raise UserError(
             f"None of the images that {source} names ({some_of(list(rows))}) is in --data_path, "
             f"which holds {some_of(names)}."
+        )
+    # Nothing reads the test split of a file that has others.
+    used = [caption for caption in captions if caption.split != "test"] or captions
+    missing = list(dict.fromkeys(caption.image for caption in used if rows[caption.image] is None))
+    if missing and not skip_missing:
+        raise UserError(
+            f"{source} has captions for {len(missing):,} images that are not in --data_path: "
+            f"{some_of(missing)}. Add them, or pass --skip_bad_images to go on without those captions."
         )
     splits: dict[str, Captioned] = defaultdict(dict)
     left_out: dict[str, list[str]] = defaultdict(list)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 RECIPE: Values = {
     "dataset": "folder",
+    # The captions say which images are for training.
+    "split": "all",
     "img_size": 224,
     "feature_extractor": "resnet18",
     "gf_dim": 256,

@@ -13,6 +13,7 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.metrics.extractors import load_extractor
@@ -76,7 +77,8 @@ def load_text(spec: Spec) -> tuple[ImageSet, Corpus, Vocabulary]:
     """
     captions = read_files(spec[CaptionDataSettings])
     images = open_dataset(spec.data)
-    corpus = load_corpus(captions, image_names(images), spec[CaptionDataSettings].val_share)
+    skip_missing = spec.data.skip_bad_images or spec.data.split == AS_IS
+    corpus = load_corpus(captions, image_names(images), spec[CaptionDataSettings].val_share, skip_missing)
     if source := spec.run.load_path or spec.run.init_from:
         return images, corpus, Vocabulary(saved_state(read_checkpoint(source)).vocabulary)
     texts = itertools.chain.from_iterable(corpus.train.values())

@@ -9,6 +9,7 @@ from ganforge.data.images import ImageSet
 from ganforge.data.kinds import data_kind
 from ganforge.data.settings import DataSettings
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import ALL, AS_IS
 from ganforge.errors import UserError
 from ganforge.files import expanded
 
@@ -35,8 +36,12 @@ def open_domain(settings: DataSettings, letter: str, channels: int) -> Domain:
     if not root.exists():
         raise UserError(f"{root} does not exist. {_LAYOUT}")
 
+    if settings.split not in (None, AS_IS):
+        raise UserError(f"--task cyclegan takes no --split. {_LAYOUT}")
+
     def read(path: Path) -> ImageSet:
-        return open_dataset(dataclasses.replace(settings, channels=channels), path)
+        split = settings.split or (None if root.is_dir() else ALL)
+        return open_dataset(dataclasses.replace(settings, channels=channels, split=split), path)
 
     parts = (f"train{letter}", f"test{letter}")
     if root.is_dir():

@@ -145,7 +145,10 @@ def test_names_find_their_images_and_the_rest_are_reported(caplog):
         ("café", "three"),
         ("./train/a.jpg", "four"),
     ]
-    found = corpus([*captions, ("b.jpg.1", "lost"), ("val/b.jpg", "lost"), ("b.jpg", "...")], names)
+    captions += [("b.jpg.1", "lost"), ("val/b.jpg", "lost"), ("b.jpg", "...")]
+    with pytest.raises(UserError, match=r"2 images .* b\.jpg\.1, val/b\.jpg.*--skip_bad_images"):
+        corpus(captions, names)
+    found = load_corpus([("first", [Caption(*pair) for pair in captions])], names, 0, skip_missing=True)
     assert found.train == {2: ["one"], 1: ["two"], 3: ["three"], 0: ["four"]}
     assert (
         "2 of the 7 captions in first have no image in --data_path, and are left out: b.jpg.1" in caplog.text

@@ -1,0 +1,155 @@
+"""Finds the image files that are not part of a set: a model's pictures, sample grids, and masks."""
+
+import contextlib
+import itertools
+import re
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from ganforge.data.grids import looks_like_grid
+from ganforge.data.opening import BadImage, as_bad_image, open_bytes, quietly
+from ganforge.data.splits import AS_IS
+from ganforge.errors import UserError
+from ganforge.marks import GRID, mark
+
+# Gives a file's content by its name, or only that many of its first bytes.
+Read = Callable[[str, int | None], bytes]
+
+READ_AS_IS = f"To read every image file as it is, give --split {AS_IS}."
+_HEAD_BYTES = 512
+_OWN_PNG = b"tEXtSoftware\0ganforge "
+# Decoding is slow, so this many kinds of file are tried for grids.
+_MOST_KINDS_TRIED = 48
+_GRID_NAME = re.compile(r"sample|fake|reals|grid|epoch|iter|step|generated|preview|montage", re.I)
+_RESULT = re.compile(r"(.*)_(real|fake|rec|idt)(_[AB])?\.\w+")
+_ANNOTATION = r"(?:mask|seg|segmentation|depth|normal|label|annotation|trimap|gt)s?"
+_ANNOTATED = re.compile(rf"(.*)[._-]{_ANNOTATION}", re.I)
+_ANNOTATIONS_FOLDER = re.compile(rf"(?<![^/]){_ANNOTATION}/", re.I)
+_MAIN_FIELDS = ("", "input", "image", "img", "rgb", "photo")
+_FEWEST_SAMPLES = 2
+
+
+def strays(source: object, images: Sequence[str], read: Read, as_is: bool) -> dict[str, str]:
+    """Return what each stray is, by name. With `as_is`, only ganforge's own pictures count."""
+    heads = {
+        name: _content(name, read, _HEAD_BYTES)
+        for name in images
+        if name.lower().endswith((".png", ".gif", ".webp"))
+    }
+    found = dict.fromkeys(_own_pictures(source, images, heads, read), "ganforge's own output")
+    finders: dict[str, Callable[[list[str]], list[str]]] = {
+        "CycleGAN's results": lambda names: _results(source, names),
+        "masks or the like": _annotations,
+        "further images of a sample": lambda names: _further_fields(source, names),
+        "grids of smaller images": lambda names: _grids(source, names, heads, read),
+    }
+    for reason, find in () if as_is else finders.items():
+        found |= dict.fromkeys(find([name for name in images if name not in found]), reason)
+    return found
+
+
+def sample_key(name: str) -> str:
+    """Return a file's WebDataset key, which ends at the first dot of its own name."""
+    folder, slash, file = name.rpartition("/")
+    return folder + slash + file.partition(".")[0]
+
+
+def _own_pictures(source: object, images: Sequence[str], heads: dict[str, bytes], read: Read) -> list[str]:
+    """Return ganforge's grids and animations, and its single images unless there are no others."""
+    sheets, singles = list[str](), list[str]()
+    for name, head in heads.items():
+        if _OWN_PNG in head:
+            (sheets if f"tEXtTitle\0{GRID}".encode() in head else singles).append(name)
+        elif head.startswith(b"GIF") or (head.startswith(b"RIFF") and b"ANIM" in head):
+            sheets += [name] * (mark("sample").encode() in _content(name, read))
+    if not (others := set(images) - {*sheets, *singles}):
+        return sheets
+    folders = {name.rpartition("/")[0] for name in singles}
+    if len(singles) > len(others) and all(name.rpartition("/")[0] in folders for name in others):
+        raise UserError(
+            f"{source} holds {len(singles):,} images that ganforge drew, and {len(others):,} others, "
+            f"such as {min(others)!r}. Move one kind out, or name the other with a pattern."
+        )
+    return sheets + singles
+
+
+def _results(source: object, images: Sequence[str]) -> list[str]:
+    """Return the inputs, translations and reconstructions that CycleGAN and pix2pix save side by side."""
+    named = [match for name in images if (match := _RESULT.fullmatch(name))]
+    uses = Counter(match[1] for match in named)
+    found = [match for match in named if match[3] or uses[match[1]] > 1]
+    roles = {match[2] for match in found}
+    if "fake" not in roles or (len(roles) == 1 and len(found) == len(images)):
+        return []
+    if 2 * len(found) > len(images):
+        endings = sorted({f"'*{match[0].removeprefix(match[1])}'" for match in found})
+        raise UserError(
+            f"{source} mixes real and generated images, as CycleGAN's results do. Name one kind, with a "
+            f"pattern that ends in {' or '.join(endings)}. {READ_AS_IS}"
+        )
+    return [match[0] for match in found]
+
+
+def _annotations(images: Sequence[str]) -> list[str]:
+    """Return the likes of 7_mask.png beside 7.jpg, and of masks/7.png beside images/7.jpg."""
+    stems = {name: name.rpartition(".")[0] for name in images}
+    known = set(stems.values())
+
+    def is_annotation(stem: str) -> bool:
+        plain = match[1] if (match := _ANNOTATED.fullmatch(stem)) else stem
+        return bool(({plain, _ANNOTATIONS_FOLDER.sub("images/", plain)} - {stem}) & known)
+
+    return [name for name in images if is_annotation(stems[name])]
+
+
+def _further_fields(source: object, images: Sequence[str]) -> list[str]:
+    """Return all but the main image of WebDataset's samples. cat.1.jpg and cat.2.jpg are no such sample."""
+    samples = defaultdict[str, dict[str, str]](dict)
+    for name in images:
+        samples[key := sample_key(name)][name[len(key) + 1 :].lower()] = name
+    several = [sample for sample in samples.values() if len(sample) > 1]
+    uses = Counter(field for sample in several for field in sample)
+    fields = [field for field, count in uses.items() if 2 * count > len(samples) >= _FEWEST_SAMPLES]
+    if len(fields) < 2 or not all(re.fullmatch(r"([a-z]\w*\.)*[a-z]\w*", field) for field in fields):
+        return []
+    roles = {field: field.rpartition(".")[0] for field in fields}
+    main = [field for field in fields if roles[field] in _MAIN_FIELDS]
+    if len(main := main or [f for f in fields if not re.fullmatch(_ANNOTATION, roles[f])]) != 1:
+        raise UserError(
+            f"Each sample in {source} has several images: {', '.join(sorted(fields))}. Name one kind of "
+            f"the unpacked files with a pattern, such as '*.{min(fields)}'. {READ_AS_IS}"
+        )
+    return [name for sample in samples.values() for f, name in sample.items() if f in roles and f != main[0]]
+
+
+def _grids(source: object, images: Sequence[str], heads: dict[str, bytes], read: Read) -> list[str]:
+    """Return the sample grids. They are looked for in each size of PNG, and under names that suggest one."""
+
+    def is_grid(name: str) -> bool:
+        with contextlib.suppress(BadImage), as_bad_image(), quietly():
+            return looks_like_grid(open_bytes(read(name, None)))
+        return False
+
+    kinds = defaultdict[object, list[str]](list)
+    for name in sorted(images, key=lambda name: not _GRID_NAME.search(name)):
+        if _OWN_PNG in (head := heads.get(name, b"")) and b"tEXtSource\0" in head:
+            continue
+        if head.startswith(b"\x89PNG") and len(head) >= 24:
+            kinds[struct.unpack(">2I", head[16:24]), bool(_GRID_NAME.search(name))].append(name)
+        else:
+            kinds[re.sub(r"\d+", "", name) if _GRID_NAME.search(name) else None].append(name)
+    tried = itertools.islice(kinds.values(), _MOST_KINDS_TRIED)
+    found = [name for kind in tried if is_grid(kind[0]) for name in kind if is_grid(name)]
+    if 2 * len(found) > len(images):
+        raise UserError(
+            f"Most images in {source} look like grids of smaller ones, such as {found[0]!r}. "
+            f"Move those out, or save every image to a file of its own. {READ_AS_IS}"
+        )
+    return found
+
+
+def _content(name: str, read: Read, most: int | None = None) -> bytes:
+    with contextlib.suppress(BadImage), as_bad_image():
+        return read(name, most)
+    return b""
