@@ -140,7 +140,7 @@ def test_only_floats_like_samples_need_no_range_and_only_for_scoring():
 
 
 @pytest.mark.parametrize(("source", "padding"), [("cifar", 2), ("cifar", 0), ("demo", 2)])
-def test_grids_draw_a_warning(source, padding, cifar, caplog):
+def test_grids_are_refused_unless_they_are_asked_for(source, padding, cifar):
     found = (
         open_images(cifar / "test" / "cat", size=32)
         if source == "cifar"
@@ -149,8 +149,9 @@ def test_grids_draw_a_warning(source, padding, cifar, caplog):
     images = torch.tensor(found.pixels[:96])
     for number, batch in enumerate(images.split(32)):
         Image.fromarray(make_grid(batch, padding=padding).permute(1, 2, 0).numpy()).save(f"set/{number}.png")
-    read()
-    assert "look like grids" in warnings(caplog)[0]
+    with pytest.raises(UserError, match=r"look like grids.*--split as_is"):
+        read()
+    assert len(read(split="as_is")) == 3
 
 
 def test_enlarged_pixel_art_and_blank_images_are_no_grids():
