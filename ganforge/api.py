@@ -60,6 +60,7 @@ def compare(
     tune: int = 0,
     held_out: "Images | None" = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     dry_run: bool = False,
     config: PathLike | None = None,
     **settings: Any,
@@ -72,7 +73,9 @@ def compare(
     options = {"seeds": seeds, "equal": equal, "tune": tune, "dry_run": dry_run, "started": started}
     with contextlib.ExitStack() as files:
         paths = {"held_out": _source("held_out", held_out, files), "out": out and checked_path("out", out)}
-        return displayed(command.compare(_flags(config, settings), words, **options, **paths)[0])
+        return displayed(
+            command.compare(_flags(config, settings), words, overwrite=overwrite, **options, **paths)[0]
+        )
 
 
 def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:

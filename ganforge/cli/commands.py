@@ -51,7 +51,8 @@ _IMAGES = "a folder, archive, data file, 'pattern' or data set name"
 _HELD_OUT = "real images that were not trained on, to calibrate the check for copies"
 _INPUT = {"input": _value("FOLDER", "the images", required=True)}
 _TABLE_OUT = {
-    "out": _value("FILE", "also write a table (.html, .md, .tex, .csv, .json) or plots (.pdf, .svg)")
+    "out": _value("FILE", "also write a table (.html, .md, .tex, .csv, .json) or plots (.pdf, .svg)"),
+    **_OVERWRITE,
 }
 
 COMMANDS = {
@@ -167,7 +168,7 @@ COMMANDS = {
     ),
     "leaderboard": Command(
         "Rank every result under some folders, in one table per protocol.",
-        options=_TABLE_OUT | _OVERWRITE | _JSON,
+        options=_TABLE_OUT | _JSON,
         words=("dirs", "DIR", "folders of runs, searches or comparisons (default: logs)"),
     ),
     "export": Command(

@@ -18,13 +18,13 @@ from ganforge.marks import sealed
 _SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", ".pdf", ".svg")
 
 
-def check_out(out: str | Path, inputs: Iterable[Path] = (), overwrite: bool = False) -> None:
+def check_out(out: str, inputs: Iterable[Path], overwrite: bool) -> None:
     """Refuse an `--out` that `write` could not or may not use, before any work is done for it."""
     if (path := expanded(out)).name in ("result.json", unranked.FILE_NAME):
         raise UserError(f"{out} would take the place of a run's result. Give --out another name.")
     if path.suffix.lower() not in (*_SUFFIXES, ".htm"):
         raise UserError(f"Cannot tell a format from '{out}'. End --out with one of {', '.join(_SUFFIXES)}.")
-    outputs.check_out(str(out), "leaderboard", [path], inputs, overwrite)
+    outputs.check_out(out, "leaderboard", [path], inputs, overwrite)
 
 
 def write(tables: Sequence[Table], out: Path, search: SearchReport | None = None) -> None:

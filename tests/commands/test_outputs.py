@@ -204,3 +204,12 @@ def test_a_folder_of_samples_is_scored_by_class(cli, conditional_run, labelled_p
         for each in ("sorted", "drawn", "drawn/*.png")
     )
     assert by_mark == [pytest.approx(by_folder)] * 2 and len(set(by_folder.values())) == 3
+
+
+def test_a_comparison_asks_before_it_trains(cli, tiny_images):
+    Path("table.tex").write_text("My own table.")
+    words = ["compare", "dcgan", "--data_path", tiny_images, "--img_size", 8, "--max_iter", 1]
+    words += ["--feature_extractor", "pixels", "--num_eval_imgs", 8, "--dry_run", "--out", "table.tex"]
+    assert "--overwrite" in cli(*words, status=2).err
+    cli(*words, "--overwrite")
+    assert Path("table.tex").read_text() == "My own table."
