@@ -104,8 +104,8 @@ COMMANDS = {
     ),
     "eval": Command(
         "Score a checkpoint, or a set of generated images.",
-        ("load_path", "img_size", *_SCORES, "judges", "device"),
-        (*_RUN, *_DATA, *_READING, ScoreSettings, *_NETWORKS),
+        ("load_path", "img_size", "split", *_SCORES, "judges", "device"),
+        (*_RUN, *_DATA, *_READING, "labels", "label_column", ScoreSettings, *_NETWORKS),
         {
             "generated": _value("IMAGES", "images to score, in place of --load_path"),
             "reference": _value("IMAGES", "real images or their statistics (default: the data set)"),
@@ -118,7 +118,7 @@ COMMANDS = {
     ),
     "stats": Command(
         "Write reference statistics, which pytorch-fid can read too.",
-        (*_READING, "feature_extractor", "extractor_size", "extractor_weights", "eval_batch_size"),
+        ("split", *_READING, "feature_extractor", "extractor_size", "extractor_weights", "eval_batch_size"),
         ("metrics", "data_path", "stats_dir"),
         {
             "reference": _value("IMAGES", _IMAGES, required=True),

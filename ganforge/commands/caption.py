@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from ganforge.compat.weights import load_weights
+from ganforge.config.resolve import explicit
 from ganforge.data.listing import printable
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import ALL
 from ganforge.generator import latents
 from ganforge.metrics.extractors import load_extractor
 from ganforge.tasks.caption.corpus import image_names
@@ -33,7 +35,7 @@ def caption(flags: Mapping[str, Any], *, input: str) -> str:
     encoder = load_extractor(spec.scoring, device)
     check_encoder(encoder, saved.encoder)
 
-    images = open_dataset(spec.data, Path(input))
+    images = open_dataset(spec.replace(split=explicit(flags).get("split") or ALL).data, Path(input))
     features = features_of(images, range(len(images)), encoder)
     # One draw serves every image, so a caption does not depend on what else is in the folder.
     noise = latents(range(1), spec.networks.latent_dim, spec.run.random_seed).expand(len(images), -1)

@@ -24,6 +24,7 @@ from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
+from ganforge.data.images import check_held_out
 from ganforge.data.listing import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
@@ -80,6 +81,8 @@ def evaluate(
     real = open_reference(reference, spec, subject) if needs_reference(metrics) else None
     training = open_training_images(reference, real, subject, flags) if memorization else None
     controls = open_held_out(held_out, subject) if held_out is not None else None
+    if controls is not None and training is not None:
+        check_held_out(controls, training)
     scorer = Scorer(spec.scoring, real, World(subject.device), subject.classes) if metrics else None
 
     report: dict[str, Any] = {}

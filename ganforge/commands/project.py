@@ -15,6 +15,7 @@ from ganforge.config.resolve import explicit
 from ganforge.console import Bar, progress
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images, style_of
+from ganforge.data.splits import ALL
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded, write_json
 from ganforge.generator import GeneratorInput, GeneratorInterface
@@ -79,9 +80,15 @@ def _open_photos(source: str, stored: StoredGenerator, flags: Mapping[str, Any])
         _, channels, side, _ = generator(generator.inputs(range(1), seed=0)).shape
     # The training data's range of values says nothing about these files.
     style = style_of(stored.spec.replace(value_range=explicit(flags).get("value_range")).data, True)
-    skip_bad = explicit(flags).get("skip_bad_images", False)
+    skip_bad, split = explicit(flags).get("skip_bad_images", False), explicit(flags).get("split") or ALL
     return open_images(
-        source, size=side, channels=channels, style=style, skip_bad=skip_bad, workers=data.num_workers
+        source,
+        size=side,
+        channels=channels,
+        style=style,
+        split=split,
+        skip_bad=skip_bad,
+        workers=data.num_workers,
     )
 
 

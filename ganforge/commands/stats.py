@@ -32,7 +32,7 @@ def write_statistics(
     output_kind(out, [".npz"])
     check_out(out, "stats", [path], [expanded(reference), *named_files(flags)], overwrite)
 
-    images = open_as_given(reference, spec.data, explicit(flags))
+    images = open_as_given(reference, spec.data, explicit(flags), spec.data.split)
     extractor = load_extractor(spec.scoring, pick_device(spec.machine))
     statistics_of(images, extractor, metrics, expanded(spec.scoring.stats_dir)).write(path)
     return {
@@ -47,7 +47,7 @@ def open_as_given(
     source: str | Path,
     settings: DataSettings,
     flags: Mapping[str, Any],
-    split: str = "train",
+    split: str | None = None,
     labels: bool | str = False,
 ) -> ImageSet:
     """Images with their own size and channels, unless `flags` sets those."""
@@ -62,6 +62,7 @@ def open_as_given(
         split=split,
         skip_bad=settings.skip_bad_images,
         labels=labels,
+        label_column=settings.label_column if labels else None,
         workers=settings.num_workers,
     )
 

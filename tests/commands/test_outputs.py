@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from ganforge.cli.commands import COMMANDS
+from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 from ganforge.outputs import check_out
 from tests.support import TINY
@@ -87,6 +88,7 @@ def test_training_images_are_kept_even_under_overwrite(cli, trained_on):
     assert contents("originals") == contents("linked") == before
     for out in ("linked/grid.png", "linked/new") * 2:
         cli("sample", "--load_path", run, "--num_images", 1, "--out", out)
+    assert open_images("linked").fingerprint == open_images("originals").fingerprint
 
 
 def test_every_kind_of_data_file_in_an_input_folder_is_an_input():
