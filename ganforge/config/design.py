@@ -72,5 +72,5 @@ def _set_by(flag: str, value: Any) -> Iterable[str]:
 def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
     possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SEARCH_SETTINGS)}
-    unread = possible - _defining(spec).keys()
+    unread = possible - _defining(spec).keys() - {"max_params", "max_macs"}
     return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

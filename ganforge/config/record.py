@@ -64,7 +64,7 @@ def command_line(spec: Spec, genotype: Path | None = None) -> str:
     wanted = without(spec.flat(), *(_PER_LAUNCH - {"init_from", "log_dir"}))
     flags: Values = {"arch": str(genotype)} if genotype else {}
     # Defaults follow from the leading settings, so those are pinned before the rest are compared.
-    for among in (["task", "gen_model", "dataset", "data_path", "img_size"], wanted, wanted):
+    for among in (["task", "gen_model", "dataset", "data_path", "img_size", "max_iter"], wanted, wanted):
         implied = resolve(flags).flat()
         flags |= {name: wanted[name] for name in among if implied[name] != wanted[name]}
     return as_command(["python", "train_derived.py"], flags)

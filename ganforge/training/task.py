@@ -145,11 +145,15 @@ class Task(abc.ABC):
         return step * self.batches_per_step / self.batches_per_epoch + self.epoch_offset
 
     def rank_batch(self, setting: str) -> int:
-        """This rank's part of a per-node batch size."""
-        size, ranks = getattr(self.spec.steps, setting), self.world.local_size
-        if size % ranks:
-            raise UserError(f"--{setting} {size} must be a multiple of the {ranks} processes on this node.")
-        return size // ranks
+        """This rank's part of a batch. Its size is for each of the nodes that the run began on."""
+        size, nodes = getattr(self.spec.steps, setting), self.spec.machine.batch_nodes or 1
+        if size * nodes % self.world.size:
+            counted = f" on each of {nodes} nodes" * (nodes > 1)
+            raise UserError(
+                f"--{setting} {size}{counted} cannot be divided among {self.world.size} processes. "
+                "Change it, or their number."
+            )
+        return size * nodes // self.world.size
 
     @abc.abstractmethod
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
