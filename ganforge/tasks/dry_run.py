@@ -1,42 +1,37 @@
 """Describes what a training command would do, and at what cost, without making a run."""
 
 import contextlib
+import os
 import statistics
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import command_line
-from ganforge.config.spec import Spec
+from ganforge.errors import UserError
+from ganforge.files import expanded
 from ganforge.leaderboard.cells import count, duration
-from ganforge.metrics.protocol import Protocol
-from ganforge.metrics.scorer import wanted_metrics
-from ganforge.tasks.registry import build_task
 from ganforge.training import costs
-from ganforge.training.checkpoint import step_of
-from ganforge.training.devices import pick_device
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
-from ganforge.world import World
+from ganforge.training.run_folder import RunFolder
 
 _TIMED_STEPS = 3
 
 
-def describe_plan(spec: Spec) -> dict[str, Any]:
-    """Time a few steps of throw-away networks, in one process. `plan` is the whole answer as text."""
-    device = pick_device(spec.machine)
-    # Without metrics, no reference statistics are computed, which could take an hour.
-    engine = Engine(task := build_task(spec.replace(metrics="none", backend="ddp"), World(device)))
-    step_seconds, validation = _step_seconds(engine), 0.0
-    if spec.task.protocol is Protocol and wanted_metrics(spec.scoring):
-        per_image = costs.drawing_seconds(task) + costs.extractor_seconds(spec.scoring, device)
-        validation = spec.scoring.num_eval_imgs * per_image
-    earlier = read_checkpoint(spec.run.load_path) if spec.run.load_path else Checkpoint()
-    done = step_of(earlier, task) if spec.run.load_path else 0
+def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) -> dict[str, Any]:
+    """Time a few steps of an engine that was set up as for the run. `plan` is the whole answer as text.
+
+    `earlier` is the checkpoint that it resumes, and `own` the folder that it continues in, if any.
+    """
+    task, spec, world, done = engine.task, engine.spec, engine.world, engine.step
+    world.on_main(lambda: _check_writable(own.path if own else expanded(spec.run.log_dir)))
+    step_seconds = _step_seconds(engine)
+    validation = costs.validation_seconds(task, costs.drawing_seconds(task))
     if budget := spec.run.budget_seconds:
         left = budget - earlier.task_state(SavedPace).spent_seconds
         fitting = done + costs.fitting_steps(task, left, step_seconds, validation)
@@ -48,10 +43,10 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
         command_line(spec),
         f"Generator: {count(params)} parameters, {count(macs)} multiply-accumulates an image.",
         done and f"The checkpoint is at step {done:,}. What follows is the rest of the run.",
-        f"Training: {steps:,} steps of {step_seconds:.2g} s in one process on {device.type}, "
+        f"Training: {steps:,} steps of {step_seconds:.2g} s on {world.size} × {world.device.type}, "
         f"about {duration(steps * step_seconds)}.",
         validation and f"Scoring: {scorings:,} times {duration(validation)}, and once the reference images.",
-        (memory := _peak_memory(device)) and f"Memory: {memory / 2**30:.1f} GiB at the peak so far.",
+        (memory := _peak_memory(world.device)) and f"Memory: {memory / 2**30:.1f} GiB at the peak so far.",
         costs.scoring_warning(task, step_seconds, validation),
     ]
     return {
@@ -60,6 +55,14 @@ def describe_plan(spec: Spec) -> dict[str, Any]:
         "seconds": steps * step_seconds + scorings * validation,
         "memory_bytes": memory,
     }
+
+
+def _check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(
+            f"Cannot make a folder in {folder}: {nearest} is not a writable folder. Check --log_dir."
+        )
 
 
 def _step_seconds(engine: Engine) -> float:

@@ -21,6 +21,7 @@ from ganforge.files import expanded
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.auto import announce, with_auto_config
+from ganforge.tasks.demands import check_demands
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.stored import training_settings
@@ -48,9 +49,8 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
         deepspeed_config(spec)
     if spec.run.tracker:
         tracker_library(spec.run.tracker)
-    if dry_run:
-        return describe_plan(spec)
-    return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started))
+    check_demands(flags, spec)
+    return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started), dry_run)
 
 
 def training_spec(flags: Mapping[str, Any]) -> Spec:
@@ -106,14 +106,21 @@ def train_rank(
     advise: bool = True,
     branch: bool = False,
 ) -> dict[str, Any]:
-    """This rank's part of a run. Returns the run's folder, last step and best score.
+    """This rank's part of a run. Returns the run's folder, last step and best score, or a dry run's plan.
 
     With `branch`, a run that `spec` resumes is left as it is, and training goes on in a new folder.
     """
     started = clock.now() if started is None else started
     try:
         with contextlib.ExitStack() as claim:
-            run = _open_run(build_task(spec, world, inputs), started, branch, claim)
+            engine, earlier, own = _set_up(build_task(spec, world, inputs), branch, claim)
+            pacer = Pacer(engine, started, earlier)
+            if spec.run.load_path:
+                _check_steps_left(engine, earlier, own, branch)
+            if world.dry_run:
+                return describe_plan(engine, earlier, own)
+            folder = own or world.on_main(lambda: _claim_new_folder(engine.spec, claim))
+            run = Run(engine, pacer, folder, earlier, continues=own is not None)
             if world.on_main(run.is_finished):
                 more = "--time_budget" if spec.run.time_budget else "--max_iter"
                 log.info(
@@ -132,11 +139,16 @@ def train_rank(
     return run.summary()
 
 
-def _open_run(task: Task, started: float, branch: bool, claim: contextlib.ExitStack) -> Run:
-    """Claim the folder that the run continues in, and only then read the state that it continues from."""
+def _set_up(
+    task: Task, branch: bool, claim: contextlib.ExitStack
+) -> tuple[Engine, Checkpoint, RunFolder | None]:
+    """Claim the folder that the run continues in, and only then read the state that it continues from.
+
+    Returns the engine, the checkpoint that it resumes or an empty one, and that folder if there is one.
+    """
     spec, world = task.spec, task.world
     own = world.on_main(lambda: None if branch else _claim_own_folder(task, claim))
-    source = own.latest if own else spec.run.load_path or spec.run.init_from
+    source = _newest_save(own) if own else spec.run.load_path or spec.run.init_from
     # Reading data and weights may take one rank much longer than another, so they meet again here.
     checkpoint = world.on_all(lambda: _load_weights(task, source) if source else None)
     engine = Engine(task)
@@ -147,12 +159,7 @@ def _open_run(task: Task, started: float, branch: bool, claim: contextlib.ExitSt
         raise UserError(
             "The nodes found different checkpoints. Put --log_dir and --load_path on shared storage."
         )
-
-    pacer = Pacer(engine, started, resumed or Checkpoint())
-    if resumed and not own and not branch:
-        _check_branching(engine, resumed)
-    folder = own or world.on_main(lambda: _claim_new_folder(spec, claim))
-    return Run(engine, pacer, folder, resumed or Checkpoint(), continues=own is not None)
+    return engine, resumed or Checkpoint(), own
 
 
 def _load_weights(task: Task, source: str | Path) -> Checkpoint:
@@ -181,7 +188,8 @@ def _claim_own_folder(task: Task, claim: contextlib.ExitStack) -> RunFolder | No
         )
     if not same_data or checkpoint.protocol != (task.protocol.to_dict() if task.protocol else None):
         return None
-    claim.enter_context(folder.claim())
+    if not task.world.dry_run:
+        claim.enter_context(folder.claim())
     return folder
 
 
@@ -196,9 +204,16 @@ def _claim_new_folder(spec: Spec, claim: contextlib.ExitStack) -> RunFolder:
     return folder
 
 
-def _check_branching(engine: Engine, checkpoint: Checkpoint) -> None:
-    """Refuse to go on from a checkpoint in a new folder if no step is left, or else say why it is new."""
+def _check_steps_left(engine: Engine, checkpoint: Checkpoint, own: RunFolder | None, branch: bool) -> None:
+    """Refuse a checkpoint that leaves no step to take, or else say why it goes on in a new folder."""
     task, path = engine.task, checkpoint.path
+    if own or branch:
+        if engine.step > task.total_steps:
+            raise UserError(
+                f"{own.path if own else path} is at step {engine.step:,}, past the {task.total_steps:,} "
+                f"asked for. To end it here, give --max_iter {engine.step}."
+            )
+        return
     if engine.step >= task.total_steps:
         other_way = (
             "For a new run, which --resume auto will not take for this one, choose another --exp_name."

@@ -20,13 +20,6 @@ def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int,
     return min(beta, 0.5 ** (images / (warm_up * images_seen))) if warm_up else beta
 
 
-def share_of_first_weights(settings: AverageSettings, batch: int, steps: int) -> float:
-    """How much of the average, after `steps`, is still the weights that it began from."""
-    if settings.ema_warmup or steps <= settings.ema_start:
-        return 0.0
-    return ema_beta(settings, settings.ema_start, batch, images_seen=0) ** (steps - settings.ema_start)
-
-
 class Average:
     """Keeps `averaged`'s parameters at a moving average of `live`'s."""
 

@@ -17,7 +17,7 @@ from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.compat.saves import whole
 from ganforge.config.record import stored
 from ganforge.console import log, progress
-from ganforge.errors import Diverged, UserError
+from ganforge.errors import Diverged
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
 from ganforge.training.best import Best
@@ -81,11 +81,6 @@ class Run:
     def complete(self, on_step: Callable[[int], None] | None = None, advise: bool = True) -> None:
         """Train to the end. With `on_step`, the caller shows the progress. `advise` warns of slow scoring."""
         engine, stop = self._engine, StopRequest(f"Stopped, and saved. To continue: {self._resume_hint}")
-        if engine.step > self._task.total_steps:
-            raise UserError(
-                f"{self._folder.path} is at step {engine.step:,}, past the {self._task.total_steps:,} "
-                f"asked for. To end it here, give --max_iter {engine.step}."
-            )
         with contextlib.ExitStack() as stack:
             self._world.on_main(lambda: self._open_folder(stack))
             if on_step is None:

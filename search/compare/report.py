@@ -12,15 +12,12 @@ from ganforge.leaderboard.cells import count, duration, visible
 from ganforge.leaderboard.unranked import FILE_NAME, Unranked, write_unranked
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.results import Result, StoredProtocol
-from ganforge.training.ema import share_of_first_weights
 
 from ..jobs import History, Job, Outcome
 from ..runs import fetch_result
 from .policy import Comparison, Contender
 from .session import Session
 
-# As in `ganforge train`, an average that keeps more than this of its first weights makes worse images.
-_STALE_SHARE = 0.05
 _LONGEST_REASON = 100
 
 
@@ -57,7 +54,7 @@ def describe_plan(session: Session, comparison: Comparison) -> tuple[list[str], 
     lines = [f"Comparison folder: {session.folder}", describe_terms(comparison)]
     lines += ["These terms are those of the comparison that is already there."] * session.continues
     lines.append(f"Scoring: {scoring.num_eval_imgs:,} images, by {extractor}.")
-    width, stale = max(len(visible(each.name)) for each in comparison.contenders), []
+    width = max(len(visible(each.name)) for each in comparison.contenders)
     for each in comparison.contenders:
         steps = min(terms.steps(each.cost), each.spec.steps.max_iter or math.inf)
         lines.append(
@@ -65,17 +62,10 @@ def describe_plan(session: Session, comparison: Comparison) -> tuple[list[str], 
             f"images  {count(steps * each.cost.flops):>5} FLOPs  about {duration(terms.seconds(each.cost))} "
             f"a run; {jobs_left(comparison, each, history)} to train"
         )
-        if (share := share_of_first_weights(each.spec.average, each.cost.batch, int(steps))) > _STALE_SHARE:
-            stale.append(f"{visible(each.name)} {share:.0%}")
     seconds = seconds_left(comparison, history) / session.workers
     lines.append(f"About {duration(seconds)} in all." if seconds else "Nothing is left to train.")
 
     warnings = []
-    if stale and seconds:
-        warnings.append(
-            f"In runs this short, averaged generators keep much of their first weights ({', '.join(stale)}), "
-            "which spoils their scores. --ema_warmup 0.05 lets every entrant's keep up."
-        )
     if seconds > 1.1 * max(session.seconds_left(), 0):
         cause = "New runs get what the earlier ones had. For new terms, choose another --exp_name."
         if not session.continues:

@@ -118,7 +118,7 @@ def test_a_dry_run_is_refused_as_the_run_is(cli, tiny_images, train, flags):
 
 def test_a_dry_run_changes_no_file(cli, tiny_images, train):
     run = train(f"--max_iter 2 {SCORED} --stats_dir first")
-    before = {path: found for path, found in contents(Path()).items() if path.name != ".lock"}
+    before = contents(Path())
     flags = ["--load_path", run, "--max_iter", 5, "--stats_dir", "second", "--dry_run", "--json"]
     assert json.loads(cli("train", *flags).out)["steps"] == 3
-    assert {path: found for path, found in contents(Path()).items() if path.name != ".lock"} == before
+    assert contents(Path()) == before
