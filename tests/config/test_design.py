@@ -37,7 +37,8 @@ def seeds_per_row(cli):
 @pytest.mark.parametrize(
     ("base", "flag"),
     [
-        *(("", flag) for flag in ("--wd 0.1", "--lr_gamma 0.5", "--phi 2", "--ema_kimg 9", "--fade_in 3")),
+        *(("", flag) for flag in ("--wd 0.1", "--lr_gamma 0.5", "--phi 2", "--fade_in 3")),
+        ("--ema 0.9", "--ema_kimg 9"),
         ("--gen_model sngan", "--d_block pooled"),
         ("--gen_model ViT_custom_rp", "--g_window_size 4"),
         ("--task cyclegan", "--latent_dim 3"),
