@@ -148,7 +148,7 @@ def test_an_avif_whose_alpha_has_no_size_is_read():
     np.testing.assert_allclose(read()[:, :, 4, 4], [[204, 204, 255]] * 2, atol=2)
 
 
-@pytest.mark.parametrize("name", ["scan.png"])
+@pytest.mark.parametrize("name", ["scan.png", "scan.dcm", "IM0001"])
 @pytest.mark.parametrize("alone", [True, False])
 def test_a_dicom_file_is_named_as_one(name, alone):
     Path("set", name).write_bytes(DICOM)
