@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,8 +14,8 @@ from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
 from ganforge.data.images import ImageSet
-from ganforge.data.named import DATASETS
 from ganforge.data.sources import dataset_source, open_dataset
+from ganforge.data.splits import AS_IS, HELD_OUT, split_named
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.class_distance import Classes
@@ -51,20 +50,25 @@ class Subject:
     classes: Classes | None = None
     # A shared model keeps no local path, so it cannot lead to images of its owner's own.
     names_its_data: bool = True
+    # The split that a checkpoint trained on, whichever `--split` it is now scored against.
+    trained_split: str | None = None
 
 
 def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
     spec, reading = resolve(flags), explicit(flags)
+    # `--split` and `--label_column` are about the real images, but any folder may need reading as it is.
+    split = AS_IS if split_named(spec.data.split) == AS_IS else None
     if spec.data.has_classes or "class_fid" in wanted_metrics(spec.scoring):
         try:
-            images = open_as_given(source, spec.data, reading, labels=True)
+            images = open_as_given(source, spec.replace(label_column=None).data, reading, split, labels=True)
         except UserError:
-            if not (file := reading.pop("labels", None)):
+            file = reading.pop("labels", None)
+            if not (file or spec.data.label_column):
                 raise
             # The file is the reference's, unless these images have no labels of their own.
-            images = open_as_given(source, spec.data, reading, labels=file)
+            images = open_as_given(source, spec.data, reading, split, labels=file or True)
     else:
-        images = open_as_given(source, spec.data, reading)
+        images = open_as_given(source, spec.data, reading, split)
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
         name = source if isinstance(source, str) else images.name
@@ -116,11 +120,13 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
         if size == spec.data.img_size
         else lambda part: resize(draw(part), [size, size], InterpolationMode.BICUBIC),
         (spec.data.channels, size, size),
-        {"img_size": size, "channels": spec.data.channels, "labels": explicit(flags).get("labels")},
+        {"img_size": size, "channels": spec.data.channels}
+        | {name: explicit(flags).get(name) for name in ("labels", "label_column", "split")},
         fields | stored.result_fields(),
         stored.checkpoint.data,
         classes,
         spec.data.dataset != "folder" or "data_path" in explicit(flags) | stored.checkpoint.settings,
+        stored.checkpoint.settings.get("split", AS_IS),
     )
 
 
@@ -135,15 +141,21 @@ def _name_of(checkpoint: Path) -> str:
 def _open_real(source: Images | None, spec: Spec, subject: Subject) -> ImageSet:
     """Open the reference, or else the data set. For a conditional subject it comes with any labels."""
     images = _data_of(spec, subject) if source is None else source
-    read = functools.partial(open_as_given, images, spec.data, subject.reading)
+    typed = spec.replace(**{name: subject.reading.get(name) for name in ("labels", "label_column", "split")})
+    split = (spec if source is None else typed).data.split
+
+    def read(labelled_by: Spec | None = None) -> ImageSet:
+        labels = (labelled_by.data.labels or True) if labelled_by else False
+        return open_as_given(images, (labelled_by or spec).data, subject.reading, split, labels)
+
     if not subject.classes:
         return read()
-    if typed := subject.reading.get("labels"):
-        return read(labels=typed)
-    # A checkpoint's file of labels describes its training images. It might fit others, and be wrong.
-    file = spec.data.labels
+    if typed.data.labels or typed.data.label_column:
+        return read(spec if source is None else typed)
+    # A checkpoint's file and column of labels describe its training images. They might fit others wrongly.
+    stored = spec.data.labels or spec.data.label_column
     try:
-        return read(labels=file if file and read().fingerprint == subject.trained_on else True)
+        return read(spec if stored and read().fingerprint == subject.trained_on else typed)
     except UserError:
         if "class_fid" in wanted_metrics(spec.scoring):
             raise
@@ -169,7 +181,8 @@ def open_reference(source: Images | None, spec: Spec, subject: Subject) -> Image
     if path := source or (None if judged and subject.trained_on else spec.scoring.fid_stat):
         return _compared(expanded(path), subject)
     # With upstream's statistics at hand, the data set need not be downloaded.
-    published = None if judged else upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics)
+    serves = not judged and split_named(spec.data.split) in (None, "train", AS_IS)
+    published = upstream_file(spec.scoring, spec.data.dataset, subject.shape, metrics) if serves else None
     return published or _compared(_open_real(None, spec, subject), subject)
 
 
@@ -226,7 +239,8 @@ def _own_training_images(real: ImageSet | Path | None, subject: Subject) -> Imag
     # Any other data set might have to be downloaded first.
     if subject.trained_on and subject.names_its_data and subject.spec.data.dataset in ("folder", "demo"):
         with contextlib.suppress(UserError), quiet(warnings_too=True):
-            if (own := open_dataset(subject.spec.data)).fingerprint == subject.trained_on:
+            own = open_dataset(subject.spec.replace(split=subject.trained_split).data)
+            if own.fingerprint == subject.trained_on:
                 return own
     return None
 
@@ -238,12 +252,13 @@ def open_training_images(
     spec = subject.spec
     if own := _own_training_images(real, subject):
         return own
-    if isinstance(real, ImageSet):
+    split = subject.trained_split if subject.trained_on else spec.data.split
+    if isinstance(real, ImageSet) and (source is not None or split == spec.data.split):
         images = real
     elif source is not None and (not holds_statistics(source) or holds_images_too(source)):
-        images = open_as_given(source, spec.data, subject.reading)
+        images = open_as_given(source, spec.data, subject.reading, subject.reading.get("split"))
     elif flags.keys() & {"load_path", "dataset", "config"}:
-        images = open_as_given(_data_of(spec, subject), spec.data, subject.reading)
+        images = open_as_given(_data_of(spec, subject), spec.data, subject.reading, split)
     else:
         raise UserError("--memorization needs the training images themselves. Name them with --reference.")
     if subject.trained_on not in (None, images.fingerprint):
@@ -259,6 +274,5 @@ def open_training_images(
 
 
 def open_held_out(source: Images, subject: Subject) -> ImageSet:
-    """Open the held-out images. A data set's name stands for its test split."""
-    split = "test" if isinstance(source, str) and source in DATASETS else "train"
-    return open_as_given(source, subject.spec.data, subject.reading, split)
+    """Open the held-out images. A data set that has splits stands for its test split."""
+    return open_as_given(source, subject.spec.data, subject.reading, HELD_OUT)

@@ -15,17 +15,13 @@ ADVICE = (
     "If you chose the networks yourself, try --config auto."
 )
 _COMPARED = 64
-_LEAST_VARIETY, _FAINT = 0.25, 0.5
+_LEAST_VARIETY, _FAINT = 0.25, 0.25
 
 
 def has_collapsed(generated: Tensor, training: ImageSet, step: int | None = None) -> bool:
     """Say whether N×C×H×W images in [0, 255] are far nearer to one another than as many real ones are."""
     ours, theirs = _small(generated), _small(thumbnails(torch.tensor(training.spaced(_COMPARED))))
-    if (
-        step is not None
-        and step < FIRST_STEP
-        and contrast(ours).median() < _FAINT * contrast(theirs).median()
-    ):
+    if step is not None and step < FIRST_STEP and contrast(ours).mean() < _FAINT * contrast(theirs).mean():
         return False
     # Real images that are themselves a few pictures are no less varied than they should be.
     if len(kept := distinct(theirs.flatten(1))) >= MIN_IMAGES:

@@ -254,7 +254,7 @@ def test_a_replay_is_flagged_from_any_folder_and_against_any_reference(cli, monk
     monkeypatch.chdir("other")
     for reference in ([], ["--reference", "real.npy"]):
         assert "FLAGGED" in cli("eval", "--load_path", run, "--memorization", *reference).out
-    assert cli("leaderboard", run, "logs").out.count("copies training images") == 2
+    assert cli("leaderboard", run, "logs").out.count("cannot win: it copies training images") == 2
 
 
 def test_other_peoples_checkpoints_are_named_after_their_folders():
