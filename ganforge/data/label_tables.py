@@ -81,6 +81,12 @@ def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> 
     if header and all(len(row) == len(header) + 1 and has_image_suffix(row[0]) for row in filled):
         # CelebA and R leave the images' column without a heading.
         header = header if _called(header, _IMAGE_COLUMNS) == 0 else ["", *header]
+    elif rows[0] == [str(len(filled))] and header and heading(header[0]) not in _IMAGE_COLUMNS:
+        if len(header) > 2 and has_image_suffix(filled[0][0]):
+            raise UserError(
+                f"{path} has {len(header)} headings for {len(filled[0]) - 1} values. "
+                "Write each heading without spaces, or separate the columns with commas."
+            )
     if header and (long := next((row for row in filled if any(row[len(header) :])), None)):
         raise UserError(
             f"In {path}, the row {some_of(long, 5)} has more cells than the header. "

@@ -399,6 +399,7 @@ WHOLE = lines("{i}.png,{name}", "image,label\n")
         ),
         (lines("{i}.png,{n}", "file,width\n"), "file, width.*--label_column"),
         (lines("{i}.png {n} 32", "file width height\n"), "file, width, height.*--label_column"),
+        (lines("{i}.png 1 -1", "6\nBig Nose Male\n"), "3 headings for 2 values"),
         (lines("{i}.png {name} train"), "--label_column"),
         (lines("{i}.png {n},2,30,40,1"), "--label_column|does not name"),
         ("\n".join(NAMES), r"does not name the images, such as '0\.png'"),
