@@ -78,15 +78,7 @@ def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> 
     used = sorted({column for row in filled for column, cell in enumerate(row) if cell})
     if not used:
         raise UserError(f"{path} holds no labels, only a header.")
-    if header and all(len(row) == len(header) + 1 and has_image_suffix(row[0]) for row in filled):
-        # CelebA and R leave the images' column without a heading.
-        header = header if _called(header, _IMAGE_COLUMNS) == 0 else ["", *header]
-    elif rows[0] == [str(len(filled))] and header and heading(header[0]) not in _IMAGE_COLUMNS:
-        if len(header) > 2 and has_image_suffix(filled[0][0]):
-            raise UserError(
-                f"{path} has {len(header)} headings for {len(filled[0]) - 1} values. "
-                "Write each heading without spaces, or separate the columns with commas."
-            )
+    header = _aligned(path, header, filled, is_counted=rows[0] == [str(len(filled))])
     if header and (long := next((row for row in filled if any(row[len(header) :])), None)):
         raise UserError(
             f"In {path}, the row {some_of(long, 5)} has more cells than the header. "
@@ -176,6 +168,20 @@ def _split_header(rows: Rows, images: Matcher) -> tuple[list[str], Rows]:
         return rows[number], [row for row in rows[number + 1 :] if row != rows[number]]
     is_wide = first is not None and sum(map(bool, rows[first])) > 1
     return [], rows[first:] if is_wide else rows
+
+
+def _aligned(path: Path, header: list[str], rows: Rows, is_counted: bool) -> list[str]:
+    """Give the images' column a place in a header that has none for it, as CelebA's and R's have not."""
+    if not header or heading(header[0]) in ("", *_IMAGE_COLUMNS) or not has_image_suffix(rows[0][0]):
+        return header
+    if all(len(row) == len(header) + 1 for row in rows):
+        return ["", *header]
+    if is_counted:
+        raise UserError(
+            f"{path} has {len(header)} headings for {len(rows[0]) - 1} values. "
+            "Write each heading without spaces, or separate the columns with commas."
+        )
+    return header
 
 
 def _image_column(
