@@ -264,3 +264,24 @@ def test_a_model_from_the_hub_is_pinned_to_the_commit_that_was_read():
     read = Checkpoint(Path("snapshots", commit, "model.safetensors"), format_version=2, sources={})
     for address in ("hf://me/clothes", "hf://me/clothes@main"):
         assert training_settings({"init_from": address}, read).run.init_from == f"hf://me/clothes@{commit}"
+
+
+def test_a_search_holds_its_source_and_hands_it_on(cli, sample, tiny_images, monkeypatch):
+    # The model edits its own neighbour as soon as it is built, so the search is under way by then.
+    edit = "os.path.isdir('parts') and Path('parts/scale.py').write_text('GAIN = 5')"
+    write({"mine.py": "from pathlib import Path" + MODEL.replace('os.makedirs("ran", exist_ok=True)', edit)})
+    scored = FLAGS.replace("--metrics none", "--feature_extractor pixels --num_eval_imgs 16 --max_iter 1")
+    common = ["--data_path", tiny_images, *scored.split()]
+    counts = "--n_trials 1 --finalists 1 --final_seeds 1 --workers 1 --space autogan --d_widths 2"
+    search = ["search", *common, "--gen_model", "mine.py", *counts.split()]
+    summary = json.loads(cli(*search).out)
+    assert Path("parts/scale.py").read_text() == "GAIN = 5"
+    (run,) = Path(summary["run_dir"]).glob("finals/trial-0*/trial-0*")
+    assert sample(run) == expected(run)
+    assert "source" in cli(*search, status=2).err
+
+    genotype = Path(summary["best_arch"]).resolve()
+    monkeypatch.chdir("..")
+    cli("compare", genotype, *common, "--seeds", 1)
+    (checkpoint,) = Path("logs").rglob("checkpoint.pth")
+    assert sample(checkpoint) == expected(checkpoint.parents[1])
