@@ -1,6 +1,10 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from ganforge.search.storage import silence_optuna
+from ganforge.training.engine import Engine
 
 # A starting design like those of `--config auto`.
 START = {
@@ -24,3 +28,31 @@ def tiny_search(tiny_images):
         "--final_seeds 1 --rungs 2 --val_iter 1000 --exp_name s --json"
     )
     return ["search", "--data_path", str(tiny_images), *flags.split()]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A step takes `clock.step` seconds. At `clock.stop_at` the command is interrupted."""
+    state = SimpleNamespace(now=time.time(), step=1.0, stop_at=None)
+    monkeypatch.setattr("ganforge.clock.now", lambda: state.now)
+    advance = Engine.advance
+
+    def timed_step(engine):
+        if state.stop_at and state.now > state.stop_at:
+            state.stop_at = None
+            raise KeyboardInterrupt
+        state.now += state.step
+        engine.clock.seconds["train/waiting"] += state.step
+        advance(engine)
+
+    monkeypatch.setattr(Engine, "advance", timed_step)
+    # Counting the work takes steps too, which at this size would be most of them.
+    monkeypatch.setattr("ganforge.search.runner.step_work", lambda task: 1.0)
+    monkeypatch.setattr("ganforge.search.outset.step_work", lambda task: 1.0)
+    return state
+
+
+@pytest.fixture
+def timed(tiny_images):
+    flags = "--img_size 8 --feature_extractor pixels --num_eval_imgs 16 --exp_name s --workers 1 --json"
+    return ["search", "--data_path", tiny_images, *flags.split()]

@@ -13,7 +13,7 @@ from ganforge.search import outset, scheduler
 from ganforge.search.jobs import Outcome
 from ganforge.search.plan import Begun, make_plan
 from ganforge.search.proposals import Proposer
-from ganforge.search.race import Race
+from ganforge.search.race import Entrant, Race
 from ganforge.search.records import Terms
 from ganforge.search.storage import Locks
 from ganforge.search.study import TrialBook
@@ -168,6 +168,11 @@ def test_a_design_whose_second_seed_diverges_is_not_picked_on_its_first(monkeypa
     found = World(monkeypatch, fragile, n_trials=3, rungs=1).run()
     assert min(found.finalists, key=lambda each: each.mean).diverged
     assert found.pick.genotype.recipe["dis_batch_size"] == 8
+
+
+def test_a_trial_that_time_cut_short_ranks_behind_those_with_their_whole_training():
+    whole, short = (Entrant("", Genotype({}), 1, [merit], cut_short=merit < 9) for merit in (9, 1))
+    assert whole.standing < short.standing
 
 
 def test_when_only_the_default_gets_a_final_the_leader_of_the_rungs_is_picked(monkeypatch):

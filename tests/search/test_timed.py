@@ -3,9 +3,7 @@
 import json
 import re
 import shlex
-import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -16,34 +14,6 @@ from ganforge.search import outset
 from ganforge.search.command import prepare
 from ganforge.search.plan import Begun, make_plan
 from ganforge.training.engine import Engine
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """A step takes `clock.step` seconds. At `clock.stop_at` the command is interrupted."""
-    state = SimpleNamespace(now=time.time(), step=1.0, stop_at=None)
-    monkeypatch.setattr("ganforge.clock.now", lambda: state.now)
-    advance = Engine.advance
-
-    def timed_step(engine):
-        if state.stop_at and state.now > state.stop_at:
-            state.stop_at = None
-            raise KeyboardInterrupt
-        state.now += state.step
-        engine.clock.seconds["train/waiting"] += state.step
-        advance(engine)
-
-    monkeypatch.setattr(Engine, "advance", timed_step)
-    # Counting the work takes steps too, which at this size would be most of them.
-    monkeypatch.setattr("ganforge.search.runner.step_work", lambda task: 1.0)
-    monkeypatch.setattr("ganforge.search.outset.step_work", lambda task: 1.0)
-    return state
-
-
-@pytest.fixture
-def timed(tiny_images):
-    flags = "--img_size 8 --feature_extractor pixels --num_eval_imgs 16 --exp_name s --workers 1 --json"
-    return ["search", "--data_path", tiny_images, *flags.split()]
 
 
 def weights(path):

@@ -1,5 +1,6 @@
 """Runs under `--time_budget`, on a clock that only training steps and scoring move."""
 
+import itertools
 import json
 import time
 from types import SimpleNamespace
@@ -53,6 +54,15 @@ def test_a_run_ends_on_time_with_its_rates_decayed(clock, train, later_step):
     found = rates(train(TIMED))
     assert clock.spent() == pytest.approx(100, rel=0.05)
     assert found[:40] == [1] * 40 and found[-1] < 0.05
+
+
+@pytest.mark.parametrize("slow", [{1: 100}, {1: 250}, {1: 60, 2: 60}, {20: 100}])
+def test_steps_that_compile_or_stall_do_not_end_a_run_early(clock, train, slow):
+    numbers = itertools.count(1)
+    clock.step, clock.validation = (lambda: slow.get(next(numbers), 2.0)), 2.0
+    found = rates(train(f"{TIMED} {SCORED} --time_budget 5m --val_iter 1000"))
+    assert clock.spent() == pytest.approx(300, rel=0.03)
+    assert len(found) >= (285 - sum(slow.values())) / 2 and found[:8] == [1] * 8 and found[-1] < 0.15
 
 
 def test_scoring_is_inside_the_budget(clock, train):

@@ -1,0 +1,147 @@
+"""Which model a search hands over, and what it keeps when it is run again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+import torch
+
+from ganforge.results import Result
+from ganforge.search import command
+from ganforge.search.runner import Runner
+from ganforge.tasks.unconditional.task import UnconditionalTask
+
+SPACE = "--space autogan --g_widths 4 8 --d_widths 4 8 --latent_dim 8 -gen_bs 8 -dis_bs 8".split()
+# At a second a step, the first has no time to search.
+SHORT, LONG = ("--time_budget", "14s"), ("--time_budget", "60s", "--max_iter", 2, "--n_trials", 2)
+
+
+@pytest.fixture
+def search(cli, timed, clock):
+    return lambda *flags: json.loads(cli(*timed, *SPACE, *flags).out)
+
+
+def step_in(path):
+    return torch.load(path, weights_only=True)["step"]
+
+
+def result_of(checkpoint):
+    return json.loads(Path(checkpoint).parents[1].joinpath("result.json").read_text())
+
+
+def test_more_time_does_not_take_over_a_model_of_other_images(cli, timed, search, tiny_images):
+    np.save("images.npy", np.load(tiny_images)[:50])
+    first = search(*SHORT, "--data_path", "images.npy")["checkpoint"]
+    np.save("images.npy", np.load(tiny_images)[50:])
+    again = [*timed, *SPACE, "--data_path", "images.npy", "--time_budget", "18s"]
+    assert "the data's content was" in cli(*again, status=2).err
+    # Without its study, the folder still does not pass the old model off as the new one.
+    Path("logs/s/study.db").unlink()
+    second = json.loads(cli(*again).out)["checkpoint"]
+    assert torch.load(first)["data"] != torch.load(second)["data"]
+
+
+def test_more_time_trains_the_same_model_on_and_less_changes_nothing(search):
+    model = search(*SHORT)["checkpoint"]
+    steps = step_in(model)
+    assert search("--time_budget", "8s")["checkpoint"] == model and step_in(model) <= steps + 1
+    assert search("--time_budget", "18s")["checkpoint"] == model and step_in(model) > steps + 2
+
+
+@pytest.mark.parametrize("name", ["checkpoint.pth", "checkpoint_best.pth", "../result.json"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])])
+def test_one_damaged_file_costs_a_finished_search_nothing(search, name, damage):
+    summary = search(*SHORT)
+    model = Path(summary["checkpoint"])
+    before, scores = torch.load(model), result_of(model)["scores"]
+    damage(model.parent / name)
+    assert search(*SHORT) == summary and result_of(model)["scores"] == scores
+    for path in (model, model.with_name("checkpoint.pth")):
+        torch.testing.assert_close(
+            torch.load(path)["gen_state_dict"], before["gen_state_dict"], rtol=0, atol=0
+        )
+
+
+def test_a_model_that_is_wholly_lost_gets_its_time_again(search):
+    steps = step_in(search(*LONG)["checkpoint"])
+    shutil.rmtree("logs/s/model")
+    assert step_in(search(*LONG)["checkpoint"]) == pytest.approx(steps, abs=3)
+
+
+def test_a_final_is_handed_over_if_training_on_made_it_worse(cli, search, monkeypatch):
+    def scores(task, fresh=False):
+        name = task.spec.run.exp_name
+        return {"fid": 50.0 if name.endswith("-continued") else 30.0 if name == "default" else 40.0}
+
+    monkeypatch.setattr(UnconditionalTask, "evaluate", scores)
+    model = search(*LONG)["checkpoint"]
+    assert (result_of(model)["name"], result_of(model)["scores"]["fid"]) == ("default", 30)
+    assert model.endswith(json.loads(Path("logs/s/best_model.json").read_text())["checkpoint"])
+
+
+@pytest.mark.parametrize("flaw", ["memorized", "collapsed"])
+@pytest.mark.parametrize("length", [LONG, ("--n_trials", 2, "--max_iter", 2, "--final_seeds", 1)])
+def test_a_model_that_copies_or_has_collapsed_cannot_win(cli, timed, clock, monkeypatch, flaw, length):
+    def scores(task, fresh=False):
+        return {"fid": 1.0 if task.spec.networks.arch != default[0] else 9.0}
+
+    def write_flagged(result, path):
+        vars(result)[flaw] = result.scores["fid"] == 1
+        write(result, path)
+
+    default, write, run = [], Result.write, Runner.__call__
+    monkeypatch.setattr(
+        Runner, "__call__", lambda *given: default.append(given[1].spec.networks.arch) or run(*given)
+    )
+    monkeypatch.setattr(UnconditionalTask, "evaluate", scores)
+    monkeypatch.setattr(Result, "write", write_flagged)
+    assert "cannot win" in cli(*timed[:-1], *SPACE, *length).out
+    model = "logs/s/" + json.loads(Path("logs/s/best_model.json").read_text())["checkpoint"]
+    assert result_of(model)["scores"]["fid"] == 9
+    assert tuple(json.loads(Path("logs/s/best_arch.json").read_text())["model"]["arch"]) == default[0]
+
+
+def test_two_launches_at_once_follow_one_plan(cli, timed, clock, monkeypatch):
+    flags, opened = [*timed, *SPACE, *SHORT], command.TimedSession.open
+
+    def after_the_other_has_run(session):
+        monkeypatch.setattr(command.TimedSession, "open", opened)
+        others.append(json.loads(cli(*flags).out))
+        others.append(step_in(others[0]["checkpoint"]))
+        opened(session)
+
+    others = []
+    monkeypatch.setattr(command.TimedSession, "open", after_the_other_has_run)
+    printed = cli(*flags)
+    assert "follows its plan" in printed.err and json.loads(printed.out) == others[0]
+    assert [step_in(path) for path in Path("logs").rglob("checkpoint_best.pth")] == others[1:]
+
+
+def test_a_job_whose_parent_is_lost_says_so_and_trains_to_the_same_step(cli, timed, clock, monkeypatch):
+    def without_parents(runner, job, goes_on):
+        if job.key.startswith("final_default") and job.parent:
+            job.parent.write_bytes(b"damaged")
+        return run(runner, job, goes_on)
+
+    def weights(name):
+        (path,) = Path("logs", name).glob("finals/default_seed12345*/*/Model/checkpoint.pth")
+        return torch.load(path)["gen_state_dict"]
+
+    cli(*timed, *SPACE, *LONG, "--exp_name", "whole")
+    run = Runner.__call__
+    monkeypatch.setattr(Runner, "__call__", without_parents)
+    monkeypatch.setattr("ganforge.search.scheduler._COURTESY_SECONDS", 0)
+    assert "trains from the start" in cli(*timed, *SPACE, *LONG).err
+    torch.testing.assert_close(weights("s"), weights("whole"), rtol=0, atol=0)
+
+
+def test_a_study_never_runs_a_model_that_the_command_does_not_name(cli, tiny_search):
+    cli(*tiny_search, "--n_trials", 1)
+    Path("planted.py").write_text("open('ran', 'w')")
+    study = optuna.load_study(study_name="s", storage="sqlite:///logs/s/study.db")
+    planted = {"genotype": {"model": {"gen_model": "planted.py"}}, "scores": [[3, 0.0]]}
+    study.add_trial(optuna.trial.create_trial(value=0, user_attrs=planted))
+    assert "planted.py" in cli(*tiny_search, status=2).err and not Path("ran").exists()
