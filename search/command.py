@@ -17,7 +17,7 @@ from ganforge.training.processes import supervise
 from .auto_space import NAME as AUTO
 from .by_count import CountedSession
 from .by_time import TimedSession
-from .identity import OtherStart, begun_as
+from .identity import OtherStart, as_begun, begun_as
 from .outset import starting_values
 from .plan import DESIGN_SETTINGS, Begun, make_plan
 from .report import Report, conclude
@@ -67,7 +67,7 @@ def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:
     runner = Runner(plan.spec.machine, slot)
     if not (begun := begun_as(plan)):
         begun = Begun(start=starting_values(plan, runner, lambda start: make_plan(flags, Begun(start=start))))
-    plan = make_plan(flags, begun)
+    plan = as_begun(make_plan(flags, begun))
     return (TimedSession if plan.is_timed else CountedSession)(plan, runner)
 
 

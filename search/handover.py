@@ -11,6 +11,7 @@ from ganforge.results import Result
 
 from .finals import Final
 from .jobs import Outcome, result_merit
+from .race import DEFAULT
 from .runs import fetch_result, run_in
 from .session import Session
 
@@ -37,7 +38,7 @@ def best_model(session: Session, models: Sequence[Model]) -> Model:
     """Return the best of those that fit the size limits, still exist, and neither copy nor have collapsed."""
     plan = session.plan
 
-    def standing(model: Model) -> tuple[bool, bool, bool, float]:
+    def standing(model: Model) -> tuple[bool, bool, bool, bool, float]:
         final, result = model.final, model.result
         is_elsewhere = plan.search.storage and not run_in(final.job.folder)
         by_all_judges = plan.is_timed or result.flattered_by
@@ -45,6 +46,8 @@ def best_model(session: Session, models: Sequence[Model]) -> Model:
             not session.budget.allows(final.genotype),
             not (model.checkpoint or is_elsewhere),
             bool(result.disqualified),
+            # A published baseline lacks the networks that the user asked to keep.
+            bool(plan.search.hold) and final.is_baseline and final.name != DEFAULT,
             result_merit(result.to_json()) if by_all_judges else result.scores["fid"],
         )
 

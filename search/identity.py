@@ -31,7 +31,17 @@ FORMAT_VERSION = 2
 _TIMED = "--time_budget"
 _DATA, _LABELS, _SOURCE = "the data's content", "the labels", "the models' source"
 _SETTINGS = [
-    *("task", "img_size", "channels", "random_seed", "g_widths", "d_widths", "search_recipe", "hold"),
+    *(
+        "task",
+        "img_size",
+        "channels",
+        "split",
+        "random_seed",
+        "g_widths",
+        "d_widths",
+        "search_recipe",
+        "hold",
+    ),
     *("max_params", "max_macs", "multi_objective", "rungs", "reduction"),
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
@@ -58,7 +68,14 @@ def begun_as(plan: SearchPlan) -> Begun | None:
         return None
     start = coerce(record.start, f"The study {name}")
     _refuse(plan, _foreign_models(start, plan))
-    return Begun(record.identity.get("--space"), start, record.terms, record.spent, _TIMED in record.identity)
+    return Begun(
+        record.identity.get("--space"),
+        start,
+        record.terms,
+        record.spent,
+        _TIMED in record.identity,
+        record.identity,
+    )
 
 
 def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
@@ -80,16 +97,17 @@ def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))
 
 
-def as_begun(study: optuna.Study, plan: SearchPlan) -> SearchPlan:
-    """Give the settings that a study predates the values that it ran under, unless the user set them."""
-    if (identity := study_record(study).identity) is None:
+def as_begun(plan: SearchPlan) -> SearchPlan:
+    """Where a default has changed, keep the value that the study ran under, unless the user sets it."""
+    if not (identity := plan.begun.identity):
         return plan
-    later = {
+    earlier = {
         name: value
         for name, value in marked("formerly").items()
         if name in _SETTINGS and f"--{name}" not in identity
     }
-    formerly = without(later, *plan.pinned)
+    earlier |= {"ema_warmup": 0.0} if identity.get("--ema_warmup") == 0 else {}
+    formerly = without(earlier, *plan.pinned)
     return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
 
 
@@ -98,7 +116,8 @@ def check_identity(
 ) -> None:
     """Record what a new study is about, or refuse to continue one that was about something else."""
     now, record = _identity(plan, inputs, precision), study_record(study)
-    if anew := record.identity and _begins_anew(record, plan):
+    anew = _begins_anew(record, plan)
+    if anew and record.identity:
         _refuse(
             plan, _differences(record.identity, now, [_DATA, _LABELS, *record.identity.keys() & {_SOURCE}])
         )

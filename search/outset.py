@@ -21,6 +21,7 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import gpu_count
 from ganforge.training.engine import Engine
+from ganforge.training.settings import ENDLESS
 
 from .auto_space import NAME as AUTO
 from .budget import Budget
@@ -106,7 +107,7 @@ def _scoring(plan: SearchPlan, real_images: int, device: torch.device) -> Values
 
 def lay_out(plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool) -> Terms:
     """Time a few steps of the starting design, and divide the seconds that are `left`."""
-    spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=10**9)
+    spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=ENDLESS)
     task = build_task(spec, runner.world, runner.inputs(spec))
     engine = Engine(task)
     workers, lanes = _workers(plan.spec, runner.world.device, left, may_spawn), 1

@@ -50,6 +50,7 @@ class Begun:
     terms: "Terms | None" = None
     spent: float = 0.0
     is_timed: bool = False
+    identity: Values = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
 from ganforge.files import digest
 from ganforge.metrics.merit import merit
+from ganforge.training.settings import ENDLESS
 
 from .jobs import History, Job, Proposal, result_merit
 from .plan import SearchPlan
@@ -36,8 +37,6 @@ PREDICTIVE = 0.4
 # The deviation of a score's logarithm between seeds, until this search has seeds of its own to go by.
 _USUAL_NOISE = 0.1
 _MOST_SEEDS = 5
-# A job that will be continued has no last step of its own.
-_ENDLESS = 10**9
 
 
 @dataclasses.dataclass
@@ -258,7 +257,7 @@ class Race:
         return self.plan.folder / "trials" / f"{genotype.key}.pth"
 
     def _brief(self, key: str, genotype: Genotype, units: Sequence[float], continues: bool = False) -> Job:
-        spec, path = _steady(self.plan.trial_spec(genotype), _ENDLESS), self._checkpoint(genotype)
+        spec, path = _steady(self.plan.trial_spec(genotype), ENDLESS), self._checkpoint(genotype)
         return Job(
             key, spec, path if continues else None, self._time(_STOP_TRIALS), units, self.terms.unit, path
         )
@@ -296,7 +295,7 @@ class Race:
             random_seed=(best.spec if best else self.plan.spec).run.random_seed,
             log_dir=str(self.plan.folder / "model" / f"{name}_{about[:8]}"),
             time_budget=self.terms.time_budget,
-            val_iter=_ENDLESS,
+            val_iter=ENDLESS,
         )
         parent = best.folder if best else self._checkpoint(pick.genotype) if self.terms.unit else None
         return Job(f"model_{name}_{spec.run.budget_seconds:g}", spec, parent, self.ends_at)

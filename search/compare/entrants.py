@@ -19,7 +19,15 @@ AUTO = "auto"
 _PROFILE = "profile:"
 _GENOTYPE = "best_arch.json"
 # What an entrant may set for itself. The images and the scoring are the same for all.
-OWN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, "conditional", "labels", "balance_classes", "n_classes"}
+OWN_SETTINGS = {
+    *NETWORK_SETTINGS,
+    *RECIPE_SETTINGS,
+    "conditional",
+    "labels",
+    "label_column",
+    "balance_classes",
+    "n_classes",
+}
 
 
 @dataclasses.dataclass(frozen=True)

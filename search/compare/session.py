@@ -51,6 +51,7 @@ _INCIDENTAL = {
     *(
         "dataset",
         "data_path",
+        "split",
         "num_workers",
         "print_freq",
         "save_iter",
@@ -103,8 +104,6 @@ class Session:
             entrant.spec(self.shared, {})
         self.runner, self.images = Runner(spec.machine), open_dataset(spec.data)
         self.held_out = open_held_out(spec, options.held_out)
-        if self.held_out and self.held_out.fingerprint == self.images.fingerprint:
-            raise UserError("--held_out names the training images. Give others, or leave it out.")
         self.name = spec.run.exp_name or "compare_" + re.sub(r"[^\w.-]+", "_", Path(self.images.name).stem)
         self.folder = expanded(spec.run.log_dir) / self.name
         # Why each entrant that cannot take a step failed.
@@ -173,6 +172,7 @@ class Session:
         on = self._hardware() if self.equal == "time" else None
         asked = digest([self.equal, without(self.shared, *_INCIDENTAL), self.images.fingerprint, on])
         terms = Terms(self.equal, asked, [digest(entrant.values) for entrant in self.entrants], self.budget)
+        terms.warms_up = True
         if self.budget:
             terms.share = self.budget / len(self.entrants) / (self.options.seeds + self.options.tune)
             # Only the networks that it chooses depend on the size, and they do not suit every one.
@@ -190,7 +190,14 @@ class Session:
     def _specs(self, terms: Terms) -> dict[str, Spec]:
         automatic = self._automatic(terms) if any(each.values is None for each in self.entrants) else {}
         shared = merge(terms.scoring, self.shared)
-        return {entrant.name: entrant.spec(shared, automatic) for entrant in self.entrants}
+        specs = {entrant.name: entrant.spec(shared, automatic) for entrant in self.entrants}
+        if terms.warms_up:
+            return specs
+        # Naming its own --ema gives an entrant the average that the stored runs had.
+        return {
+            each.name: each.spec(shared | {"ema": specs[each.name].average.ema}, automatic)
+            for each in self.entrants
+        }
 
     def _design_keys(self, specs: Mapping[str, Spec]) -> dict[str, str]:
         """Name what each entrant trains, apart from its name, its length and its scoring."""

@@ -42,6 +42,8 @@ class Terms(msgspec.Struct):
     # The seconds that one score takes once its images are drawn, and their number.
     extracting: float = 0.0
     drawn: int = 0
+    # Whether its runs' averages warm up by default.
+    warms_up: bool = False
 
     def serves(self, new: "Terms") -> bool:
         """Say whether a command that would begin with `new` continues the comparison that has these."""
