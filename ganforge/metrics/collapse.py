@@ -15,20 +15,29 @@ ADVICE = (
     "If you chose the networks yourself, try --config auto."
 )
 _COMPARED = 64
-_LEAST_VARIETY, _FAINT = 0.25, 0.25
+_LEAST_VARIETY = 0.25
+# Before `FIRST_STEP`, only clear pictures that recur all but unchanged count. These are shares of the real
+# images' contrast, of the gaps between those, and of the usual distance between the generator's own.
+_FAINT, _SAME_AS_REAL, _SAME_AS_OWN = 0.25, 0.05, 0.1
 
 
 def has_collapsed(generated: Tensor, training: ImageSet, step: int | None = None) -> bool:
     """Say whether N×C×H×W images in [0, 255] are far nearer to one another than as many real ones are."""
     ours, theirs = _small(generated), _small(thumbnails(torch.tensor(training.spaced(_COMPARED))))
-    if step is not None and step < FIRST_STEP and contrast(ours).mean() < _FAINT * contrast(theirs).mean():
-        return False
     # Real images that are themselves a few pictures are no less varied than they should be.
     if len(kept := distinct(theirs.flatten(1))) >= MIN_IMAGES:
         theirs = theirs[kept]
     count = min(len(ours), len(theirs))
-    spaced = torch.arange(count) * len(ours) // count
-    return count > 1 and _gap_to_nearest(ours[spaced]) < _LEAST_VARIETY * _gap_to_nearest(theirs[:count])
+    if count < 2:
+        return False
+    ours, theirs = ours[torch.arange(count) * len(ours) // count], theirs[:count]
+    gap, usual = _gap_to_nearest(ours), _gap_to_nearest(theirs)
+    if step is not None and step < FIRST_STEP:
+        spread = float(ours.var(dim=0).mean().mul(2).sqrt())
+        repeats = gap < max(_SAME_AS_REAL * usual, _SAME_AS_OWN * spread)
+        if not repeats or contrast(ours).mean() < _FAINT * contrast(theirs).mean():
+            return False
+    return gap < _LEAST_VARIETY * usual
 
 
 def _small(images: Tensor) -> Tensor:

@@ -60,11 +60,15 @@ def test_a_runs_result_and_its_evaluation_say_why_it_cannot_win(cli, clothes, sh
         assert (result["disqualified"], list(result["scores"])) == (reason, ["fid"])
 
 
-def test_a_new_generators_faint_images_are_no_flaw_until_it_has_had_time(clothes):
+def test_a_new_generators_lack_of_variety_is_no_flaw_until_it_has_had_time(clothes):
     training = ImageSet.from_pixels("one blank", np.insert(clothes(0, 99).pixels, 0, 128, axis=0))
     blank = np.full((64, 1, 28, 28), 128, np.uint8)
     assert flaws(blank, training, step=5) == Flaws()
     assert flaws(blank, training, step=500) == Flaws(collapsed=True)
+    others = clothes(100, 165).pixels
+    nearly_one = (0.85 * others[0] + 0.15 * others[1:]).astype(np.uint8)
+    assert [flaws(nearly_one, training, step).collapsed for step in (5, 500)] == [False, True]
+    assert flaws(noisy(others[:1].repeat(64, axis=0)), training, step=5).collapsed
 
 
 def test_new_images_of_a_set_that_hardly_varies_are_no_flaw(clothes):
