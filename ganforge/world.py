@@ -23,7 +23,6 @@ class World:
     device: torch.device = dataclasses.field(default_factory=lambda: torch.device("cpu"))
     rank: int = 0
     size: int = 1
-    local_size: int = 1
     group: Any = None
     nodes: int = 1
     # Under `--dry_run`, the run is set up as usual, but nothing is stored or computed at length.

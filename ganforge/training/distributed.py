@@ -138,8 +138,7 @@ def _as_rank(settings: MachineSettings, place: _Place, work: Callable[[World], T
     reason = "" if backend == settings.dist_backend else f", because {settings.dist_backend} needs GPUs"
     log.info(f"{place.size} ranks over {backend}{reason}.")
     world = World(device, place.rank, place.size, group=dist.new_group(backend="gloo", timeout=_PATIENCE))
-    nodes = sum(world.gather(place.local_rank == 0))
-    world = dataclasses.replace(world, nodes=nodes, local_size=place.size // nodes)
+    world = dataclasses.replace(world, nodes=sum(world.gather(place.local_rank == 0)))
     result = work(world)
     # No rank hangs up while another is still reading from it.
     world.gather(None)

@@ -27,8 +27,9 @@ def _unpacked(_scratch_cwd, full_calibration):
 
 
 def as_it_trained(name):
-    """A run's command line. Outside TransGAN's, the average's warm-up has since been corrected."""
-    return [*FACTS["runs"][name].split(), *["--ema_warmup_unit", "batch"] * (name == "autogan_a")]
+    """A run's command line, with its average's warm-up, whose default and unit have since changed."""
+    warm_up = ["--ema_warmup", checkpoint(f"expected/{name}")["settings"]["ema_warmup"]]
+    return [*FACTS["runs"][name].split(), *warm_up, *["--ema_warmup_unit", "batch"] * (name == "autogan_a")]
 
 
 def checkpoint(folder):
@@ -105,7 +106,7 @@ def test_a_released_study_keeps_the_seed_that_it_is_continued_with(cli):
 def test_a_released_gpu_run_takes_no_seed_that_a_cpu_trained(cli):
     Path("expected/dcgan/Log").mkdir()
     Path("expected/dcgan/Log/train.log").write_bytes("Training steps 0 to 4 on 1 × cuda.".encode())
-    cli(*FACTS["runs"]["dcgan"].split(), "--seed", 1, "--log_dir", "new")
+    cli(*as_it_trained("dcgan"), "--seed", 1, "--log_dir", "new")
     (table,) = json.loads(cli("leaderboard", "expected/dcgan", "new", "--json").out)
     assert [row["seeds"] for row in table["rows"]] == [1, 1]
 
@@ -113,6 +114,12 @@ def test_a_released_gpu_run_takes_no_seed_that_a_cpu_trained(cli):
 def as_released(values):
     """The values of the settings that the release had, as JSON holds them."""
     return json.loads(json.dumps({name: values[name] for name in FACTS["defaults"]}))
+
+
+def warmed_up(then):
+    """Released settings, with the warm-up that the average now has by default outside a published length."""
+    is_published = (then["max_iter"] or 0) >= 50_000
+    return then if then["ema_warmup"] or is_published else then | {"ema_warmup": 0.05}
 
 
 def test_every_command_takes_its_released_flags_with_their_defaults():
@@ -123,7 +130,7 @@ def test_every_command_takes_its_released_flags_with_their_defaults():
 
 @pytest.mark.parametrize("line", FACTS["train"])
 def test_a_training_command_means_what_it_did(line):
-    assert as_released(resolve(parse("train", line.split()).flags).flat()) == FACTS["train"][line]
+    assert as_released(resolve(parse("train", line.split()).flags).flat()) == warmed_up(FACTS["train"][line])
 
 
 @pytest.mark.parametrize("line", FACTS["search"])
@@ -133,7 +140,7 @@ def test_a_search_command_means_what_it_did(line):
     plan = make_plan(flags, Begun("autogan"))
     assert make_plan(flags).search.space == ("auto" if line in NAMES_NO_SPACE else plan.search.space)
     genotype = plan.suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
-    assert as_released(plan.trial_spec(genotype).flat()) == then["trial"]
-    assert as_released(plan.final_spec(genotype).flat()) == then["final"]
+    assert as_released(plan.trial_spec(genotype).flat()) == warmed_up(then["trial"])
+    assert as_released(plan.final_spec(genotype).flat()) == warmed_up(then["final"])
     now = json.loads(json.dumps([genotype.key, plan.whole(genotype).to_json(), plan.space.baselines()]))
     assert now == [then["key"], then["genotype"], then["baselines"]]

@@ -131,7 +131,7 @@ def test_time_is_kept_for_drawing_the_last_images(clock, train, monkeypatch):
     assert clock.spent() == pytest.approx(100 - 0.03 * pacing._LAST_IMAGES, abs=3)
 
 
-@pytest.mark.parametrize("budget", ["0", "ten minutes", "-5m", "5d"])
+@pytest.mark.parametrize("budget", ["0", "ten minutes", "-5m", "11:30"])
 def test_a_budget_that_is_no_time_is_refused(cli, tiny_images, budget):
     assert (
         "--time_budget cannot be"
