@@ -65,6 +65,7 @@ def test_a_run_on_an_array_resumes_and_its_raw_samples_score_as_its_pictures(cli
     for out in ("raw.npy", "pictures"):
         cli("sample", "--load_path", run["run_dir"], "--num_images", 8, "--out", out)
     raw, pictures = (
-        ganforge.evaluate(generated=out, reference=tiny_images, **CHEAP) for out in ("raw.npy", "pictures")
+        ganforge.evaluate(generated=out, reference=tiny_images, img_size=16, channels=3, **CHEAP)
+        for out in ("raw.npy", "pictures")
     )
     assert raw == pictures
