@@ -16,6 +16,8 @@ NEIGHBOURS = {"pr": 3, "dc": 5}
 _BLOCK = 2048
 # Noisy repeats are looked for among so many neighbours. Exact ones are nearer than this share of the spread.
 _SEARCHED, _IDENTICAL = 128, 2e-3
+# Fewer groups of like images than this are the set's classes, and only exact repeats are dropped from it.
+_FEWEST_KINDS = 20
 
 
 def distinct(features: torch.Tensor) -> torch.Tensor:
@@ -26,13 +28,15 @@ def distinct(features: torch.Tensor) -> torch.Tensor:
     features = features - features.mean(dim=0)
     identical = _IDENTICAL * features.square().sum(dim=1).mean().sqrt()
     numbers = torch.arange(len(features), device=features.device)
-    kept = []
+    kept, unlike = [], []
     for rows in numbers.split(_BLOCK // 8):
         distances = torch.cdist(features[rows], features).clamp_(min=identical)
         nearest = distances.topk(min(_SEARCHED, len(features)), largest=False).values
         reach = nearest.gather(1, (count_repeats(nearest)[:, None] - 1).clamp(min=0))
-        kept.append(rows[~((distances <= reach) & (numbers < rows[:, None])).any(dim=1)])
-    return torch.cat(kept).cpu()
+        to_earlier = distances.masked_fill_(numbers >= rows[:, None], torch.inf).amin(dim=1)
+        kept.append(rows[to_earlier > reach[:, 0]])
+        unlike.append(rows[to_earlier > identical])
+    return torch.cat(kept if sum(map(len, kept)) >= _FEWEST_KINDS else unlike).cpu()
 
 
 def precision_recall(generated: torch.Tensor, reference: torch.Tensor) -> dict[str, float]:
