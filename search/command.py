@@ -12,6 +12,7 @@ from ganforge.console import log, quiet, show_messages
 from ganforge.errors import Interrupted
 from ganforge.families.lookup import holding_sources
 from ganforge.metrics.settings import ScoreSettings
+from ganforge.tasks.demands import check_recipe
 from ganforge.training.processes import supervise
 
 from .auto_space import NAME as AUTO
@@ -39,6 +40,7 @@ def search(
     started = started or clock.now()
     with database_errors(make_plan(flags).search.storage):
         session = prepare(flags)
+        check_recipe(flags, session.plan.trial_spec(Genotype({})))
         lines = [*_describe(session, flags), session.lay_out(started, may_spawn)]
         if dry_run:
             return Report({"plan": "\n".join(lines), "run_dir": str(session.plan.folder)}, "\n".join(lines))

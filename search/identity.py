@@ -87,7 +87,7 @@ def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
 
 def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
     space = plan.search.space if is_built_in(plan.search.space) else "a file"
-    facts = {_DATA: inputs.fingerprint, "--space": space, "--precision": precision}
+    facts: Values = {_DATA: inputs.fingerprint, "--space": space, "--precision": precision}
     facts |= {_TIMED: "given"} if plan.is_timed else {}
     facts |= {"--judges": plan.spec.scoring.judges} if plan.judges_trials else {}
     facts |= {_LABELS: inputs.labels} if inputs.labels else {}
@@ -106,7 +106,8 @@ def as_begun(plan: SearchPlan) -> SearchPlan:
         for name, value in marked("formerly").items()
         if name in _SETTINGS and f"--{name}" not in identity
     }
-    earlier |= {"ema_warmup": 0.0} if identity.get("--ema_warmup") == 0 else {}
+    if identity.get("--ema_warmup") == 0:
+        earlier["ema_warmup"] = 0.0
     formerly = without(earlier, *plan.pinned)
     return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
 

@@ -1,4 +1,4 @@
-"""Holds `train` to what it was asked for, where it could otherwise pass over a flag."""
+"""Holds a command to what it was asked for, where it could otherwise pass over a flag."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,18 +26,28 @@ def over_limits(spec: Spec) -> str:
     )
 
 
-def check_demands(flags: Mapping[str, Any], spec: Spec) -> None:
-    """Refuse a generator that is over its limits, and a `--share_fakes` that the batches rule out."""
+def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
+    """Refuse classes that the optimiser cannot learn, and a `--share_fakes` that the batches rule out."""
+    is_new = not (spec.run.load_path or spec.run.init_from)
+    if is_new and spec.optimizer.optimizer == "madam" and spec.data.has_classes:
+        raise UserError(
+            "--optimizer madam cannot move a weight from zero, where the classes' weights start, so it would "
+            "learn no classes. Choose another optimiser."
+        )
     # A recipe that comes with ganforge shares fakes where it can, and so demands nothing.
     typed = flags if flags.get("config") in ("auto", *profile_names()) else explicit(flags)
-    is_default_task, steps = spec.run.task == DEFAULT_TASK, spec.steps
-    if typed.get("share_fakes") and is_default_task and not steps.equal_batches:
+    steps = spec.steps
+    if typed.get("share_fakes") and spec.run.task == DEFAULT_TASK and not steps.equal_batches:
         raise UserError(
             "--share_fakes gives the generator the discriminator's last batch of fakes, so it needs "
             f"--gen_batch_size {steps.dis_batch_size} and --g_accumulated_times 1. "
             "Give those, or leave out --share_fakes."
         )
-    if is_default_task and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
+
+
+def check_limits(spec: Spec) -> None:
+    """Refuse a generator that is over `--max_params` or `--max_macs`."""
+    if spec.run.task == DEFAULT_TASK and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
         spec = spec.replace(n_classes=len(open_dataset(spec.data).classes))
     if excess := over_limits(spec):
         raise UserError(

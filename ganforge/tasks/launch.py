@@ -21,7 +21,7 @@ from ganforge.files import expanded
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.auto import announce, with_auto_config
-from ganforge.tasks.demands import check_demands
+from ganforge.tasks.demands import check_limits, check_recipe
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.stored import training_settings
@@ -49,7 +49,8 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
         deepspeed_config(spec)
     if spec.run.tracker:
         tracker_library(spec.run.tracker)
-    check_demands(flags, spec)
+    check_recipe(flags, spec)
+    check_limits(spec)
     return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started), dry_run)
 
 

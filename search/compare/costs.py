@@ -25,9 +25,8 @@ class Cost(msgspec.Struct, frozen=True):
     time: float
     flops: float
     images: int
-    # The steps that `ganforge train` would take, its batch, and the seconds to draw one image.
+    # The steps that `ganforge train` would take, and the seconds to draw one image.
     length: int
-    batch: int
     drawing: float
     steps: int = 1
 
@@ -48,7 +47,7 @@ def measure(runner: Runner, job: Job) -> Outcome:
             _step(engine)
             steps += 1
         seconds = (clock.now() - started) / steps
-        sizes = (task.images_per_step, length, task.global_batch, drawing_seconds(task))
+        sizes = (task.images_per_step, length, drawing_seconds(task))
         return Outcome(msgspec.to_builtins(Cost(seconds, step_operations(task), *sizes)))
 
 

@@ -24,6 +24,7 @@ from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.auto import choose
+from ganforge.tasks.demands import check_recipe
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import precision_on
 from ganforge.training.processes import supervise
@@ -101,7 +102,9 @@ class Session:
         if spec.run.tracker:
             tracker_library(spec.run.tracker)
         for entrant in self.entrants:
-            entrant.spec(self.shared, {})
+            own = entrant.spec(self.shared, {})
+            if entrant.values is not None:
+                check_recipe(self.shared, own)
         self.runner, self.images = Runner(spec.machine), open_dataset(spec.data)
         self.held_out = open_held_out(spec, options.held_out)
         self.name = spec.run.exp_name or "compare_" + re.sub(r"[^\w.-]+", "_", Path(self.images.name).stem)

@@ -9,6 +9,7 @@ import optuna
 import pytest
 import torch
 
+from ganforge.cli.parser import parse
 from ganforge.results import Result
 from ganforge.search import command
 from ganforge.search.runner import Runner
@@ -109,7 +110,7 @@ def test_two_launches_at_once_follow_one_plan(cli, timed, clock, monkeypatch):
 
     def after_the_other_has_run(session):
         monkeypatch.setattr(command.TimedSession, "open", opened)
-        others.append(json.loads(cli(*flags).out))
+        others.append(command.search(parse("search", list(map(str, flags[1:]))).flags).summary)
         others.append(step_in(others[0]["checkpoint"]))
         opened(session)
 
@@ -145,3 +146,8 @@ def test_a_study_never_runs_a_model_that_the_command_does_not_name(cli, tiny_sea
     planted = {"genotype": {"model": {"gen_model": "planted.py"}}, "scores": [[3, 0.0]]}
     study.add_trial(optuna.trial.create_trial(value=0, user_attrs=planted))
     assert "planted.py" in cli(*tiny_search, status=2).err and not Path("ran").exists()
+
+
+def test_a_search_or_a_comparison_refuses_fakes_that_it_cannot_share(cli, tiny_search, tiny_images):
+    for words in (tiny_search, ["compare", "dcgan", "--data_path", tiny_images]):
+        assert "--share_fakes" in cli(*words, "--share_fakes", "-gen_bs", 4, "-dis_bs", 8, status=2).err

@@ -98,3 +98,8 @@ def test_a_parameter_group_scales_the_rate_and_decay_of_its_members_alone(tiny_i
 def test_a_bad_parameter_group_is_refused(rules):
     with pytest.raises(UserError, match="--param_groups"):
         check_param_groups(rules, ["gen.l1.weight"])
+
+
+def test_madam_is_refused_for_classes_whose_weights_start_at_zero(cli):
+    flags = "--dataset demo --gen_model dcgan --conditional --optimizer madam".split()
+    assert "would learn no classes" in cli("train", *flags, status=2).err
