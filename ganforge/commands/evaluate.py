@@ -24,13 +24,13 @@ from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.images import check_held_out
 from ganforge.data.listing import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
 from ganforge.marks import written_by
 from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
+from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol, scores_of

@@ -9,6 +9,7 @@ import numpy as np
 from ganforge.console import log
 from ganforge.data.labels import Labels
 from ganforge.data.listing import in_order, some_of
+from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 
 _FEWEST_CLASSES_TO_DOUBT = 20
@@ -53,7 +54,8 @@ def number_classes(
     if not as_is and len(classes) > max(_FEWEST_CLASSES_TO_DOUBT, counts.total() / 2):
         raise UserError(
             f"The {counts.total():,} images of {source} would have {len(classes):,} classes, such as "
-            f"{some_of(classes)}, so {labels.origin} cannot hold classes. Give --labels or --label_column."
+            f"{some_of(classes)}, so {labels.origin} cannot hold classes. Give --labels or --label_column, "
+            f"or --split {AS_IS} if it does."
         )
     _describe(classes, counts, labels, source)
     numbers = {name: number for number, name in enumerate(classes)}

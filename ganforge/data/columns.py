@@ -11,6 +11,7 @@ LABEL_COLUMNS = (
     *("label", "labels", "class", "classname", "labelname", "classlabel", "finelabel", "category"),
     *("target", "classid", "labelid", "categoryid", "classes", "cls", "y"),
 )
+_SPLIT_COLUMNS = ("split", "set", "subset", "partition", "dataset", "usage")
 _NO_CLASS = re.compile(
     r"(img|image|bbox|box|file)?(width|height|w|h|size|area|[xy](\d|min|max|cent(er|re))|left|top)(px)?"
     r"|x|split|set|subset|partition|fold|caption|text|url|date|score|confidence"
@@ -33,6 +34,17 @@ def usual_column(titles: Sequence[str]) -> int | None:
     headings = list(map(heading, titles))
     # Beside an x and another column, y is a coordinate or a letter.
     names = [name for name in LABEL_COLUMNS if name != "y" or "x" not in headings or len(headings) == 2]
+    return first_called(titles, names)
+
+
+def split_column(titles: Sequence[str]) -> int | None:
+    """Return the column whose heading says that it may hold each row's split."""
+    return first_called(titles, _SPLIT_COLUMNS)
+
+
+def first_called(titles: Sequence[str], names: Iterable[str]) -> int | None:
+    """Return the column that has the earliest of these headings."""
+    headings = list(map(heading, titles))
     return next((headings.index(name) for name in names if name in headings), None)
 
 

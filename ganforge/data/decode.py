@@ -36,7 +36,7 @@ def to_pixels(
     square = _squared(image, size, style, seen) if size and image.size != (size, size) else image
     pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(square)).transpose(2, 0, 1))
     if "scaled" not in seen.marks:
-        own = np.asarray(image) if style.fit == "pad" else pixels
+        own = np.asarray(image)  # Shrinking dims stars and thin lines.
         seen.extremes = int(own.min()), int(own.max())
         seen.top = seen.extremes[1]
     return pixels

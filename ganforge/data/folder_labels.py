@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from ganforge.data.labels import Labels, class_name, no_labels
@@ -47,7 +47,24 @@ def file_labels(
         by_key = {key: name for name in images if keys[key := sample_key(name)] == 1}
         named = ((by_key.get(note[:-4], note[:-4]), class_name(content(note), origin)) for note in notes)
         return Matcher(images).labels(origin, named)
-    return subfolder_labels(source, paths if as_is else [_PLAIN_FOLDER.sub("", path) for path in paths])
+    if as_is:
+        return subfolder_labels(source, paths)
+    found = subfolder_labels(source, paths := [_PLAIN_FOLDER.sub("", path) for path in paths])
+    _refuse_nested(source, found.values, paths)
+    return found
+
+
+def _refuse_nested(source: str, classes: Sequence[str | None], paths: Sequence[str]) -> None:
+    """Refuse a class that holds the other classes again, as many a download holds a copy of itself."""
+    inside = defaultdict(set)
+    for name, path in zip(classes, paths, strict=True):
+        inside[name].update(path.split("/")[:-1])
+    for name, folders in inside.items():
+        if name and len(inside) > 2 and inside.keys() <= folders:
+            raise UserError(
+                f"In {source}, the folder {name!r} is no class: it holds the other classes again. "
+                "Name that folder, or move it out."
+            )
 
 
 def subfolder_labels(source: str, images: Sequence[str]) -> Labels:

@@ -105,6 +105,8 @@ def pictures_of_files(
         _head(folder / name)
     if kind == "tar":
         found = tar_pictures([folder / name for name in used], inside, closing)
+    elif kind == "parquet":
+        found = parquet_pictures([folder / name for name in used], inside)
     elif kind == "npy" and len(used) > 1:
         found = npy_folder_pictures(folder, used, inside)
     else:
@@ -130,8 +132,10 @@ def _read(kind: str, path: Path, split: str | None, closing: contextlib.ExitStac
             return hdf5_pictures(path, split)
         case "npz":
             return npz_pictures(path, split)
+        case "parquet":
+            return parquet_pictures([path], split)
     require_unsplit(path, split)
-    readers = {"cifar": cifar_pictures, "idx": idx_pictures, "parquet": parquet_pictures, "npy": npy_pictures}
+    readers = {"cifar": cifar_pictures, "idx": idx_pictures, "npy": npy_pictures}
     return readers[kind](path)
 
 

@@ -7,11 +7,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ganforge.errors import UserError
-
-# Published splits share a few images by chance: up to this many, or this share of them.
-_CHANCE_REPEATS, _CHANCE_SHARE = 2, 0.01
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageSet:
@@ -49,17 +44,6 @@ class ImageSet:
     def from_pixels(cls, name: str, pixels: np.ndarray) -> "ImageSet":
         """Wrap uint8 N×C×H×W pixels that are already in memory."""
         return cls(name, pixels, fingerprint(pixels))
-
-
-def check_held_out(held_out: ImageSet, training: ImageSet) -> None:
-    """Refuse held-out images that are among the training images, whatever their files are called."""
-    theirs, ours = ({fingerprint([image]) for image in each.pixels} for each in (held_out, training))
-    shared, fewer = len(theirs & ours), min(len(theirs), len(ours))
-    if shared > max(_CHANCE_REPEATS, _CHANCE_SHARE * fewer) or 2 * shared >= fewer:
-        raise UserError(
-            f"--held_out names the training images: {shared:,} of the {len(held_out):,} in {held_out.name} "
-            f"are also in {training.name}. Give images that were not trained on, or leave it out."
-        )
 
 
 def fingerprint(images: Iterable[np.ndarray]) -> str:

@@ -13,9 +13,11 @@ from ganforge.data.columns import (
     LABEL_COLUMNS,
     attribute_classes,
     column_called,
+    first_called,
     heading,
     is_attribute,
     is_no_class,
+    split_column,
     usual_column,
     which_column,
 )
@@ -25,7 +27,7 @@ from ganforge.data.label_files import Rows, read_rows
 from ganforge.data.labels import Labels, class_name, listed
 from ganforge.data.listing import in_natural_order, some_of
 from ganforge.data.matching import Matcher, has_image_suffix
-from ganforge.data.splits import split_of_file
+from ganforge.data.splits import split_of_file, splits_of_rows
 from ganforge.errors import UserError
 
 # The earliest that a table has is used.
@@ -109,8 +111,11 @@ def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> 
         declared, class_in = [], functools.partial(_named_class, label, origin)
 
     if image is not None:
-        pairs = ((_cell(row, image) or '""', class_in(row)) for row in filled)
-        return images.labels(origin, pairs)._replace(declared=declared)
+        names = [_cell(row, image) or '""' for row in filled]
+        found = images.labels(origin, zip(names, map(class_in, filled), strict=True))
+        absent = set(found.unmatched)
+        read = [row for name, row in zip(names, filled, strict=True) if name not in absent]
+        return found._replace(declared=declared, splits=_splits_in(header, read, label))
     total = _count_unnamed(path, images)
     if others := [
         column
@@ -123,7 +128,13 @@ def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> 
         )
     # An empty line stands for a missing label only if one is missing.
     values = [class_in(row) for row in (filled if len(filled) >= total else body[:total])]
-    return listed(origin, values, total, declared)
+    return listed(origin, values, total, declared)._replace(splits=_splits_in(header, filled, label))
+
+
+def _splits_in(header: list[str], rows: Rows, label: int | None) -> list[str]:
+    if (column := split_column(header)) in (None, label):
+        return []
+    return sorted(filter(None, set(splits_of_rows(_cell(row, column or 0) for row in rows))))
 
 
 def _named_class(column: int, origin: str, row: list[str]) -> str | None:
@@ -158,7 +169,7 @@ def _split_header(rows: Rows, images: Matcher) -> tuple[list[str], Rows]:
 
     def likeness(number: int) -> tuple[int, int, int]:
         row = rows[number]
-        known = sum(_called(row, names) is not None for names in (LABEL_COLUMNS, _IMAGE_COLUMNS))
+        known = sum(first_called(row, names) is not None for names in (LABEL_COLUMNS, _IMAGE_COLUMNS))
         return known, sum(map(bool, row)), number
 
     top = rows[:_ROWS_BEFORE_HEADER]
@@ -200,7 +211,7 @@ def _image_column(
         return None
     best = max(columns, key=likeness)
     if images.has_names:
-        return best if any(likeness(best)) else _called(header, _IMAGE_COLUMNS)
+        return best if any(likeness(best)) else first_called(header, _IMAGE_COLUMNS)
     # A column of numbers that repeat says something else about the images.
     cells = [_cell(row, best) for row in rows]
     return best if likeness(best)[1] or (likeness(best)[2] and len(set(cells)) == len(cells)) else None
@@ -218,11 +229,6 @@ def _count_unnamed(path: Path, images: Matcher) -> int:
 
 def _is_comment(row: list[str], images: Matcher) -> bool:
     return row[0].startswith("# ") and not images.find(row[0])[0]
-
-
-def _called(header: list[str], names: tuple[str, ...]) -> int | None:
-    headings = list(map(heading, header))
-    return next((headings.index(name) for name in names if name in headings), None)
 
 
 def _cell(row: list[str], column: int) -> str:

@@ -22,13 +22,15 @@ class Labels(NamedTuple):
     """Holds a class name, or None, for each picture of a source, in the source's order.
 
     `origin` is what a message calls them. `declared` are the classes that the source lists, in its own
-    order. `unmatched` names the images that have a label and are not in the source.
+    order. `unmatched` names the images that have a label and are not in the source. `splits` are those
+    that a table puts the pictures in.
     """
 
     origin: str
     values: Sequence[str | None]
     declared: Sequence[str] = ()
     unmatched: Sequence[str] = ()
+    splits: Sequence[str] = ()
 
 
 def listed(origin: str, values: Iterable[Any], total: int, names: Iterable[Any] = ()) -> Labels:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,11 +12,19 @@ from typing import Any
 from PIL import Image
 
 from ganforge.console import log
-from ganforge.data.columns import attribute_classes, column_called, is_attribute, usual_column, which_column
+from ganforge.data.columns import (
+    attribute_classes,
+    column_called,
+    is_attribute,
+    split_column,
+    usual_column,
+    which_column,
+)
 from ganforge.data.labels import Labels, listed
 from ganforge.data.limits import check_expansion, reading
-from ganforge.data.listing import Pictures, left_out, some_of
+from ganforge.data.listing import Pictures, joined, left_out, some_of
 from ganforge.data.opening import BadImage, Picture, check_file_size, open_bytes
+from ganforge.data.splits import choose_rows, splits_of_rows
 from ganforge.errors import UserError, import_extra
 
 _USUAL_COLUMNS = ("image", "img", "jpg", "png")
@@ -23,16 +32,46 @@ _ROWS_PER_BATCH, _LABELS_PER_BATCH = 16, 1024
 _LARGE_PAGE_BYTES = 256 * 2**20
 
 
-def parquet_pictures(path: Path) -> Pictures:
-    """Return the images in the order of their rows."""
-    arrow, parquet = (
-        import_extra(name, "parquet", f"Reading {path}") for name in ("pyarrow", "pyarrow.parquet")
-    )
+def parquet_pictures(paths: Sequence[Path], split: str | None) -> Pictures:
+    """Return the images in the order of their rows. A column may say which split each is in."""
+    splits = [_splits(path) for path in paths]
+    source = paths[0] if len(paths) == 1 else paths[0].parent
+    chosen = iter(choose_rows(source, list(itertools.chain(*splits)), split))
+    kept = [list(itertools.islice(chosen, len(rows))) for rows in splits]
+    found = joined(list(map(_pictures, paths, kept)))
+    others = sum(rows.count(False) for rows in kept)
+    phrase = left_out([f"{others:,} rows"] * bool(others), "not in the split to read (--split)")
+    return found._replace(left_out=(*found.left_out, *phrase))
+
+
+def _open_file(path: Path) -> Any:
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {path}")
     # Without a buffer, pyarrow reads a whole row group at once, and that may be the whole file.
-    open_file = functools.partial(
-        parquet.ParquetFile, path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-    )
-    with reading(path, "a parquet file"), open_file() as file:
+    return parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+
+
+def _cells(path: Path, file: Any, column: str, rows_at_once: int = _LABELS_PER_BATCH) -> Iterator[Any]:
+    unpacked = 0
+    for batch in file.iter_batches(rows_at_once, columns=[column], use_threads=False):
+        # The index counts a value once, however many rows repeat it.
+        check_expansion(path, unpacked := unpacked + batch.nbytes)
+        yield from batch.column(0).to_pylist()
+
+
+def _splits(path: Path) -> list[str | None]:
+    with reading(path, "a parquet file"), _open_file(path) as file:
+        # A row that is only claimed still costs its place in a list.
+        check_expansion(path, 8 * file.metadata.num_rows)
+        if (column := split_column(names := file.schema_arrow.names)) is None:
+            return [None] * int(file.metadata.num_rows)
+        listed_names = dict(enumerate(_class_names(file.schema_arrow).get(names[column], ())))
+        cells = _cells(path, file, names[column])
+        return splits_of_rows(listed_names.get(cell) if listed_names else cell for cell in cells)
+
+
+def _pictures(path: Path, kept: Sequence[bool]) -> Pictures:
+    arrow = import_extra("pyarrow", "parquet", f"Reading {path}")
+    with reading(path, "a parquet file"), _open_file(path) as file:
         column, others = _image_column(path, file.schema_arrow, arrow.types)
         about = file.metadata
         check_expansion(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
@@ -40,37 +79,35 @@ def parquet_pictures(path: Path) -> Pictures:
     warn_once = functools.cache(lambda: _warn_of_large_pages(path, about))
 
     def each() -> Iterator[Picture]:
-        unpacked = 0
         warn_once()
-        with reading(path, "a parquet file"), open_file() as file:
-            for batch in file.iter_batches(_ROWS_PER_BATCH, columns=[column], use_threads=False):
-                # The index counts a value once, however many rows repeat it.
-                check_expansion(path, unpacked := unpacked + batch.nbytes)
-                for cell in batch.column(0).to_pylist():
-                    stored = cell if isinstance(cell, dict) else {"bytes": cell}
-                    yield Picture(str(stored.get("path") or ""), functools.partial(_open, stored["bytes"]))
+        with reading(path, "a parquet file"), _open_file(path) as file:
+            for cell in itertools.compress(_cells(path, file, column, _ROWS_PER_BATCH), kept):
+                stored = cell if isinstance(cell, dict) else {"bytes": cell}
+                yield Picture(str(stored.get("path") or ""), functools.partial(_open, stored["bytes"]))
 
     def labels(wanted: str | None = None) -> Labels:
-        values, unpacked = [], 0
-        with reading(path, "a parquet file"), open_file() as file:
+        with reading(path, "a parquet file"), _open_file(path) as file:
             name, classes = _label_column(path, file.schema_arrow, wanted)
-            for batch in file.iter_batches(_LABELS_PER_BATCH, columns=[name], use_threads=False):
-                check_expansion(path, unpacked := unpacked + batch.nbytes)
-                values += batch.column(0).to_pylist()
+            values = list(itertools.compress(_cells(path, file, name), kept))
         origin = f"the column {name} of {path}"
         if wanted and not classes and is_attribute(name, values):
             values, classes = [int(value == 1) for value in values], attribute_classes(name)
-        return listed(origin, values, about.num_rows, classes)
+        return listed(origin, values, sum(kept), classes)
 
-    return Pictures(about.num_rows, each, left_out=others, labels=labels, column=labels)
+    return Pictures(sum(kept), each, left_out=others, labels=labels, column=labels)
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Return the names that Hugging Face keeps for the numbers in some columns."""
+    with contextlib.suppress(KeyError, TypeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    return {}
 
 
 def _label_column(path: Path, schema: Any, wanted: str | None) -> tuple[str, list[str]]:
-    """Return the column of classes, and the names that Hugging Face keeps for its numbers."""
-    named: dict[str, list[str]] = {}
-    with contextlib.suppress(KeyError, TypeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        named = {name: kind["names"] for name, kind in features.items() if "names" in kind}
+    """Return the column of classes, and the names of its numbers."""
+    named = _class_names(schema)
     usual = column_called(path, schema.names, wanted) if wanted else usual_column(schema.names)
     found = [name for name in named if name in schema.names] if usual is None else [schema.names[usual]]
     if len(found) != 1:

@@ -28,7 +28,7 @@ from ganforge.data.named import DATASETS
 from ganforge.data.opening import BadImage, Picture, formats, open_bytes, quietly
 from ganforge.data.outputs import own_outputs
 from ganforge.data.settings import DataSettings
-from ganforge.data.splits import AS_IS, HELD_OUT, split_named
+from ganforge.data.splits import ALL, AS_IS, HELD_OUT, split_named
 from ganforge.data.strays import READ_AS_IS
 from ganforge.data.style import Style
 from ganforge.errors import UserError, suggestion
@@ -168,6 +168,12 @@ def open_images(
     given = without_labels_of(
         index.passed_over, labels_of(Matcher(names, found.name if index.files else name))
     )
+    # Every command must find the same images in a source, with its labels or without them.
+    if len(given.splits) > 1 and split in (None, "train"):
+        raise UserError(
+            f"{labels} puts the images of {source} in several splits: {some_of(given.splits)}. "
+            f"Move each split to a folder of its name, or give --split {ALL} to train on them all."
+        )
     numbers, classes = number_classes(
         given, names, dict(index.skipped_at), source=str(source), skip_bad=skip_bad, as_is=as_is
     )

@@ -24,7 +24,10 @@ _SPELLINGS = {
 _SPLIT_OF = {word: split for split, words in _SPELLINGS.items() for word in words.split()}
 _FILLERS = ("set", "data", "dataset", "split", "images", "image", "imgs", "img")
 _WORD = re.compile(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
-_JOINED = re.compile(rf"(train|test|val)(?:ing|id|idation)?(?:{'|'.join(_FILLERS)})|held[ _-]out", re.I)
+# Words that run together, as in trainset, Xtest and held-out.
+_JOINED = re.compile(
+    rf"(?<![a-z])[xy]?(train|test|val)(?:ing|idation|id)?(?:{'|'.join(_FILLERS)})?|held[ _-]out", re.I
+)
 _IN_FILE_NAME = {
     "train": re.compile(r"(?<![a-z])(train(ing)?|data_batch)(?![a-z])"),
     "test": re.compile(r"(?<![a-z])(test(ing)?|t10k)(?![a-z])"),
@@ -35,7 +38,7 @@ _MOST_ILLUSTRATIONS = 10
 
 
 class Place(NamedTuple):
-    """Says which split an image file is in, if any, and what its name is without that split's folder."""
+    """Says which split a file or folder is in, if any, and what remains of its name: trainA leaves a."""
 
     split: str | None
     name: str
@@ -55,8 +58,14 @@ def split_of_file(name: str) -> str | None:
 def choose_files(source: object, names: Sequence[str], split: str | None) -> tuple[list[str], str | None]:
     """Return the data files or arrays of a split, and the split that remains to be found inside them."""
     splits = {name: split_of_file(name) for name in names}
+    if split != AS_IS:
+        stems = {name: name.partition(".")[0] for name in names}
+        among = _splits_among(set(stems.values()))
+        splits |= {name: among[stem].split for name, stem in stems.items() if stem in among}
+        if among and "train" not in splits.values():  # As in faces.npy and faces_test.npy.
+            splits = {name: found or "train" for name, found in splits.items()}
     found = set(splits.values())
-    if split == ALL or found <= {None} or (split in (None, AS_IS) and len(found) == 1):
+    if split == ALL or found <= {None, "train"} or (split in (None, AS_IS) and len(found) == 1):
         return list(names), split
     inside = AS_IS if split == AS_IS else None
     if split in (None, AS_IS, "train") and "train" in found:
@@ -65,6 +74,20 @@ def choose_files(source: object, names: Sequence[str], split: str | None) -> tup
         return list(names), inside
     wanted = _settled(source, split, found)
     return [name for name in names if wanted in (ALL, splits[name])], inside
+
+
+def splits_of_rows(cells: Iterable[object]) -> list[str | None]:
+    """Return the split that each cell of a table's column names, if any."""
+    return [_SPLIT_OF.get(str(cell).strip().lower()) for cell in cells]
+
+
+def choose_rows(source: object, splits: Sequence[str | None], split: str | None) -> list[bool]:
+    """Say of each row of a table whether it is in a split. A row that names none is for training."""
+    if not any(splits):
+        require_unsplit(source, split)
+    named = [found or "train" for found in splits]
+    wanted = ALL if split in (ALL, AS_IS) or not named else _settled(source, split, set(named))
+    return [wanted in (ALL, found) for found in named]
 
 
 def choose_places(source: object, names: Sequence[str], split: str | None) -> dict[str, Place]:
@@ -124,49 +147,56 @@ def _places(names: Sequence[str]) -> dict[str, Place]:
     def place(name: str) -> Place:
         parts = name.split("/")
         for depth, part in enumerate(parts[:-1]):
-            if split := splits[tuple(parts[:depth])].get(part):
-                return Place(split, "/".join(parts[:depth] + parts[depth + 1 :]))
+            if found := splits[tuple(parts[:depth])].get(part):
+                parts[depth] = found.name
+                return Place(found.split, "/".join(filter(None, parts)))
         return Place(None, name)
 
     if any(splits.values()):
         return {name: place(name) for name in names}
     stems = {name: name.rpartition("/")[2].rpartition(".")[0] for name in names}
-    if all(_parsed(stem) for stem in stems.values()):  # As in train_001.jpg and test_001.jpg.
-        own = _paired({stem: parsed for stem in stems.values() if (parsed := _parsed(stem))})
+    if all(_parsed(stem).split for stem in stems.values()):  # As in train_001.jpg and test_001.jpg.
+        own = _paired({stem: _parsed(stem) for stem in stems.values()})
         if own.keys() == set(stems.values()):
-            return {name: Place(own[stem], name) for name, stem in stems.items()}
+            return {name: Place(own[stem].split, name) for name, stem in stems.items()}
     return {name: Place(None, name) for name in names}
 
 
-def _splits_among(folders: Iterable[str]) -> dict[str, str]:
-    """Return which folders of one parent are splits. A lone train/ is a class, and a lone test/ is not."""
-    parsed = {folder: found for folder in folders if (found := _parsed(folder))}
+def _splits_among(names: Iterable[str]) -> dict[str, Place]:
+    """Return which of some neighbours are splits. A lone train/ is a class, and a lone test/ is not."""
+    parsed = {name: _parsed(name) for name in names}
+    others = {found.name for found in parsed.values() if not found.split}
+    # As in Training, PublicTest and PrivateTest.
+    is_held_out = any(found.split in ("test", "val") for found in parsed.values())
+    if is_held_out and not others and Place("train", "") in parsed.values():
+        return {name: Place(found.split, "") for name, found in parsed.items()} | _paired(parsed)
     lone = {
-        folder: split
-        for folder, (split, rest) in parsed.items()
-        if split in ("test", "val") and not rest and not folder.lower().startswith(("dev", "eval"))
+        name: Place(split, "")
+        for name, (split, rest) in parsed.items()
+        if split in ("test", "val") and rest in {"", *others} and not name.lower().startswith(("dev", "eval"))
     }
-    return lone | _paired(parsed)
+    # Beside invalid or not_valid, valid is a class.
+    is_verdict = any(rest in ("invalid", "not") for _, rest in parsed.values())
+    return ({} if is_verdict else lone) | _paired(parsed)
 
 
-def _paired(parsed: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+def _paired(parsed: Mapping[str, Place]) -> dict[str, Place]:
     """Keep names that differ only in their split: seg_train and seg_test, not toy_train and test_tube."""
     splits = defaultdict(set)
     for split, rest in parsed.values():
-        splits[rest].add(split)
+        splits[rest] |= {split} - {None}
     return {
-        name: split
-        for name, (split, rest) in parsed.items()
-        if len(splits[rest]) > 1 and splits[rest] & {"test", "val"}
+        name: found
+        for name, found in parsed.items()
+        if found.split and len(splits[found.name]) > 1 and splits[found.name] & {"test", "val"}
     }
 
 
-def _parsed(name: str) -> tuple[str, str] | None:
+def _parsed(name: str) -> Place:
     """Return the split that a name mentions, and its other words."""
     words = [word.lower() for word in _WORD.findall(_JOINED.sub(lambda m: m[1] or "holdout", name))]
-    if not (word := next((word for word in words if word in _SPLIT_OF), None)):
-        return None
-    return _SPLIT_OF[word], " ".join(other for other in words if other not in (word, *_FILLERS))
+    word = next((word for word in words if word in _SPLIT_OF), "")
+    return Place(_SPLIT_OF.get(word), " ".join(other for other in words if other not in (word, *_FILLERS)))
 
 
 def _folder(name: str) -> str:

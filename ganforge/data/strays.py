@@ -1,13 +1,15 @@
 """Finds the image files that are not part of a set: a model's pictures, sample grids, and masks."""
 
 import contextlib
-import itertools
+import functools
+import math
+import posixpath
 import re
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from heapq import nsmallest
 
-from ganforge.data.grids import looks_like_grid
+from ganforge.data.grids import GUTTERS, SMALLEST_TILE, looks_like_grid
 from ganforge.data.opening import BadImage, as_bad_image, open_bytes, quietly
 from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
@@ -18,26 +20,28 @@ Read = Callable[[str, int | None], bytes]
 
 READ_AS_IS = f"To read every image file as it is, give --split {AS_IS}."
 _HEAD_BYTES = 512
-_OWN_PNG = b"tEXtSoftware\0ganforge "
+_OWN_PNG, _OWN_SOURCE = b"tEXtSoftware\0ganforge ", b"tEXtSource\0"
 # Decoding is slow, so this many kinds of file are tried for grids.
-_MOST_KINDS_TRIED = 48
+_MOST_KINDS = 48
+# A script's JPEG gives its height and width early on. A camera's begins with metadata, and is no grid.
+_SIZE = re.compile(rb"\x89PNG.{12}\0\0(..)\0\0(..)|\xff\xd8.*?\xff[\xc0\xc2]\0[\x0b\x11]\x08(..)(..)", re.S)
 _GRID_NAME = re.compile(r"sample|fake|reals|grid|epoch|iter|step|generated|preview|montage", re.I)
 _RESULT = re.compile(r"(.*)_(real|fake|rec|idt)(_[AB])?\.\w+")
-_ANNOTATION = r"(?:mask|seg|segmentation|depth|normal|label|annotation|trimap|gt)s?"
-_ANNOTATED = re.compile(rf"(.*)[._-]{_ANNOTATION}", re.I)
-_ANNOTATIONS_FOLDER = re.compile(rf"(?<![^/]){_ANNOTATION}/", re.I)
+_ANNOTATION = r"(?:mask|seg|segmentation|depth|normal|label|annotation|trimap|gt|ground[ _-]?truth)s?"
+# Each as a word of its own, between punctuation or as in SegmentationClass.
+_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?![a-z])"
+_ANNOTATION_WORD = re.compile(_WORD.format(f"{_ANNOTATION}(?:class|object)?"))
+# As in face_mask/7.jpg beside face/7.jpg. Annotations are seldom JPEGs.
+_PHOTO_OF_A_CLASS = re.compile(rf"[ _-]{_ANNOTATION}/(?!.*{_ANNOTATION})[^/]*\.jpe?g$", re.I)
+_PLAIN_WORD = re.compile(_WORD.format("(?:jpeg)?(?:image|img)s?|rgb") + r"|[\W_]")
 _MAIN_FIELDS = ("", "input", "image", "img", "rgb", "photo")
 _FEWEST_SAMPLES = 2
 
 
 def strays(source: object, images: Sequence[str], read: Read, as_is: bool) -> dict[str, str]:
-    """Return what each stray is, by name. With `as_is`, only ganforge's own pictures count."""
-    heads = {
-        name: _content(name, read, _HEAD_BYTES)
-        for name in images
-        if name.lower().endswith((".png", ".gif", ".webp"))
-    }
-    found = dict.fromkeys(_own_pictures(source, images, heads, read), "ganforge's own output")
+    """Return what each stray is, by name. With `as_is`, only ganforge's pictures that say what they are."""
+    heads = {name: _content(name, read, _HEAD_BYTES) for name in images}
+    found = dict.fromkeys(_own_pictures(source, heads, read, as_is), "ganforge's own output")
     finders: dict[str, Callable[[list[str]], list[str]]] = {
         "CycleGAN's results": lambda names: _results(source, names),
         "masks or the like": _annotations,
@@ -55,15 +59,19 @@ def sample_key(name: str) -> str:
     return folder + slash + file.partition(".")[0]
 
 
-def _own_pictures(source: object, images: Sequence[str], heads: dict[str, bytes], read: Read) -> list[str]:
+def _own_pictures(source: object, heads: dict[str, bytes], read: Read, as_is: bool) -> list[str]:
     """Return ganforge's grids and animations, and its single images unless there are no others."""
     sheets, singles = list[str](), list[str]()
     for name, head in heads.items():
         if _OWN_PNG in head:
-            (sheets if f"tEXtTitle\0{GRID}".encode() in head else singles).append(name)
+            if f"tEXtTitle\0{GRID}".encode() in head:
+                sheets.append(name)
+            # A stored run may have trained on pictures that name no model.
+            elif _OWN_SOURCE in head or not as_is:
+                singles.append(name)
         elif head.startswith(b"GIF") or (head.startswith(b"RIFF") and b"ANIM" in head):
             sheets += [name] * (mark("sample").encode() in _content(name, read))
-    if not (others := set(images) - {*sheets, *singles}):
+    if not (others := heads.keys() - {*sheets, *singles}):
         return sheets
     folders = {name.rpartition("/")[0] for name in singles}
     if len(singles) > len(others) and all(name.rpartition("/")[0] in folders for name in others):
@@ -92,15 +100,22 @@ def _results(source: object, images: Sequence[str]) -> list[str]:
 
 
 def _annotations(images: Sequence[str]) -> list[str]:
-    """Return the likes of 7_mask.png beside 7.jpg, and of masks/7.png beside images/7.jpg."""
-    stems = {name: name.rpartition(".")[0] for name in images}
-    known = set(stems.values())
+    """Return the likes of 7_mask.png beside 7.jpg, and of masks/7.png beside images/7.jpg.
 
-    def is_annotation(stem: str) -> bool:
-        plain = match[1] if (match := _ANNOTATED.fullmatch(stem)) else stem
-        return bool(({plain, _ANNOTATIONS_FOLDER.sub("images/", plain)} - {stem}) & known)
-
-    return [name for name in images if is_annotation(stems[name])]
+    Their names differ from an image's only in saying more often that they are annotations.
+    """
+    if not any(map(_ANNOTATION_WORD.search, images)):
+        return []
+    alike = defaultdict[object, dict[str, int]](dict)
+    for name in images:
+        rest, count = _ANNOTATION_WORD.subn(" ", posixpath.splitext(name)[0])
+        alike[tuple(_PLAIN_WORD.sub(" ", rest).lower().split())][name] = count
+    groups = [names for key, names in alike.items() if key]
+    found = [name for names in groups for name in names if names[name] > min(names.values())]
+    # mask_7.jpg may well be a photograph of a mask, unless most images have such a partner.
+    if 2 * len(found) <= len(alike):
+        found = [name for name in found if not _ANNOTATION_WORD.match(posixpath.basename(name))]
+    return [name for name in found if not _PHOTO_OF_A_CLASS.search(name)]
 
 
 def _further_fields(source: object, images: Sequence[str]) -> list[str]:
@@ -124,29 +139,38 @@ def _further_fields(source: object, images: Sequence[str]) -> list[str]:
 
 
 def _grids(source: object, images: Sequence[str], heads: dict[str, bytes], read: Read) -> list[str]:
-    """Return the sample grids. They are looked for in each size of PNG, and under names that suggest one."""
+    """Return the sample grids. One file is tried of each size, and one of each size and pattern of name."""
 
+    @functools.cache
     def is_grid(name: str) -> bool:
         with contextlib.suppress(BadImage), as_bad_image(), quietly():
             return looks_like_grid(open_bytes(read(name, None)))
         return False
 
-    kinds = defaultdict[object, list[str]](list)
-    for name in sorted(images, key=lambda name: not _GRID_NAME.search(name)):
-        if _OWN_PNG in (head := heads.get(name, b"")) and b"tEXtSource\0" in head:
-            continue
-        if head.startswith(b"\x89PNG") and len(head) >= 24:
-            kinds[struct.unpack(">2I", head[16:24]), bool(_GRID_NAME.search(name))].append(name)
-        else:
-            kinds[re.sub(r"\d+", "", name) if _GRID_NAME.search(name) else None].append(name)
-    tried = itertools.islice(kinds.values(), _MOST_KINDS_TRIED)
-    found = [name for kind in tried if is_grid(kind[0]) for name in kind if is_grid(name)]
+    def unlikeliness(kind: list[str]) -> tuple[bool, bool, int]:
+        width, height = sizes[kind[0]]
+        folds = any(math.gcd(width - gutter, height - gutter) >= SMALLEST_TILE for gutter in (0, *GUTTERS))
+        return not _GRID_NAME.search(kind[0]), not folds, len(kind)
+
+    sizes = {n: _size(heads[n]) for n in images if not (_OWN_PNG in heads[n] and _OWN_SOURCE in heads[n])}
+    by_size, by_name = defaultdict[object, list[str]](list), defaultdict[object, list[str]](list)
+    for name, size in sizes.items():
+        by_size[size].append(name)
+        by_name[size, re.sub(r"\d+", "", name)].append(name)
+    kinds = [kind for by in (by_size, by_name) for kind in nsmallest(_MOST_KINDS, by.values(), unlikeliness)]
+    found = sorted({name for kind in kinds if is_grid(kind[0]) for name in kind if is_grid(name)})
     if 2 * len(found) > len(images):
         raise UserError(
             f"Most images in {source} look like grids of smaller ones, such as {found[0]!r}. "
             f"Move those out, or save every image to a file of its own. {READ_AS_IS}"
         )
     return found
+
+
+def _size(head: bytes) -> tuple[int, ...]:
+    """Return the two sides of a PNG or JPEG, or zeros if its first bytes do not give them."""
+    match = _SIZE.match(head)
+    return tuple(int.from_bytes(side) for side in match.groups() if side) if match else (0, 0)
 
 
 def _content(name: str, read: Read, most: int | None = None) -> bytes:

@@ -343,7 +343,10 @@ def test_pyarrow_holds_a_few_pages_however_long_a_row_group_is(monkeypatch, capl
         pq.write_table(pa.table({"image": list(map(bytes, cells))}), "a.parquet", write_batch_size=1024)
         before = pa.total_allocated_bytes()
         held.append(
-            max(pa.total_allocated_bytes() - before for _ in parquet_pictures(Path("a.parquet")).each())
+            max(
+                pa.total_allocated_bytes() - before
+                for _ in parquet_pictures([Path("a.parquet")], None).each()
+            )
         )
     assert held[1] < min(1.1 * held[0], cells.nbytes / 2) and "smaller row groups" in caplog.text
 

@@ -1,22 +1,26 @@
 """Splits, strays and held-out sets are read alike in folders, archives, shards and arrays."""
 
+import io
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torchvision.utils import make_grid
 
 from ganforge.config.record import restored
 from ganforge.config.resolve import resolve
-from ganforge.data.images import ImageSet, check_held_out
+from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.marks import png_mark
+from ganforge.metrics.held_out import check_held_out
 from search.compare.floor import open_held_out
 from tests.data.test_formats import encoded, put, tar
 
@@ -48,8 +52,20 @@ def shards():
     return "set"
 
 
-def arrays():
-    np.save(put("set/x_train.npy"), IMAGES[TRAIN]), np.save("set/x_test.npy", IMAGES[TEST])
+def arrays(train="x_train", test="x_test"):
+    np.save(put(f"set/{train}.npy"), IMAGES[TRAIN]), np.save(f"set/{test}.npy", IMAGES[TEST])
+    return "set"
+
+
+def rows():
+    """Write two shards, the second of nothing but test rows. Hugging Face calls every shard train."""
+    for shard, among in enumerate((range(7), (7, 8))):
+        columns = {
+            "image": [encoded(IMAGES[i]) for i in among],
+            "split": ["train" if i in TRAIN else "Test" for i in among],
+            "label": [i % 2 for i in among],
+        }
+        pq.write_table(pa.table(columns), put(f"set/train-{shard}.parquet"))
     return "set"
 
 
@@ -60,6 +76,11 @@ SPLIT = {
     "tar": lambda: tar("set.tar", both()),
     "shards": shards,
     "arrays": arrays,
+    "joined arrays": lambda: arrays("Xtrain", "Xtest"),
+    "arrays beside a test set": lambda: arrays("faces", "faces_test"),
+    "a column": rows,
+    "a named test set": lambda: folder(both("Training/{}.png", "PublicTest/{}.png")),
+    "folder beside a test set": lambda: folder(both("faces/{}.png", "faces_test/{}.png")),
     "years": lambda: folder(both("images/train2017/{}.png", "images/test2017/{}.png")),
     "words": lambda: folder(both("Training Set/{}.png", "TestData/{}.png")),
     "affixes": lambda: folder(both("DIV2K_train_HR/{}.png", "DIV2K_test_HR/{}.png")),
@@ -101,6 +122,7 @@ def test_one_file_of_arrays_and_a_named_data_set_have_splits_too():
         ("test/a/{}.png", "test/b/{}.png"),
         ("{}_real.png", "{}_fake.png"),
         ("with_mask/{}.png", "without_mask/{}.png"),
+        ("valid/{}.png", "invalid/{}.png"),
     ],
 )
 def test_names_that_only_resemble_splits_or_strays_are_read_whole(names):
@@ -122,8 +144,51 @@ def test_a_layout_that_leaves_doubt_is_refused_with_the_choices(content, message
     assert len(read("set", "as_is")) == len(content)
 
 
+@pytest.mark.parametrize("other", ["Validation", "valid", "valset", "eval"])
+def test_a_third_split_is_found_in_any_spelling(other):
+    assert read(folder(both() | files(other + "/{}.png", [9])), "val") == [9]
+
+
+def test_labels_follow_the_rows_of_a_split():
+    assert open_images(rows(), split="test", labels=True).labels.tolist() == [0, 1, 0]
+
+
+def test_a_table_that_splits_unsorted_images_is_refused():
+    lines = [f"{i}.png,{i % 2},{'train' if i in TRAIN else 'test'}" for i in TRAIN + TEST]
+    table = put("labels.csv", "\n".join(["file,label,split", *lines]).encode())
+    with pytest.raises(UserError, match=r"several splits: test, train.*--split all"):
+        open_images(folder(both("{}.png", "{}.png"), "flat"), labels=table)
+    assert len(open_images("flat", labels=table, split="all")) == 9
+    assert open_images(folder(both()), labels=table).labels.tolist() == [0, 1] * 3
+
+
+def test_what_remains_of_a_split_s_name_is_a_class():
+    content = both("trainA/{}.png", "trainB/{}.png") | both("testA/{}.png", "testB/{}.png")
+    images = open_images(folder(content), labels=True)
+    assert (images.classes, images.labels.tolist()) == (("a", "b"), [0] * 6 + [1] * 3)
+
+
+def test_a_download_s_copy_of_itself_is_no_class():
+    folder(content := both("train/ill/{}.png", "train/well/{}.png") | files("test/ill/{}.png", [9]))
+    folder(content, "set/xray")
+    with pytest.raises(UserError, match="'xray' is no class"):
+        open_images("set", labels=True)
+
+
+def test_photographs_that_are_called_mask_or_normal_are_read():
+    content = files("{}.png", TRAIN) | files("mask_{}.png", [1])
+    assert len(read(folder(content))) == 7
+    classes = files("normal/{}.png", TRAIN) | files("tumor/{}.png", TRAIN) | files("mask/{}.png", TRAIN)
+    assert len(read(folder(classes, "classes"))) == 18
+    assert len(read(folder(files("face/{}.jpg", TRAIN) | files("face_mask/{}.jpg", TRAIN), "faces"))) == 12
+
+
 @pytest.mark.parametrize(
-    "stray", ["images/{}.seg.png", "images/{}_mask.png", "masks/{}.png", "images/{}.b.png"]
+    "stray",
+    [
+        *("images/{}.seg.png", "images/{}_mask.png", "images/mask_{}.png", "images/{}.b.png"),
+        *("masks/{}.png", "SegmentationClass/{}.png", "annotations/trimaps/{}.png", "Ground Truth/{}.png"),
+    ],
 )
 def test_a_sample_gives_one_image(stray):
     content = files("images/{}.jpg", TRAIN) | {stray.format(i): encoded(IMAGES[19]) for i in TRAIN}
@@ -135,6 +200,34 @@ def test_other_tools_grids_and_results_among_the_images_are_left_out():
     tiles = torch.tensor(open_images("demo", split="test").pixels[:16])
     Image.fromarray(make_grid(tiles, 4).permute(1, 2, 0).numpy()).save("set/99.png")
     assert read("set") == TRAIN
+
+
+@pytest.mark.parametrize("name", ["zebra.jpg", "99.jpg", "mosaic.jpg"])
+def test_a_jpeg_grid_is_found_under_any_name(name):
+    tiles = torch.tensor(open_images("demo", split="test").pixels[:16])
+    grid = Image.fromarray(make_grid(tiles, 4).permute(1, 2, 0).numpy())
+    size = grid.size if name == "zebra.jpg" else (130, 90)
+    for number, tile in enumerate(tiles[:6]):
+        Image.fromarray(tile[0].numpy()).resize(size).save(put(f"set/{number}.jpg"))
+    grid.save(f"set/{name}")
+    assert open_images("set", size=8).files == tuple(f"{number}.jpg" for number in range(6))
+
+
+def test_tiled_textures_and_star_fields_are_ordinary_images():
+    rows, columns = np.indices((130, 130))
+    noise = np.random.default_rng(0).normal(0, 4, rows.shape)
+    wall = np.where((rows % 32 < 2) | (columns % 32 < 2), 30, 180 + noise)
+    board = (50 + 150 * ((rows // 16 + columns // 16) % 2) + noise)[:128, :128]
+    stars = 255 * ((rows % 50 == 7) & (columns % 60 == 9))
+    for name, values in {"wall": wall, "board": board, "stars": stars}.items():
+        Image.fromarray(values.astype(np.uint8)).save(put(f"{name}/0.png"))
+        assert len(open_images(name, size=16)) == 1
+
+
+def test_a_stored_run_still_reads_the_samples_that_it_trained_on():
+    (released := PngImagePlugin.PngInfo()).add_text("Software", "ganforge sample")
+    Image.fromarray(IMAGES[0]).save(put("set/drawn/0.png"), pnginfo=released)
+    assert (read(folder(files("{}.png", TEST))), read("set", "as_is")) == (TEST, [0, *TEST])
 
 
 def test_ganforge_s_pictures_never_join_the_data_but_a_folder_of_samples_opens():
@@ -178,6 +271,16 @@ def test_a_few_chance_repeats_are_no_overlap():
     check(5)
     with pytest.raises(UserError, match="50 of the 1,050"):
         check(50)
+
+
+@pytest.mark.parametrize(("side", "kind"), [(28, "JPEG"), (64, "PNG")])
+def test_compressed_or_resized_copies_are_not_held_out(side, kind):
+    training = ImageSet.from_pixels("train", open_images("demo").pixels[:500])
+    for number, image in enumerate(training.pixels[:30]):
+        Image.fromarray(image[0]).resize((side, side)).save(content := io.BytesIO(), kind)
+        put(f"copies/{number}.{kind}", content.getvalue())
+    with pytest.raises(UserError, match="near copies"):
+        check_held_out(open_images("copies", size=28), training)
 
 
 @pytest.mark.parametrize("command", ["train", "search"])
