@@ -182,7 +182,7 @@ def _splits_among(names: Iterable[str]) -> dict[str, Place]:
 
 def _paired(parsed: Mapping[str, Place]) -> dict[str, Place]:
     """Keep names that differ only in their split: seg_train and seg_test, not toy_train and test_tube."""
-    splits = defaultdict(set)
+    splits = defaultdict[str, set[str | None]](set)
     for split, rest in parsed.values():
         splits[rest] |= {split} - {None}
     return {
