@@ -1,10 +1,8 @@
 """Describes what a training command would do, and at what cost, without making a run."""
 
 import contextlib
-import os
 import statistics
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +10,9 @@ import torch
 from ganforge import clock
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.record import command_line
-from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.leaderboard.cells import count, duration
+from ganforge.outputs import check_writable
 from ganforge.training import costs
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
@@ -29,7 +27,7 @@ def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) ->
     `earlier` is the checkpoint that it resumes, and `own` the folder that it continues in, if any.
     """
     task, spec, world, done = engine.task, engine.spec, engine.world, engine.step
-    world.on_main(lambda: _check_writable(own.path if own else expanded(spec.run.log_dir)))
+    world.on_main(lambda: check_writable(own.path if own else expanded(spec.run.log_dir), "--log_dir"))
     step_seconds = _step_seconds(engine)
     validation = costs.validation_seconds(task, costs.drawing_seconds(task))
     if budget := spec.run.budget_seconds:
@@ -55,14 +53,6 @@ def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) ->
         "seconds": steps * step_seconds + scorings * validation,
         "memory_bytes": memory,
     }
-
-
-def _check_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise UserError(
-            f"Cannot make a folder in {folder}: {nearest} is not a writable folder. Check --log_dir."
-        )
 
 
 def _step_seconds(engine: Engine) -> float:
