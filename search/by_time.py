@@ -10,7 +10,6 @@ import msgspec
 from ganforge import clock
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.console import progress
-from ganforge.files import digest
 from ganforge.training.pacing import SavedPace
 
 from . import outset
@@ -21,6 +20,7 @@ from .race import PREDICTIVE, Race, Standings
 from .records import Terms, note, note_outcome, outcomes, study_record
 from .runs import run_in
 from .session import Findings, Session, Spawn
+from .storage import serves_hosts
 
 # Writing the report and exiting take this long, after the last job.
 _REPORT_SECONDS = 2.0
@@ -44,7 +44,6 @@ class TimedSession(Session):
             terms.available += terms.budget_seconds - record.terms.budget_seconds
         else:
             terms.available = max(terms.budget_seconds - (clock.now() - self._started), 0)
-            terms.about = digest(record.identity)
         note(self.study, terms=terms)
         kept = min(record.spent, self._seconds_in_model()) if record.terms else 0
         self.clock.set(kept + clock.now() - self._started, most=terms.budget_seconds)
@@ -89,18 +88,18 @@ class TimedSession(Session):
         self.scheduler.mend((final.job for final in self._findings(found).finals), redo=False)
         if model := found.model:
             self.scheduler.mend([model])
-            # Only under `--storage` can a model that is not here be on another host.
-            if not self.plan.search.storage and not run_in(model.folder):
+            if not serves_hosts(self.plan.search.storage) and not run_in(model.folder):
                 note_outcome(self.study, model.key, None)
 
     def work(self, stage: str) -> None:
         self.scheduler.run(self.race().searching)
 
     def race(self) -> Race:
-        terms, default = study_record(self.study).terms, self.proposer.first()
+        record, default = study_record(self.study), self.proposer.first()
+        terms = record.terms
         assert terms
         baselines = baselines_like(self.plan, self.budget, default) if terms.unit else {}
-        return Race(self.plan, terms, self._ends_at(terms), self.proposer, default, baselines)
+        return Race(self.plan, terms, self._ends_at(terms), self.proposer, default, baselines, record.about)
 
     def _ends_at(self, terms: Terms) -> float:
         return self.clock.moment(terms.budget_seconds - _REPORT_SECONDS)

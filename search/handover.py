@@ -14,6 +14,7 @@ from .jobs import Outcome, result_merit
 from .race import DEFAULT
 from .runs import fetch_result, run_in
 from .session import Session
+from .storage import serves_hosts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,7 @@ def best_model(session: Session, models: Sequence[Model]) -> Model:
 
     def standing(model: Model) -> tuple[bool, bool, bool, bool, float]:
         final, result = model.final, model.result
-        is_elsewhere = plan.search.storage and not run_in(final.job.folder)
+        is_elsewhere = serves_hosts(plan.search.storage) and not run_in(final.job.folder)
         by_all_judges = plan.is_timed or result.flattered_by
         return (
             not session.budget.allows(final.genotype),

@@ -17,7 +17,7 @@ from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, ma
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
 from ganforge.families.lookup import source_digests
-from ganforge.files import check_format_version
+from ganforge.files import check_format_version, digest
 from ganforge.source import MODEL_SETTINGS
 from ganforge.training.task import Inputs
 
@@ -28,7 +28,7 @@ from .storage import open_storage, study_exists
 from .trials import genotype_of
 
 FORMAT_VERSION = 2
-_TIMED = "--time_budget"
+_TIMED, _FINALS = "--time_budget", "the finals' scoring"
 _DATA, _LABELS, _SOURCE = "the data's content", "the labels", "the models' source"
 _SETTINGS = [
     *(
@@ -46,7 +46,7 @@ _SETTINGS = [
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
 ]
-_LATER_FACTS = {"--random_seed", "--precision", "--judges", _SOURCE}
+_LATER_FACTS = {"--random_seed", "--precision", "--judges", _SOURCE, _FINALS}
 
 
 class OtherStart(Exception):
@@ -85,13 +85,17 @@ def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
     return (plan.spec.run.budget_seconds or 0) > record.terms.budget_seconds
 
 
-def _identity(plan: SearchPlan, inputs: Inputs, precision: str) -> Values:
+def identity_of(plan: SearchPlan, inputs: Inputs, final_inputs: Inputs, precision: str) -> Values:
+    """Return what must stay the same for a study's scores to compare."""
     space = plan.search.space if is_built_in(plan.search.space) else "a file"
     facts: Values = {_DATA: inputs.fingerprint, "--space": space, "--precision": precision}
     facts |= {_TIMED: "given"} if plan.is_timed else {}
     facts |= {"--judges": plan.spec.scoring.judges} if plan.judges_trials else {}
     facts |= {_LABELS: inputs.labels} if inputs.labels else {}
     facts |= {_SOURCE: sources} if (sources := source_digests(plan.spec)) else {}
+    # A counted search trains other finals under another protocol. A timed one has no time to.
+    if plan.is_timed and final_inputs.protocol:
+        facts[_FINALS] = digest(final_inputs.protocol.to_dict())
     protocol = inputs.protocol.to_dict() if inputs.protocol else {}
     facts |= {f"the protocol's {name}": value for name, value in protocol.items()}
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))
@@ -112,11 +116,10 @@ def as_begun(plan: SearchPlan) -> SearchPlan:
     return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
 
 
-def check_identity(
-    study: optuna.Study, plan: SearchPlan, inputs: Inputs, precision: str, is_running: bool
-) -> None:
+def check_identity(study: optuna.Study, plan: SearchPlan, now: Values, is_running: bool) -> None:
     """Record what a new study is about, or refuse to continue one that was about something else."""
-    now, record = _identity(plan, inputs, precision), study_record(study)
+    record = study_record(study)
+    other_start = coerce(record.start, "the study") != coerce(plan.begun.start, "the plan")
     anew = _begins_anew(record, plan)
     if anew and record.identity:
         _refuse(
@@ -130,10 +133,11 @@ def check_identity(
                 f"The study {study.study_name} was not made by ganforge. Choose another --exp_name."
             )
         forget_jobs(study)
-        note(study, terms=None, spent=0, chosen_at=None)
+        # With the same settings, the model that it has so far trains on.
+        is_same = record.identity and record.identity.items() <= now.items() and not other_start
+        note(study, terms=None, spent=0, chosen_at=None, about=record.about if is_same else digest(now))
         note(study, format_version=FORMAT_VERSION, start=plan.begun.start, identity=now)
         return
-    other_start = coerce(record.start, "the study") != coerce(plan.begun.start, "the plan")
     if record.terms != plan.begun.terms or (plan.begun.space is None and other_start):
         raise OtherStart
     check_format_version(record.format_version, FORMAT_VERSION, f"The study {study.study_name}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,8 +92,8 @@ class History:
     """Holds all that a policy knows of the work so far, on every worker and host."""
 
     ended: Mapping[str, Outcome] = dataclasses.field(default_factory=dict)
-    # The jobs and trials under way, and when each began.
-    running: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    # The keys of the jobs and trials under way.
+    running: Collection[str] = ()
     # By `clock.now`.
     now: float = 0.0
     # Every Optuna trial, and the numbers of those that a since-mended bug made fail.

@@ -97,6 +97,8 @@ class Race:
     proposer: "Proposer"
     default: Genotype
     baselines: Mapping[str, Genotype] = dataclasses.field(default_factory=dict)
+    # See `StudyRecord.about`.
+    about: str | None = None
 
     def __call__(self, history: History) -> Job | Proposal | None:
         return self.standings(history).wanted
@@ -272,7 +274,7 @@ class Race:
         """Return a final. That of the trials' own seed continues the entrant's checkpoint."""
         steps = max(round(length * (self.terms.unit or 0) / entrant.step_work), 1)
         seed = self.plan.spec.run.random_seed + index
-        about = [entrant.genotype.key, steps, *filter(None, [self.terms.about])]
+        about = [entrant.genotype.key, steps, *filter(None, [self.about])]
         name = f"{entrant.name}_seed{seed}_{digest(about)[:8]}"
         folder = self.plan.folder / "finals" / name
         spec = self.plan.final_spec(
@@ -288,7 +290,7 @@ class Race:
         finals = [pair for each in found.finalists if each.entrant is pick for pair in _scored(each)]
         best = min(finals, key=lambda pair: pair[1])[0] if finals else None
         name = f"{pick.name}-continued" if self.terms.unit else DEFAULT
-        about = self.terms.about or digest(self.plan.begun.start)
+        about = self.about or digest(self.plan.begun.start)
         spec = self.plan.final_spec(
             pick.genotype,
             exp_name=name,

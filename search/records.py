@@ -60,8 +60,6 @@ class Terms(msgspec.Struct):
     finalists: int
     # A study that does not state its shares was begun with these.
     shares: Shares = Shares(trials=0.2, many_trials=0.14, rungs=0.27, seeds=0.4, second_seed=0.45)
-    # A digest of the study's identity. It is in its runs' folder names, so none resumes another study's run.
-    about: str | None = None
 
     @property
     def budget_seconds(self) -> float:
@@ -72,6 +70,8 @@ class StudyRecord(msgspec.Struct):
     format_version: int | None = None
     # What must stay the same for its trials to compare.
     identity: Values | None = None
+    # A digest of that as it began. It is in its runs' folder names, so none resumes another study's run.
+    about: str | None = None
     # The settings that its data and its budget decided, such as its starting design.
     start: Values = {}
     terms: Terms | None = None
@@ -87,9 +87,8 @@ class StudyRecord(msgspec.Struct):
 
 
 class JobStart(msgspec.Struct):
-    """Holds when a job was last claimed, by the clock of its worker, and how many workers have died on it."""
+    """Marks a job as claimed, and holds how many workers have died on it."""
 
-    at: float
     deaths: int = 0
 
 

@@ -30,6 +30,7 @@ from .jobs import Outcome
 from .proposals import by_rank
 from .race import DEFAULT
 from .records import outcomes, trial_record
+from .runs import has_result
 from .session import Findings, Session
 from .trials import STATES, counts, front, genotype_of, last_score
 
@@ -94,9 +95,12 @@ def _split_finals(session: Session, found: Findings) -> tuple[list[Model], list[
     for final in finals:
         outcome = ended.get(final.job.key, Outcome(failed="Another host has since changed the finalists."))
         who = f"{final.job.spec.run.exp_name}, seed {final.job.spec.run.random_seed},"
-        if outcome.result:
+        # If more time made the pick's training fail, the model that it had before still stands.
+        if outcome.result or (final is found.pick and has_result(final.job)):
             scored.append(Model.of(final, outcome))
-        elif outcome.diverged:
+        if outcome.result:
+            continue
+        if outcome.diverged:
             mishaps.append(f"{who} diverged.")
         else:
             again = "; the same command tries it again" * (not found.pick or final is found.pick)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -117,13 +116,13 @@ class Runner:
 
 
 def _own_checkpoint(job: Job) -> Path | None:
-    """Return the newest whole save of a run that has begun. One that has none is cleared away."""
+    """Return the newest whole save of a run that has begun. One that has none starts again beside it."""
     if not (run := run_in(job.folder)):
         return None
     if save := run.newest_save():
         return save.path
     log.warning(f"Every checkpoint of {run.path} is damaged or missing, so that run starts again.")
-    shutil.rmtree(run.path, ignore_errors=True)
+    run.result.unlink(missing_ok=True)
     return None
 
 

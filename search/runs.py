@@ -32,6 +32,12 @@ def mend(job: Job) -> bool:
         return not run.finished()
 
 
+def has_result(job: Job) -> bool:
+    with contextlib.suppress(UserError):
+        return bool((run := run_in(job.folder)) and Result.read(run.result))
+    return False
+
+
 def fetch_result(job: Job, outcome: Outcome) -> tuple[Result, Path]:
     """Return a run's result and its file. The study's copy replaces a damaged or absent one."""
     run = run_in(job.folder)

@@ -65,7 +65,7 @@ class Scheduler:
             history = self._history()
             for key in (key for key, outcome in history.ended.items() if outcome.failed is not None):
                 note_outcome(self.study, key, None)
-            for key in starts(self.study).keys() - history.running.keys():
+            for key in starts(self.study).keys() - set(history.running):
                 note_start(self.study, key, None)
 
     def mend(self, jobs: Iterable[Job], redo: bool = True) -> None:
@@ -83,13 +83,13 @@ class Scheduler:
 
     def _history(self) -> History:
         """Read the history. A job that was claimed, and whose lock is free, has lost its worker."""
-        running = self._book.reap(self._is_free) if self._book else {}
+        running = self._book.reap(self._is_free) if self._book else set()
         ended = outcomes(self.study)
         for key, start in starts(self.study).items():
             if key in ended:
                 note_start(self.study, key, None)
             elif not self._is_free(key):
-                running[key] = start.at
+                running.add(key)
             elif start.deaths + 1 >= MOST_ATTEMPTS:
                 killed = f"Its process was killed {MOST_ATTEMPTS} times, perhaps for want of memory."
                 ended[key] = Outcome(failed=killed)
@@ -110,7 +110,7 @@ class Scheduler:
         if trial:
             return lambda: self._run_trial(trial, job)
         earlier = starts(self.study).get(job.key)
-        note_start(self.study, job.key, JobStart(clock.now(), earlier.deaths + 1 if earlier else 0))
+        note_start(self.study, job.key, JobStart(earlier.deaths + 1 if earlier else 0))
         return lambda: self._run_job(job)
 
     def _is_better_run_elsewhere(self, job: Job) -> bool:

@@ -15,7 +15,7 @@ from ganforge.training.task import Inputs
 from .auto_space import NAME as AUTO
 from .budget import Budget
 from .finals import Final
-from .identity import check_identity
+from .identity import check_identity, identity_of
 from .plan import SearchPlan
 from .proposals import Proposer
 from .race import DEFAULT
@@ -85,7 +85,9 @@ class Session(abc.ABC):
             # The first launch holds this lock to its end. Later ones, and workers, follow its plan and clock.
             joining = not self.locks.acquire("launch") or bool(self.scheduler.history().running)
             precision = precision_on(self.runner.world.device, spec.machine.precision)
-            check_identity(self.study, plan, self.inputs, precision, joining)
+            check_identity(
+                self.study, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining
+            )
             self.clock = StudyClock(self.study)
             if not joining:
                 self.start_clock()

@@ -11,7 +11,6 @@ import re
 import sqlite3
 import time
 import warnings
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ import optuna
 import sqlalchemy
 
 from ganforge.errors import UserError, import_extra
-from ganforge.files import expanded
+from ganforge.files import digest, expanded
 from ganforge.host import lacks_locks
 
 DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
@@ -65,13 +64,15 @@ class Locks:
 
 
 class FileLocks(Locks):
-    def __init__(self, folder: Path) -> None:
+    """Locks in files. Those of different `owners` in one folder do not meet."""
+
+    def __init__(self, folder: Path, *owners: str) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self._owners = folder, owners
         self._files: dict[str, filelock.BaseFileLock] = {}
 
     def _take(self, name: str) -> bool:
-        lock = filelock.FileLock(self._folder / f"{zlib.crc32(name.encode()):08x}")
+        lock = filelock.FileLock(self._folder / digest([*self._owners, name]))
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -174,6 +175,11 @@ def _located(url: str | None, folder: Path) -> sqlalchemy.URL:
     return _parse(url) if url else sqlalchemy.URL.create("sqlite", database=os.fspath(folder / "study.db"))
 
 
+def serves_hosts(url: str | None) -> bool:
+    """Say whether other hosts may share the study, and so may hold some of its runs."""
+    return bool(url and _parse(url).drivername != "sqlite")
+
+
 def study_exists(url: str | None, folder: Path) -> bool:
     """Say whether there is a database to look in. A server always is one."""
     parsed = _located(url, folder)
@@ -196,11 +202,14 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
                 "Give --storage a file on a local disk, or a postgresql:// URL."
             )
         _check_intact(Path(str(parsed.database)))
-        locks, options = FileLocks(home), {"connect_args": {"timeout": 300}}
+        file = Path(str(parsed.database)).name
+        locks, options = FileLocks(home, file, study), {"connect_args": {"timeout": 300}}
+        whole_database: Locks = FileLocks(home, file)
     else:
         locks, options = AdvisoryLocks(parsed, study), {"pool_pre_ping": True}
+        whole_database = locks
     # Two workers that both find the tables missing would both create them.
-    with locks.holding("schema"):
+    with whole_database.holding("schema"):
         return optuna.storages.RDBStorage(parsed.render_as_string(hide_password=False), options), locks
 
 

@@ -33,14 +33,14 @@ class TrialBook:
         self._two_objectives = len(study.directions) > 1
         self._error: Exception | None = None
 
-    def reap(self, is_free: Callable[[str], bool]) -> dict[str, float]:
-        """Fail the running trials whose worker is gone. Return when each of the others began."""
-        running = {}
+    def reap(self, is_free: Callable[[str], bool]) -> set[str]:
+        """Fail the running trials whose worker is gone. Return the others' keys."""
+        running = set()
         for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             if is_free(key := trial_key(trial.number)):
                 self._study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
             else:
-                running[key] = trial.datetime_start.timestamp() if trial.datetime_start else 0
+                running.add(key)
         return running
 
     def open(self, proposal: Proposal) -> tuple[Trial, Job]:

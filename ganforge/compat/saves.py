@@ -5,6 +5,7 @@ Training goes on from the newest whole save. Every other command uses the one wh
 
 import contextlib
 import functools
+import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,9 +33,14 @@ def whole(path: Path) -> Save | None:
     """Describe a checkpoint, unless it is missing or damaged."""
     try:
         found = path.stat()
-    except OSError:
+        return _read(path, (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
-    return _read(path, (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns))
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {path}: {error.strerror}. If it stays unreadable, move it away, and another save "
+            "will be used."
+        ) from error
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,6 +48,9 @@ def _read(path: Path, _version: tuple[int, ...]) -> Save | None:
     try:
         content = read_weight_file(path)
     except UserError:
+        # Only its content can make a file damaged. An error of the disk or the network shows here.
+        with path.open("rb") as file:
+            hashlib.file_digest(file, "sha1")
         return None
     if not (isinstance(content, dict) and "format_version" in content and type(content.get("step")) is int):
         return Save(path)

@@ -197,7 +197,8 @@ def _claim_own_folder(task: Task, claim: contextlib.ExitStack) -> RunFolder | No
 def _claim_new_folder(spec: Spec, claim: contextlib.ExitStack) -> RunFolder:
     log_dir, name = expanded(spec.run.log_dir), run_name(spec)
     # Two launches of one job must not each begin a run.
-    is_first = spec.run.resume and not spec.run.load_path
+    source = expanded(spec.run.load_path or "").parents
+    is_first = spec.run.resume and not any(run.path in source for run in RunFolder.named(log_dir, name))
     folder = RunFolder.first(log_dir, name) if is_first else RunFolder.create(log_dir, name)
     claim.enter_context(folder.claim())
     if folder.has_begun:

@@ -1,7 +1,7 @@
 """Decides which of a run's validations is its best."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ganforge.checkpoint_format import Checkpoint
 from ganforge.metrics.flattery import flattered_by
@@ -17,11 +17,13 @@ class SavedBest:
 
     best_step: int | None = None
     best_merit: float | None = None
+    best_is_flawed: bool = False
 
 
 class Best:
     """Keeps the best validation's `score`, starting from the best checkpoint that the run already has.
 
+    A model that copies or has collapsed comes after any that does not, whatever their scores.
     A score that flatters the model never decides alone. If a judge is not flattered, the geometric mean of
     all the Fréchet distances decides, and otherwise the newest validation is the best.
     """
@@ -36,11 +38,10 @@ class Best:
         self._has_fair_judge = self._monitor == "fid" and not all(flattered)
         # Merits compare only under the same judges.
         same_judges = earlier.settings.get("judges") == task.spec.scoring.judges
-        self.saved = SavedBest(
-            earlier.step, earlier.task_state(SavedBest).best_merit if same_judges else None
-        )
+        saved = earlier.task_state(SavedBest)
+        self.saved = SavedBest(earlier.step, saved.best_merit if same_judges else None, saved.best_is_flawed)
 
-    def improves(self, step: int, scores: Mapping[str, float]) -> bool:
+    def improves(self, step: int, scores: Mapping[str, float], is_flawed: Callable[[], bool]) -> bool:
         """Take in a validation, and say whether it is the best. With no score to go by, the newest is."""
         score, combined = scores.get(self._monitor), None
         if score is None:
@@ -53,6 +54,10 @@ class Best:
             better = self.saved.best_merit is None or combined < self.saved.best_merit
         else:
             better = True
+        # The check takes time, so it is made only where it can decide.
+        flawed = score is not None and (better or self.saved.best_is_flawed) and is_flawed()
+        if score is not None and self.score is not None and flawed != self.saved.best_is_flawed:
+            better = not flawed
         if better:
-            self.score, self.saved = score, SavedBest(step, combined)
+            self.score, self.saved = score, SavedBest(step, combined, flawed)
         return better

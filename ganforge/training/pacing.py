@@ -17,8 +17,8 @@ from ganforge.training.engine import Engine
 _SETTLING_STEPS = 3
 # How quickly the estimate of a step's time follows the machine.
 _SMOOTHING = 0.1
-# One step that compiles or stalls says little about the next, so it counts for at most this many.
-_LONGEST_STEP = 4
+# A step or a validation that compiles or stalls says little about the next. It counts as this many at most.
+_MOST_GROWTH = 4
 # Besides its two last scorings, a run ends by calibrating the average, saving, drawing a grid and exiting.
 _LAST_IMAGES, _LAST_SECONDS = 700, 1.0
 
@@ -90,7 +90,7 @@ class Pacer:
             self._trained = self._trained_earlier + done * self.step_seconds
         else:
             self._trained += seconds
-            step_seconds = min(seconds / steps, _LONGEST_STEP * self.step_seconds)
+            step_seconds = min(seconds / steps, _MOST_GROWTH * self.step_seconds)
             self.step_seconds += (step_seconds - self.step_seconds) * _SMOOTHING
         if estimating := done >= _SETTLING_STEPS and self._drawing_steps is None:
             drawing = drawing_seconds(self._task)
@@ -102,7 +102,8 @@ class Pacer:
 
     def note_validation(self, seconds: float) -> None:
         if self.step_seconds:
-            self.validation_steps = seconds / self.step_seconds
+            most = _MOST_GROWTH * (self.validation_steps or math.inf)
+            self.validation_steps = min(seconds / self.step_seconds, most)
 
     def plan(self) -> tuple[int, bool]:
         """Return the step at which the run should end, and whether there is time to score before that."""

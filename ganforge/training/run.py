@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import shlex
 import signal
@@ -129,6 +130,7 @@ class Run:
 
     def _train(self, stop: StopRequest, on_step: Callable[[int], None], advise: bool) -> None:
         pacer, save_iter = self._pacer, self._spec.run.save_iter
+        is_flawed = functools.partial(self._world.on_main, self._task.is_flawed)
         pacer.restart_timing()
         since = clock.now()
         for event in self._engine.run(score_at=pacer):
@@ -141,7 +143,7 @@ class Run:
             signal_number, overdue = self._agree(stop, event)
             regular = event.step % save_iter == 0 if save_iter else overdue
             if event.scores is not None:
-                self._save(best=self._best.improves(event.step, event.scores))
+                self._save(best=self._best.improves(event.step, event.scores, is_flawed))
             elif event.about_to_score or regular or signal_number:
                 # Scoring can take long. With the step saved first, a signal need not wait for it.
                 self._save()

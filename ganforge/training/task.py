@@ -175,6 +175,10 @@ class Task(abc.ABC):
         """Say in plain words how the averaged generator has collapsed, if it has."""
         return None
 
+    def is_flawed(self) -> bool:
+        """Say whether the averaged generator copies its training data or has collapsed."""
+        return False
+
     def begin_step(self, step: int) -> None:  # noqa: B027
         """Prepare the networks for a step, before its phases run."""
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import optuna
@@ -10,10 +11,13 @@ import pytest
 import torch
 
 from ganforge.cli.parser import parse
+from ganforge.errors import Diverged
 from ganforge.results import Result
 from ganforge.search import command
 from ganforge.search.runner import Runner
+from ganforge.search.storage import open_storage
 from ganforge.tasks.unconditional.task import UnconditionalTask
+from ganforge.training.engine import Engine
 
 SPACE = "--space autogan --g_widths 4 8 --d_widths 4 8 --latent_dim 8 -gen_bs 8 -dis_bs 8".split()
 # At a second a step, the first has no time to search.
@@ -151,3 +155,15 @@ def test_a_study_never_runs_a_model_that_the_command_does_not_name(cli, tiny_sea
 def test_a_search_or_a_comparison_refuses_fakes_that_it_cannot_share(cli, tiny_search, tiny_images):
     for words in (tiny_search, ["compare", "dcgan", "--data_path", tiny_images]):
         assert "--share_fakes" in cli(*words, "--share_fakes", "-gen_bs", 4, "-dis_bs", 8, status=2).err
+
+
+def test_more_time_that_ends_in_divergence_leaves_the_model_that_there_was(cli, timed, search, monkeypatch):
+    model = search(*LONG)["checkpoint"]
+    assert "the finals' scoring was" in cli(*timed, *SPACE, *LONG, "--final_eval_imgs", 20, status=2).err
+    monkeypatch.setattr(Engine, "advance", Mock(side_effect=Diverged("It diverged.")))
+    assert search(*LONG, "--time_budget", "70s")["checkpoint"] == model
+
+
+def test_two_studies_in_one_file_do_not_share_their_locks():
+    first, again, second = (open_storage("all.db", Path(), name)[1] for name in "aab")
+    assert first.acquire("launch") and second.acquire("launch") and not again.acquire("launch")

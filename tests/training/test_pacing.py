@@ -65,6 +65,17 @@ def test_steps_that_compile_or_stall_do_not_end_a_run_early(clock, train, slow):
     assert len(found) >= (285 - sum(slow.values())) / 2 and found[:8] == [1] * 8 and found[-1] < 0.15
 
 
+def test_one_validation_that_stalls_does_not_end_a_run_early(clock, train, monkeypatch):
+    def first_is_slow(task, fresh=False):
+        clock.now += next(seconds, 2.0)
+        return {"fid": 1.0}
+
+    seconds, clock.validation, clock.step = iter([100.0]), 2.0, lambda: 4.0
+    monkeypatch.setattr(UnconditionalTask, "evaluate", first_is_slow)
+    train(f"{TIMED} {SCORED} --time_budget 5m --val_iter 10")
+    assert clock.spent() == pytest.approx(300, rel=0.05)
+
+
 def test_scoring_is_inside_the_budget(clock, train):
     clock.validation = 8.0
     folder = train(f"{TIMED} {SCORED} --val_iter 15")

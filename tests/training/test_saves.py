@@ -1,5 +1,6 @@
 """Which of a run's checkpoints each command finds, after damage, a roll-back or a second launch."""
 
+import errno
 import json
 import shutil
 import signal
@@ -14,7 +15,16 @@ from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import run_folder
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.signals import handling_signals
-from tests.training.helpers import MLP, assert_identical, latest, learned, records, words
+from tests.training.helpers import (
+    MLP,
+    assert_identical,
+    contents,
+    engine_for,
+    latest,
+    learned,
+    records,
+    words,
+)
 
 JOB = f"{MLP} --exp_name job --resume auto --print_freq 1"
 DAMAGE = {
@@ -173,3 +183,32 @@ def test_a_schedulers_warning_or_a_closed_terminal_saves_as_sigterm_does(stopped
             signal.raise_signal(number)
     finally:
         signal.signal(number, before)
+
+
+@pytest.mark.parametrize(("flawed", "step"), [({2, 3, 4}, 1), ({1, 2}, 3), ({1, 2, 3, 4}, 2)])
+def test_a_flawed_checkpoint_is_the_best_only_if_all_are(best_at_step_2, monkeypatch, flawed, step):
+    monkeypatch.setattr(UnconditionalTask, "is_flawed", lambda task: task.trained in flawed)
+    assert step_in(best_at_step_2() / "Model/checkpoint_best.pth") == step
+
+
+def test_a_validation_notices_a_generator_that_replays_its_training_images(tiny_images, monkeypatch):
+    task = engine_for(tiny_images, MLP).task
+    assert not task.is_flawed()
+    monkeypatch.setattr(task, "_fixed_images", lambda: torch.tensor(task.inputs.images.pixels[:64]))
+    assert task.is_flawed()
+
+
+def test_a_disk_that_fails_to_read_is_no_reason_to_fall_back(cli, train, tiny_images, monkeypatch):
+    run, opened = train(f"{JOB} --max_iter 2"), Path.open
+
+    def failing(path, *given, **named):
+        if path.name == "checkpoint.pth":
+            raise OSError(errno.EIO, "Input/output error")
+        return opened(path, *given, **named)
+
+    (run / "Model/checkpoint.pth").touch()
+    before = contents(run)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", failing)
+        assert "Input/output error" in cli("train", *words(tiny_images, f"{JOB} --max_iter 3"), status=2).err
+    assert contents(run) == before

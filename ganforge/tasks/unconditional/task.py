@@ -19,8 +19,9 @@ from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics import collapse
 from ganforge.metrics.class_distance import Classes, split_per_class
-from ganforge.metrics.flaws import score_and_check
+from ganforge.metrics.flaws import find_flaws, score_and_check
 from ganforge.metrics.generated import draw_from, quantize
+from ganforge.metrics.memorization import thumbnails
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
@@ -176,6 +177,12 @@ class UnconditionalTask(Task):
         if step < collapse.FIRST_STEP or not collapse.has_collapsed(self._fixed_images(), self._images):
             return None
         return f"the generator has collapsed: it draws the same few pictures over and over. {collapse.ADVICE}"
+
+    def is_flawed(self) -> bool:
+        found = find_flaws(
+            thumbnails(self._fixed_images()), self._images, self.world.device, self._steps_done
+        )
+        return found.memorized or found.collapsed
 
     @torch.no_grad()
     def _fixed_images(self, count: int | None = None, classes: list[int] | None = None) -> Tensor:
