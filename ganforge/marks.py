@@ -13,6 +13,8 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 
+from ganforge.files import atomic_write
+
 GRID = "grid"
 # How far from either end of a file its mark may lie.
 _REACH = 4096
@@ -60,9 +62,22 @@ def npy_header(command: str, shape: Sequence[int]) -> bytes:
 
 
 def sealed(content: bytes, suffix: str, command: str) -> bytes:
-    """End a document with a comment that holds its checksum, so that an edited one counts as the user's."""
+    """Add its checksum to a document, so that an edited one counts as the user's.
+
+    Most formats take it in a last comment. A CSV file gets a column, and JSON a line of spaces and tabs.
+    """
     checksum = hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
+    if suffix == ".csv":
+        header, *rows = content.splitlines()
+        return b"".join([header, b",checksum\r\n", *(row + f",sha:{checksum}\r\n".encode() for row in rows)])
+    if suffix == ".json":
+        return content + f"\n{int(checksum, 16):064b}\n".translate(str.maketrans("01", " \t")).encode()
     return content + f"\n{_COMMENTS[suffix].format(f'{mark(command)} {checksum}')}\n".encode()
+
+
+def write_sealed_json(path: Path, value: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(sealed(json.dumps(value, indent=2, allow_nan=False).encode(), ".json", ""))
 
 
 def written_by(path: Path) -> str | None:
@@ -75,11 +90,16 @@ def written_by(path: Path) -> str | None:
 
 
 def _writer(path: Path, suffix: str) -> str | None:
-    if suffix in _COMMENTS:
+    if suffix in (*_COMMENTS, ".csv", ".json"):
         whole = _start(path).replace(b"\r\n", b"\n")
         content, _, comment = whole.removesuffix(b"\n").rpartition(b"\n")
         command = _named_in(comment)
-        return command if command and sealed(content, suffix, command) == whole else None
+        if suffix == ".csv":
+            content, command = re.sub(rb",[^,\n]*\n", b"\n", whole), "leaderboard"
+        elif suffix == ".json":
+            command = _writer_of_json(json.loads(whole))
+        is_intact = command and sealed(content, suffix, command).replace(b"\r\n", b"\n") == whole
+        return command if is_intact else None
     match suffix:
         case ".png":
             return png_text(path).get("Software", "").removeprefix("ganforge ") or None
@@ -91,16 +111,10 @@ def _writer(path: Path, suffix: str) -> str | None:
         case ".npy":
             start = _start(path, len(_NPY_MAGIC) + 2)
             return next((each for each in _NPY_HEADER_BYTES if npy_header(each, ())[:10] == start), None)
-        # The formats below have no room for a comment, so they are known by their layout.
-        case ".npz":
+        case ".npz":  # Other tools read every entry, so it has no mark and is known by its layout.
             with zipfile.ZipFile(path) as archive:
                 arrays = {name.removesuffix(".npy") for name in archive.namelist()} - {"features"}
             return "stats" if arrays == {"format_version", "mu", "sigma", "provenance"} else None
-        case ".csv":
-            is_table = re.match(rb"rank,name,.*,table,protocol\r?\n", _start(path, _REACH))
-            return "leaderboard" if is_table else None
-        case ".json":
-            return _writer_of_json(json.loads(_start(path)))
     return None
 
 

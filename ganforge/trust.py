@@ -47,9 +47,13 @@ def import_model(model: ModelFile, source: Source, flag: str, trust_source: bool
 def is_in_own_project(file: Path, named_by: Path) -> bool:
     """Say whether a model file, which a stored file names without keeping its source, counts as the user's.
 
-    Both must lie in the working folder, and not in one folder within it, as a download would.
+    The stored file must be in its run's or search's folder. That and the model file must both lie in the
+    working folder, and not in one folder within it, as a download would.
     """
     run, here = named_by.resolve().parent, Path.cwd()
-    run = run.parent if run.name == "Model" else run
+    if run.name == "Model":
+        run = run.parent
+    elif named_by.name != "best_arch.json":
+        return False
     inside = all(path.is_relative_to(here) for path in (run, file.resolve()))
     return inside and run != here and Path(os.path.commonpath([run, file.resolve()])) == here

@@ -27,7 +27,7 @@ from ganforge.console import log
 from ganforge.data.listing import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
-from ganforge.marks import written_by
+from ganforge.marks import write_sealed_json, written_by
 from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.held_out import check_held_out
@@ -240,5 +240,5 @@ def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], folder: 
     for name, picture in pictures.items():
         write_png(picture, folder / name, "eval")
     if result:
-        result.write(folder / RESULT)
+        write_sealed_json(folder / RESULT, result.to_json())
     log.info("Wrote %s to %s.", ", ".join([*pictures, *([RESULT] if result else [])]), folder)

@@ -26,8 +26,8 @@ from ganforge.console import log
 from ganforge.data.named import DATASETS
 from ganforge.errors import UserError
 from ganforge.families.lookup import users_file
-from ganforge.files import atomic_write, expanded, write_json
-from ganforge.marks import png_mark
+from ganforge.files import atomic_write, expanded
+from ganforge.marks import png_mark, write_sealed_json
 from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 from ganforge.tasks.unconditional.task import SavedState
@@ -65,7 +65,7 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
             file.write(content)
     if not with_discriminator:  # An earlier export's would be uploaded with this one.
         remove(folder / hub.DISCRIMINATOR)
-    write_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
+    write_sealed_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
     return f"Wrote {', '.join(files)} and {hub.CONFIG} to {out}. Read {_CARD} before you share it."
 
 

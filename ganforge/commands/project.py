@@ -17,10 +17,10 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images, style_of
 from ganforge.data.splits import ALL
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded, write_json
+from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.leaderboard.cells import visible
-from ganforge.marks import npy_header
+from ganforge.marks import npy_header, write_sealed_json
 from ganforge.metrics.generated import check_finite, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
@@ -154,7 +154,7 @@ def _write(
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})
     with atomic_write(folder / LATENTS) as file:
         file.write(npy_header("project", found.latents.shape) + found.latents.numpy().astype("<f4").tobytes())
-    write_json(folder / INDEX, rows)
+    write_sealed_json(folder / INDEX, rows)
     return rows
 
 

@@ -14,10 +14,12 @@ from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
 from ganforge.data.images import ImageSet
+from ganforge.data.kinds import is_pattern
 from ganforge.data.sources import dataset_source, open_dataset
 from ganforge.data.splits import AS_IS, HELD_OUT, split_named
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.marks import png_text
 from ganforge.metrics.class_distance import Classes
 from ganforge.metrics.flaws import Flaws, score_and_check
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
@@ -69,6 +71,8 @@ def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
             images = open_as_given(source, spec.data, reading, split, labels=file or True)
     else:
         images = open_as_given(source, spec.data, reading, split)
+    if isinstance(source, str | Path):
+        _check_one_model(images, expanded(source))
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
         name = source if isinstance(source, str) else images.name
@@ -94,6 +98,19 @@ def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
         fields,
         classes=Classes.of(images, count),
     )
+
+
+def _check_one_model(images: ImageSet, source: Path) -> None:
+    """Refuse samples of two models, which sub-folders or copying may have brought together."""
+    folder = next(each for each in (source, *source.parents) if not is_pattern(each))
+    drawn = ((png_text(folder / name).get("Source"), name) for name in images.files)
+    by_weights = {mark.partition("/")[0]: name for mark, name in drawn if mark}
+    if len(by_weights) > 1:
+        first, second, *_ = by_weights.values()
+        raise UserError(
+            f"{source} mixes the images of different models, such as {first} and {second}, so a score would "
+            "describe neither. Give --generated a folder, or a pattern, that holds one model's."
+        )
 
 
 def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:

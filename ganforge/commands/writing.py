@@ -23,11 +23,11 @@ def inputs_of(flags: Mapping[str, Any], checkpoint: Checkpoint) -> list[Path]:
 
 
 def source_of(network: nn.Module, *choices: Any) -> str:
-    """Name a network by its weights, together with whatever else decides which images it draws."""
+    """Name a network by its weights and, after a slash, by whatever else decides which images it draws."""
     weights = hashlib.sha256()
     for each in (*network.parameters(), *network.buffers()):
         weights.update(each.detach().float().cpu().numpy().tobytes())
-    return digest([weights.hexdigest(), *choices])
+    return f"{weights.hexdigest()[:16]}/{digest(choices)}"
 
 
 def write_png(

@@ -11,11 +11,37 @@ from ganforge.config.option import Values
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError, suggestion
-from ganforge.files import check_format_version, digest, read_json, validated, write_json
+from ganforge.files import check_format_version, digest, expanded, read_json, validated, write_json
 from ganforge.source import MODEL_SETTINGS, ModelFile, Source
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 2**24
+# These may name files that a genotype does not hold. It is made to be shared, so it keeps only their names.
+_WITH_PATHS = ("backbone_weights", "model_options")
+
+
+@dataclasses.dataclass(frozen=True)
+class _LocalPaths:
+    """Holds the file that stays behind, beside a genotype: those settings as typed, and where."""
+
+    format_version: int
+    working_dir: str
+    settings: Values
+
+
+def _paths_file(genotype: Path) -> Path:
+    return genotype.with_name(f"{genotype.name}.paths")
+
+
+def _without_folders(value: Any) -> Any:
+    """Reduce each path that leads out of the working folder to its last part."""
+    if isinstance(value, dict):
+        return {key: _without_folders(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_folders, value))
+    if isinstance(value, str) and (PurePath(value).is_absolute() or value.startswith(("~", ".."))):
+        return PurePath(value).name or value
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,13 +100,28 @@ class Genotype:
         for setting, name in self.model.items():
             if isinstance(name, ModelFile) and name.source:
                 sources[setting] = dataclasses.asdict(name.source)
-                outside = PurePath(name).is_absolute() or name.startswith(("~", ".."))
-                model[setting] = PurePath(name).name if outside else str(name)
+                model[setting] = _without_folders(str(name))
         content = {"format_version": FORMAT_VERSION, "model": model, "recipe": self.recipe}
         return content | ({"sources": sources} if sources else {})
 
     def write(self, path: Path) -> None:
-        write_json(path, self.to_json())
+        typed = {name: self.model[name] for name in _WITH_PATHS if self.model.get(name)}
+        shared = _without_folders(typed)
+        if shared != typed or "backbone_weights" in typed:
+            write_json(_paths_file(path), vars(_LocalPaths(FORMAT_VERSION, str(Path.cwd()), typed)))
+        write_json(path, Genotype(self.model | shared, self.recipe).to_json())
+
+    def _with_local_paths(self, file: Path) -> "Genotype":
+        """Put the folders back in each setting that has not been edited since `write`."""
+        local = validated(read_json(file, _MOST_BYTES), _LocalPaths, file)
+        typed = {
+            name: local.settings.get(name)
+            for name in self.model.keys() & _WITH_PATHS
+            if self.model[name] == _without_folders(local.settings.get(name))
+        }
+        if (weights := typed.get("backbone_weights")) and not expanded(weights).exists():
+            typed["backbone_weights"] = str(local.working_dir / expanded(weights))
+        return Genotype(self.model | typed, self.recipe)
 
 
 def read_genotype(path: Path, setting: str = "arch") -> Genotype:
@@ -91,4 +132,5 @@ def read_genotype(path: Path, setting: str = "arch") -> Genotype:
         return Genotype(read_published_cells(path, setting))
     if setting != "arch":
         raise UserError(f"--{setting} takes a .npy file. Give a JSON genotype to --arch.")
-    return Genotype.from_json(read_json(path, _MOST_BYTES), str(path))
+    genotype = Genotype.from_json(read_json(path, _MOST_BYTES), str(path))
+    return genotype._with_local_paths(paths) if (paths := _paths_file(path)).is_file() else genotype

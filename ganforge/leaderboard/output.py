@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ganforge import outputs
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded, write_json, write_text
+from ganforge.files import atomic_write, expanded
 from ganforge.leaderboard import unranked
 from ganforge.leaderboard.latex import to_latex
 from ganforge.leaderboard.page import to_html
@@ -13,7 +13,7 @@ from ganforge.leaderboard.records import to_csv, to_json
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.text import to_markdown
-from ganforge.marks import sealed
+from ganforge.marks import sealed, write_sealed_json
 
 _SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", ".pdf", ".svg")
 
@@ -29,15 +29,12 @@ def check_out(out: str, inputs: Iterable[Path], overwrite: bool) -> None:
 
 def write(tables: Sequence[Table], out: Path, search: SearchReport | None = None) -> None:
     """Write the tables to a file. Only the HTML page shows the search."""
-    match suffix := out.suffix.lower():
-        case ".csv":
-            write_text(out, to_csv(tables))
-        case ".json":
-            write_json(out, to_json(tables))
-        case _:
-            content = sealed(_document(tables, suffix, search), suffix, "search" if search else "leaderboard")
-            with atomic_write(out) as file:
-                file.write(content)
+    if (suffix := out.suffix.lower()) == ".json":
+        write_sealed_json(out, to_json(tables))
+        return
+    content = sealed(_document(tables, suffix, search), suffix, "search" if search else "leaderboard")
+    with atomic_write(out) as file:
+        file.write(content)
 
 
 def _document(tables: Sequence[Table], suffix: str, search: SearchReport | None) -> bytes:
@@ -47,6 +44,8 @@ def _document(tables: Sequence[Table], suffix: str, search: SearchReport | None)
             from ganforge.leaderboard.figure import to_figure
 
             return to_figure(tables, suffix[1:])
+        case ".csv":
+            text = to_csv(tables)
         case ".md":
             text = to_markdown(tables)
         case ".tex":

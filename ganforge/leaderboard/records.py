@@ -32,7 +32,7 @@ def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
 
 
 def to_csv(tables: Sequence[Table]) -> str:
-    """One line per row, and unranked ones have no rank. The last two columns say which table it is in."""
+    """One line per row, and unranked ones have no rank. `table` and `protocol` say which lines compare."""
     lines = []
     for number, (table, content) in enumerate(zip(tables, to_json(shareable(tables)), strict=True), 1):
         place = {"table": number, "protocol": table.protocol.describe()}

@@ -104,7 +104,7 @@ def _model(checkpoint: Checkpoint, setting: str, name: str) -> str:
         return ModelFile.of(as_typed, source, checkpoint.path, model_path(name))
     if not users_file(name):
         return name
-    if checkpoint.format_version and checkpoint.sources is None:
+    if checkpoint.format_version and checkpoint.sources is None and not checkpoint.named_by_source:
         return ModelFile.of(name, None, checkpoint.path)
     if checkpoint.format_version and name in models():
         return BuiltIn(name)

@@ -176,6 +176,29 @@ def test_more_images_of_one_model_may_join_its_folder(cli, conditional_run):
     assert len(contents("conv_gen")) == 5
 
 
+def test_samples_are_scored_together_only_if_one_model_drew_them(cli, styled_run, conditional_run):
+    score = ["eval", "--reference", "all/1", "--feature_extractor", "pixels", "--channels", 1, "--generated"]
+    for seed, run in enumerate((styled_run, styled_run, conditional_run)):
+        cli("sample", "--load_path", run, "--seed", seed, "--num_images", 3, "--out", f"all/{seed}")
+    for mixed in ("all", "all/*/*.png"):
+        assert "different models" in cli(*score, mixed, status=2).err
+    assert "6 generated images" in cli(*score, "all/[01]/*.png").out
+
+
+def test_another_tools_weights_are_ranked_by_content_and_an_edited_result_is_kept(cli, styled_run):
+    stored = torch.load(Path(styled_run, "Model/checkpoint.pth"), weights_only=True)
+    flags = "--gen_model stylegan2 --img_size 16 --gf_dim 4 --latent_dim 8 --feature_extractor pixels".split()
+    data = ["--reference", stored["settings"]["data_path"], "--channels", stored["settings"]["channels"]]
+    score, designs = ["eval", *flags, *data, "--num_eval_imgs", 8, "--out", "scored", "--load_path"], []
+    for name, factor in (("a.pth", 1), ("b.pth", 1), ("a.pth", 0.9)):
+        torch.save({key: each * factor for key, each in stored["gen_state_dict"].items()}, "saved.pth")
+        cli(*score, Path("saved.pth").replace(name))
+        designs.append(json.loads((result := Path("scored/result.json")).read_text())["design"])
+    assert designs[0] == designs[1] != designs[2]
+    result.write_text(result.read_text().replace('"name": "a"', '"name": "my best"'))
+    assert "edited since" in cli(*score, "a.pth", status=2).err
+
+
 def test_a_stopped_command_leaves_no_mixture(cli, styled_run, monkeypatch):
     sample = ["sample", "--load_path", styled_run, "--num_images", 3, "--out", "x"]
     cli(*sample)

@@ -99,13 +99,15 @@ def test_a_lead_on_a_flattering_score_says_so(record):
 
 @pytest.mark.parametrize("suffix", [".html", ".md", ".tex", ".svg", ".pdf", ".csv", ".json"])
 def test_out_replaces_its_own_table_but_not_one_that_the_user_added_to(record, suffix):
-    record("a", 10, train_images=100)
+    record("plain", 10, train_images=100)
     for _ in range(2):
         leaderboard(out=f"board{suffix}")
     path = Path(f"board{suffix}")
-    path.write_bytes(theirs := b"My own words.\n" + path.read_bytes())
-    with pytest.raises(UserError, match="--overwrite"):
-        leaderboard(out=path.name)
-    assert path.read_bytes() == theirs
+    ours = path.read_bytes()
+    for theirs in {b"My own words.\n" + ours, ours.replace(b"plain", b"My own words")} - {ours}:
+        path.write_bytes(theirs)
+        with pytest.raises(UserError, match="--overwrite"):
+            leaderboard(out=path.name)
+        assert path.read_bytes() == theirs
     leaderboard(out=path.name, overwrite=True)
     assert b"My own words" not in path.read_bytes()

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from ganforge.checkpoint_format import Checkpoint
-from ganforge.config.genotype import Genotype
+from ganforge.config.genotype import Genotype, read_genotype
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.families.lookup import holding_sources, source_digests, with_sources
@@ -166,6 +166,10 @@ def test_naming_a_file_runs_that_file_and_not_the_strangers(train, sample, becom
 def test_a_checkpoint_without_source_runs_only_a_file_of_the_users_project(train, sample, become_a_stranger):
     run = train()
     become_a_stranger()
+    edit_checkpoint(run, sources=None)
+    assert "--trust_source" in sample(run, status=2)
+    edit_checkpoint(run, named_by_source=False)
+    assert "--trust_source" in sample(shutil.copy(run / "Model/checkpoint.pth", "parts"), status=2)
     shutil.copytree(".", "../copy")
     theirs = Path(shutil.move("../copy", "download"), "logs", run.name)
     for name in ("download/mine.py", str(Path("download/mine.py").resolve()), "../download/mine"):
@@ -210,8 +214,24 @@ def test_a_genotype_carries_its_source_and_no_absolute_path(cli, monkeypatch, tm
     shutil.rmtree("project")
     assert build_generator(resolve({"arch": str(path)}))(torch.tensor(Z)).shape == (2, 1, 8, 8)
     become_a_stranger()
-    assert "--trust_source" in cli("train", "--arch", path, "--dataset", "demo", "--dry_run", status=2).err
+    train = ["train", "--arch", path, "--dataset", "demo", "--metrics", "none", "--dry_run"]
+    assert "--trust_source" in cli(*train, status=2).err
     assert not Path("ran").exists()
+
+
+def test_a_genotype_names_no_folder_yet_finds_its_files_where_it_was_made(monkeypatch, tmp_path):
+    options = {"tables": [str(tmp_path / "a/t.npy"), "~/b/t.npy"], "mode": "up/down", "depth": 3}
+    write({"r18.pth": ""})
+    for weights in (str(tmp_path / "r18.pth"), "r18.pth"):
+        values = {"backbone_weights": weights, "model_options": options}
+        Genotype.from_settings(values, "a search").write(path := tmp_path / "made" / "best_arch.json")
+        assert str(tmp_path) not in path.read_text() and read_genotype(path).values == values
+    sent = Path(shutil.copy(path, tmp_path))
+    assert read_genotype(sent).values["model_options"] == options | {"tables": ["t.npy", "t.npy"]}
+    monkeypatch.chdir("..")
+    assert read_genotype(path).values["backbone_weights"] == str(tmp_path / "project/r18.pth")
+    path.write_text(path.read_text().replace("r18.pth", "other.pth"))
+    assert read_genotype(path).values["backbone_weights"] == "other.pth"
 
 
 def send_digests(pipe):

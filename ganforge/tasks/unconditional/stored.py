@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from ganforge.checkpoint_format import Checkpoint
+from ganforge.compat.hub import sha256_of
 from ganforge.compat.weights import load_weights
 from ganforge.config.design import architecture, design, released_design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.families.lookup import source_digests
 from ganforge.generator import GeneratorInterface
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.tasks.unconditional.task import SavedState
@@ -42,8 +44,8 @@ class StoredGenerator:
         kept = ("step", "train_images", "train_seconds", "design", "released_design", "precision")
         fields = {name: getattr(checkpoint, name) for name in kept}
         if checkpoint.design is None:  # Nothing says how another tool's file was trained, so it stands alone.
-            file = str(checkpoint.path.resolve())
-            fields |= {"design": design(spec, file=file), "released_design": released_design(spec, file=file)}
+            fields["design"] = design(spec, file=sha256_of(checkpoint.path), sources=source_digests(spec))
+            fields["released_design"] = released_design(spec, file=str(checkpoint.path.resolve()))
         seed = checkpoint.settings.get("random_seed")
         return fields | {"seed": seed, "architecture": architecture(spec), "params": params, "macs": macs}
 
