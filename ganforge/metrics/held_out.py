@@ -31,6 +31,6 @@ def check_held_out(held_out: ImageSet, training: ImageSet) -> None:
 def _share_of_copies(fewer: ImageSet, more: ImageSet) -> float:
     if len(more) < CANDIDATES:
         return 0
-    distances, _ = nearest_training_images(torch.tensor(fewer.spaced(_MOST_SEARCHED)), more)
+    distances, *_ = nearest_training_images(torch.tensor(fewer.spaced(_MOST_SEARCHED)), more)
     copies = int(count_repeats(distances).count_nonzero())
     return copies / len(distances) if copies > _CHANCE_REPEATS else 0

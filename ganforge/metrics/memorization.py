@@ -80,7 +80,7 @@ def find_copies(
 ) -> tuple[Memorization, torch.Tensor, torch.Tensor]:
     """Judge two sets of `thumbnails`. Also returns the generated ones' ratios and nearest training images."""
     generated = _in_shape(generated, *controls.shape[1:])
-    searched, nearest = nearest_training_images(torch.cat([generated, controls]), training)
+    searched, nearest, repeated = nearest_training_images(torch.cat([generated, controls]), training)
     distances, of_controls = searched.split([len(generated), len(controls)])
     ours = _ratios(generated, distances, first=0, others=count_repeats(distances).clamp(min=1))
 
@@ -88,7 +88,8 @@ def find_copies(
     distances = of_controls.clamp(min=_IDENTICAL)
     same = torch.maximum(count_repeats(distances), (distances == _IDENTICAL).sum(dim=1))
     theirs = _ratios(controls, distances, first=same, others=same + 1)
-    repeats = int((same > (0 if held_out else 1)).sum())
+    exact = (same > 0) & repeated[len(generated) :, 0]
+    repeats = int((exact | (same > (0 if held_out else 1))).sum())
 
     threshold = float(theirs.quantile(_CHANCE_RATE).clamp(*_THRESHOLD_BOUNDS))
     copies, by_chance = int((ours <= threshold).sum()), int((theirs <= threshold).sum())

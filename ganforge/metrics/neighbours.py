@@ -27,16 +27,17 @@ _CACHED_BYTES = 2**24
 _SHIFTED_UP_TO = 2**17
 
 
-def nearest_training_images(queries: Tensor, training: ImageSet) -> tuple[Tensor, Tensor]:
+def nearest_training_images(queries: Tensor, training: ImageSet) -> tuple[Tensor, Tensor, Tensor]:
     """For N×C×H×W images in [0, 255], return N×20 ascending RMS distances, and those images' numbers.
 
-    The work is done on the device of `queries`, and the answer is on the CPU.
+    Exact repeats are listed once, and the third result says which of the images have any. The work is done
+    on the device of `queries`, and the answer is on the CPU.
     """
     channels, *size = training.pixels.shape[1:]
     side = min(SIDE, *size)
     frame = _Frame(side, min(_MOST_SHIFT, side // 8))
     sketches = _sketches(training, frame)
-    numbers = _distinct(sketches)
+    numbers, repeated = _distinct(sketches)
     sketches = sketches[numbers].to(queries.device)
 
     step = min(frame.reach, 2) if len(sketches) <= _SHIFTED_UP_TO else 0
@@ -50,7 +51,7 @@ def nearest_training_images(queries: Tensor, training: ImageSet) -> tuple[Tensor
         found, order = (torch.cdist(ours, theirs).amin(dim=1) / ours.shape[2] ** 0.5).cpu().sort()
         distances.append(found)
         nearest.append(candidates.gather(1, order))
-    return torch.cat(distances), torch.cat(nearest)
+    return torch.cat(distances), torch.cat(nearest), repeated[torch.cat(nearest)]
 
 
 class _Frame:
@@ -107,11 +108,13 @@ def _sketches(training: ImageSet, frame: _Frame) -> Tensor:
     return sketches
 
 
-def _distinct(sketches: Tensor) -> Tensor:
-    """Return the numbers of the images, with one of each set of exact repeats if that leaves enough."""
+def _distinct(sketches: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the numbers of one of each set of exact repeats, if that leaves enough, and who has repeats."""
     factors = np.random.default_rng(0).integers(2**48, size=sketches.shape[1])
-    first = np.unique(np.einsum("nd,d->n", sketches.numpy(), factors), return_index=True)[1]
-    return torch.from_numpy(np.sort(first)) if len(first) >= CANDIDATES else torch.arange(len(sketches))
+    hashes = np.einsum("nd,d->n", sketches.numpy(), factors)
+    _, first, sets, sizes = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    numbers = torch.from_numpy(np.sort(first)) if len(first) >= CANDIDATES else torch.arange(len(sketches))
+    return numbers, torch.from_numpy(sizes[sets] > 1)
 
 
 def _candidates(views: Tensor, sketches: Tensor) -> Tensor:

@@ -119,7 +119,9 @@ def test_judges_and_the_mark_reach_the_logs_eval_and_the_leaderboard(cli, tiny_i
     run = Path(trained["run_dir"])
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     lines = [line for line in lines if line["kind"] == "validation"]
-    assert trained["best_fid"] == min(line["fid"] for line in lines)
+    # The primary score is flattered, so the geometric mean of all three picks the checkpoint.
+    best = min(lines, key=lambda line: line["fid"] * line["pixels/fid"] * line["resnet18@16/fid"])
+    assert trained["best_fid"] == best["fid"]
     last, count = lines[-1], "(n=32)"
     assert (
         f"FD-resnet18@32 {last['fid']:.4g}* {count}  FD-pixels {last['pixels/fid']:.4g} {count}  "

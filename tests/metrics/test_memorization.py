@@ -86,6 +86,13 @@ def test_noisy_repeats_count_once_and_are_reported(photos):
     assert not check(photos("test", 10).pixels, training)[0].flagged
 
 
+def test_exact_repeats_are_reported_too(clothes):
+    pixels = clothes(0, 60).pixels
+    training = ImageSet.from_pixels("repeats", np.concatenate([pixels, *[pixels[:10]] * 3]))
+    found, _ = check(pixels, training)
+    assert found.flagged and found.num_repeats == 40
+
+
 def test_held_out_images_that_are_copies_themselves_do_not_hide_a_replay(clothes):
     training = clothes(0, 100)
     found, _ = check(training.pixels, training, ImageSet.from_pixels("leaked", noisy(training.pixels)))
