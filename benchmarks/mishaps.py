@@ -130,7 +130,7 @@ def _damage(folder: Path, dice: random.Random) -> str:
     checkpoints = sorted(folder.glob("logs/**/*.pth"))
     records = sorted(path for name in _RECORDS for path in folder.glob(f"logs/**/{name}"))
     if not (files := (checkpoints if dice.random() < 0.75 else records) or checkpoints):
-        return "nothing yet to damage"
+        return "too early"
     path, how = dice.choice(files), dice.choice(["delete", "truncate", "blank"])
     content = path.read_bytes()
     cut = dice.randrange(max(len(content) - 1, 1))
@@ -138,7 +138,7 @@ def _damage(folder: Path, dice: random.Random) -> str:
         path.unlink()
     else:
         path.write_bytes(content[:cut] + bytes(len(content) - cut) * (how == "blank"))
-    return f"{how} {path.name}"
+    return f"{how}: {path.name}"
 
 
 class Trial:
@@ -158,6 +158,7 @@ class Trial:
             shutil.rmtree(self.folder / "logs", ignore_errors=True)
         launches = [first := Launch(self.words, self.folder)]
         first.process.join(after)
+        told = mishap if first.process.is_alive() else "too late"
         if mishap == "suspend":
             first.send("SIGSTOP")
             budget = re.search(r"--time_budget (\d+)s", COMMANDS[self.kind])
@@ -177,7 +178,8 @@ class Trial:
             ):
                 raise Lost(f"It ended with status {status}: {said}")
         self._check_kept(before)
-        self.story.append(_damage(self.folder, dice) if mishap == "damage" and dice else str(mishap))
+        if mishap:
+            self.story.append(_damage(self.folder, dice) if mishap == "damage" and dice else str(told))
         return first
 
     def _check_kept(self, before: dict[Path, tuple[int, int]]) -> None:
@@ -252,7 +254,7 @@ def main() -> None:
             print(f"LOST in {home / str(seed)}: {error}", flush=True)
             continue
         shutil.rmtree(home / str(seed))
-        mishaps.update(each.split()[0] for each in story)
+        mishaps.update(each.partition(":")[0] for each in story)
         shares += [ending.training / alone[kind].training] * kind.startswith("timed")
         print(f"{seed:4} {kind}: {', '.join(story)}", flush=True)
     print(f"{lost} of {flags.trials} trials lost work. The others' mishaps: {dict(mishaps)}")

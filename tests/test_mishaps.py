@@ -16,7 +16,7 @@ def test_kills_suspensions_and_damage_change_no_bit_of_the_result(kind, tiny_ima
     story, ending = mishaps.run_trial(
         kind, 0, tiny_images, Path("struck").absolute(), alone, ["SIGKILL", "suspend", "damage"]
     )
-    assert len(story) == 4 and ending.weights == alone.weights
+    assert len(story) == 3 and ending.weights == alone.weights
 
 
 def test_a_run_that_falls_back_from_a_whole_checkpoint_is_caught(tiny_images):
