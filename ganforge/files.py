@@ -33,8 +33,8 @@ def cache_dir() -> Path:
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size <= max_bytes:
-                return file.read(max_bytes)
+            if (size := os.fstat(file.fileno()).st_size) <= max_bytes:
+                return file.read(size or max_bytes)  # A pipe has no size.
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     raise UserError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB for this kind of file.")

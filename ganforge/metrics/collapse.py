@@ -18,7 +18,7 @@ _COMPARED = 64
 _LEAST_VARIETY = 0.25
 # Before `FIRST_STEP`, only clear pictures that recur all but unchanged count. These are shares of the real
 # images' contrast, of the gaps between those, and of the usual distance between the generator's own.
-_FAINT, _SAME_AS_REAL, _SAME_AS_OWN = 0.25, 0.05, 0.1
+_FAINT, _SAME_AS_REAL, _SAME_AS_OWN = 0.5, 0.05, 0.1
 
 
 def has_collapsed(generated: Tensor, training: ImageSet, step: int | None = None) -> bool:

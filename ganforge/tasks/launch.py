@@ -210,7 +210,7 @@ def _check_steps_left(engine: Engine, checkpoint: Checkpoint, own: RunFolder | N
     """Refuse a checkpoint that leaves no step to take, or else say why it goes on in a new folder."""
     task, path = engine.task, checkpoint.path
     if own or branch:
-        if engine.step > task.total_steps:
+        if engine.step > task.total_steps and not (own and own.finished()):
             raise UserError(
                 f"{own.path if own else path} is at step {engine.step:,}, past the {task.total_steps:,} "
                 f"asked for. To end it here, give --max_iter {engine.step}."

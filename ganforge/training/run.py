@@ -245,7 +245,7 @@ class Run:
 
     def _drop_previous(self) -> None:
         """Free its space, once the best checkpoint is a second copy of the last step."""
-        if self._best.saved.best_step == self._engine.step and self._folder.finished():
+        if self._best.saved.best_step == self._engine.step:
             self._folder.previous.unlink(missing_ok=True)
 
     def _write_profile(self) -> None:

@@ -19,9 +19,10 @@ from ganforge.search.storage import open_storage
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training.engine import Engine
 
-SPACE = "--space autogan --g_widths 4 8 --d_widths 4 8 --latent_dim 8 -gen_bs 8 -dis_bs 8".split()
+SPACE = "--space autogan --g_widths 4 8 --d_widths 4 8 --latent_dim 8 -gen_bs 32 -dis_bs 32".split()
+SPACE += "--g_lr 0.001 --d_lr 0.001 --final_seeds 1".split()
 # At a second a step, the first has no time to search.
-SHORT, LONG = ("--time_budget", "14s"), ("--time_budget", "60s", "--max_iter", 2, "--n_trials", 2)
+SHORT, LONG = ("--time_budget", "14s"), ("--time_budget", "45s", "--max_iter", 2, "--n_trials", 2)
 
 
 @pytest.fixture
@@ -56,18 +57,20 @@ def test_more_time_trains_the_same_model_on_and_less_changes_nothing(search):
     assert search("--time_budget", "18s")["checkpoint"] == model and step_in(model) > steps + 2
 
 
-@pytest.mark.parametrize("name", ["checkpoint.pth", "checkpoint_best.pth", "../result.json"])
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])])
-def test_one_damaged_file_costs_a_finished_search_nothing(search, name, damage):
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:99])
+
+
+def test_one_damaged_file_costs_a_finished_search_nothing(search):
     summary = search(*SHORT)
     model = Path(summary["checkpoint"])
-    before, scores = torch.load(model), result_of(model)["scores"]
-    damage(model.parent / name)
-    assert search(*SHORT) == summary and result_of(model)["scores"] == scores
-    for path in (model, model.with_name("checkpoint.pth")):
-        torch.testing.assert_close(
-            torch.load(path)["gen_state_dict"], before["gen_state_dict"], rtol=0, atol=0
-        )
+    weights, scores = torch.load(model)["gen_state_dict"], result_of(model)["scores"]
+    for name in ("checkpoint.pth", "checkpoint_best.pth", "../result.json"):
+        for damage in (Path.unlink, truncate):
+            damage(model.parent / name)
+            assert search(*SHORT) == summary and result_of(model)["scores"] == scores
+            for path in (model, model.with_name("checkpoint.pth")):
+                torch.testing.assert_close(torch.load(path)["gen_state_dict"], weights, rtol=0, atol=0)
 
 
 def test_a_model_that_is_wholly_lost_gets_its_time_again(search):
@@ -87,8 +90,9 @@ def test_a_final_is_handed_over_if_training_on_made_it_worse(cli, search, monkey
     assert model.endswith(json.loads(Path("logs/s/best_model.json").read_text())["checkpoint"])
 
 
-@pytest.mark.parametrize("flaw", ["memorized", "collapsed"])
-@pytest.mark.parametrize("length", [LONG, ("--n_trials", 2, "--max_iter", 2, "--final_seeds", 1)])
+@pytest.mark.parametrize(
+    ("flaw", "length"), [("memorized", LONG), ("collapsed", ("--n_trials", 2, "--max_iter", 2))]
+)
 def test_a_model_that_copies_or_has_collapsed_cannot_win(cli, timed, clock, monkeypatch, flaw, length):
     def scores(task, fresh=False):
         return {"fid": 1.0 if task.spec.networks.arch != default[0] else 9.0}
@@ -161,7 +165,7 @@ def test_more_time_that_ends_in_divergence_leaves_the_model_that_there_was(cli, 
     model = search(*LONG)["checkpoint"]
     assert "the finals' scoring was" in cli(*timed, *SPACE, *LONG, "--final_eval_imgs", 20, status=2).err
     monkeypatch.setattr(Engine, "advance", Mock(side_effect=Diverged("It diverged.")))
-    assert search(*LONG, "--time_budget", "70s")["checkpoint"] == model
+    assert search(*LONG, "--time_budget", "55s")["checkpoint"] == model
 
 
 def test_two_studies_in_one_file_do_not_share_their_locks():

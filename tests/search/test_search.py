@@ -80,9 +80,12 @@ def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(c
     ]
     assert (len(rows), winner["seeds"], rows["AutoGAN-a"]["seeds"]) == (2, 2, 2)
 
-    # The search's folder stands for the best seed of its pick.
+    # The search's folder stands for the best model that it scored.
+    best = min(
+        Path("logs/s").rglob("result.json"), key=lambda path: json.loads(path.read_text())["scores"]["fid"]
+    )
     cli("sample", "--load_path", "logs/s", "--out", "folder.npy", "--num_images", 2)
-    cli("sample", "--load_path", winner["checkpoint"], "--out", "file.npy", "--num_images", 2)
+    cli("sample", "--load_path", best.parent, "--out", "file.npy", "--num_images", 2)
     assert np.array_equal(np.load("folder.npy"), np.load("file.npy"))
 
     words = shlex.split(result.out.splitlines()[-1])

@@ -109,7 +109,7 @@ def test_a_generator_that_is_still_growing_is_scored_drawn_and_sampled(cli, tiny
     assert [record["step"] for record in records(run) if record.get("fid", 0) > 0] == [2, 3]
     assert {Image.open(path).size for path in (run / "Samples").iterdir()} == {(8 * 18 + 2, 8 * 18 + 2)}
     assert (
-        open_generator({"load_path": str(run), "device": "cpu"})
+        open_generator({"load_path": str(run / "Model/checkpoint.pth"), "device": "cpu"})
         .generator.network(torch.randn(1, 8))
         .shape[-1]
         == 8

@@ -71,11 +71,11 @@ def test_from_another_folder_a_run_finds_its_own_data_and_model(cli, tiny_images
     assert resume(run, "--max_iter 2") == run
 
 
-def test_after_a_rollback_the_new_snapshots_are_kept(train, resume):
+def test_after_a_rollback_the_new_snapshots_are_kept_and_the_later_ones_too(train, resume):
     run = train("--max_iter 5 --save_iter 1 --keep_checkpoints 5")
     shutil.copy(run / "Model/checkpoint_00000001.pth", run / "Model/checkpoint.pth")
     resume(run, "--max_iter 3 --keep_checkpoints 2")
-    assert sorted(path.stem[-1] for path in run.glob("Model/checkpoint_0*")) == ["2", "3"]
+    assert sorted(path.stem[-1] for path in run.glob("Model/checkpoint_0*")) == ["2", "3", "4", "5"]
 
 
 def test_a_tilde_that_the_shell_left_means_home(train, cli, monkeypatch, tmp_path):

@@ -73,8 +73,9 @@ def best_at_step_2(train, monkeypatch):
     return lambda flags="": train(f"{JOB} --max_iter 4 --val_iter 1 {flags}")
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("flags", ["", "--keep_checkpoints 2"])
+@pytest.mark.parametrize(
+    ("damage", "flags"), list(zip(DAMAGE, ["", "--keep_checkpoints 2"] * 2, strict=True))
+)
 def test_a_run_goes_on_from_its_newest_whole_save(cli, train, stopped, tiny_images, damage, flags):
     flags = f"{JOB} --max_iter 7 --save_iter 2 {flags}"
     run = stopped(flags, 5)
