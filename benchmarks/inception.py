@@ -14,13 +14,13 @@ import torch_fidelity
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import timing
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import published_file
 from ganforge.world import World
 

@@ -16,7 +16,7 @@ from benchmarks import timing
 from ganforge.leaderboard import Table, gather, to_json, to_text
 from ganforge.leaderboard.page import to_html
 from ganforge.metrics.protocol import NO_WEIGHTS, OFFICIAL_WEIGHTS, Protocol
-from ganforge.results import Judgement, Result
+from ganforge.storage.results import Judgement, Result
 
 COUNTS = (100, 1000, 4000)
 FORMATS: dict[str, Callable[[Sequence[Table]], object]] = {"text": to_text, "json": to_json, "html": to_html}

@@ -9,11 +9,11 @@ import tempfile
 import torch
 
 from benchmarks import timing
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.generated import draw_from
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.world import World
 
 

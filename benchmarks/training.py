@@ -12,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from benchmarks import plain, timing
+from ganforge.config.groups.training import ENDLESS
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
-from ganforge.training.settings import ENDLESS
 from ganforge.world import World
 from models_search.registry import build_discriminator, build_generator
 

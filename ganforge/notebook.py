@@ -83,7 +83,7 @@ def _contents(folder: Path) -> Iterator[str]:
     """Yield the leaderboard of a run's or a search's folder, and the samples of its best rows."""
     from ganforge.leaderboard import gather
     from ganforge.leaderboard.cells import columns
-    from ganforge.results import Result
+    from ganforge.storage.results import Result
 
     tables = gather([folder])
     for table in tables:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ganforge.data.levels import SIGNED, ValueRange, is_signed, likely_range, usual_range
+from ganforge.config.groups.networks import NetworkSettings
+from ganforge.data.decoding.levels import SIGNED, ValueRange, is_signed, likely_range, usual_range
 from ganforge.errors import UserError
-from ganforge.families.settings import NetworkSettings
 from models_search.users_models import trial_run
 
 _LAYERS = ("conv", "linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum")

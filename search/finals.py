@@ -7,6 +7,7 @@ from optuna.trial import FrozenTrial
 
 from ganforge.config.design import design, released_design
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
 from ganforge.config.spec import RECIPE_SETTINGS
 from ganforge.console import log
@@ -19,7 +20,6 @@ from .budget import Budget
 from .jobs import Job
 from .plan import SearchPlan
 from .race import DEFAULT
-from .settings import SearchSettings
 from .trials import front, genotype_of, ranked
 
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ganforge.compat.saves import whole
 from ganforge.files import write_json
-from ganforge.results import Result
+from ganforge.storage.results import Result
+from ganforge.storage.saves import whole
 
 from .finals import Final
 from .jobs import Outcome, result_merit

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 import optuna
 from optuna.trial import FrozenTrial
 
-from ganforge.compat.release_1 import study_defaults
 from ganforge.config.catalog import models
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values, without
@@ -19,6 +18,7 @@ from ganforge.errors import UserError
 from ganforge.families.lookup import source_digests
 from ganforge.files import check_format_version, digest
 from ganforge.source import MODEL_SETTINGS
+from ganforge.storage.release_1 import study_defaults
 from ganforge.training.task import Inputs
 
 from .plan import Begun, SearchPlan

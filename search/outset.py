@@ -10,6 +10,7 @@ import torch
 from ganforge import clock
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.training import ENDLESS
 from ganforge.config.option import Values
 from ganforge.config.resolve import FINAL_SETTINGS
 from ganforge.config.spec import Spec
@@ -21,7 +22,6 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import gpu_count
 from ganforge.training.engine import Engine
-from ganforge.training.settings import ENDLESS
 
 from .auto_space import NAME as AUTO
 from .budget import Budget

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ganforge.config.catalog import DEFAULT_TASK, models, tasks
 from ganforge.config.descriptors import Model
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import FINAL_SETTINGS, Layers, for_finals, merge
@@ -21,7 +22,6 @@ from ganforge.files import expanded
 
 from .auto_space import NAME as AUTO
 from .auto_space import OWN_MODELS
-from .settings import SearchSettings
 from .spaces import space_class
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ import optuna
 from optuna.trial import BaseTrial, FrozenTrial, TrialState
 
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
 from ganforge.training.seeds import derive_seed
 
 from .jobs import History
 from .records import trial_record
-from .settings import SearchSettings
 from .strategy import LeaningSampler, directions, make_sampler, neighbour
 from .trials import is_orphan, ranked, used
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.training import ENDLESS
 from ganforge.config.spec import Spec
 from ganforge.files import digest
 from ganforge.metrics.merit import merit
-from ganforge.training.settings import ENDLESS
 
 from .jobs import History, Job, Proposal, result_merit
 from .plan import SearchPlan

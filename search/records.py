@@ -6,9 +6,9 @@ import msgspec
 import optuna
 from optuna.trial import FrozenTrial, Trial
 
+from ganforge.config.groups.training import RunSettings
 from ganforge.config.option import Values
 from ganforge.files import validated
-from ganforge.training.settings import RunSettings
 
 from .jobs import Outcome, Scores
 

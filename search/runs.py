@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 from pathlib import Path
 
-from ganforge.compat.saves import whole
 from ganforge.errors import UserError
-from ganforge.results import Result
+from ganforge.storage.results import Result
+from ganforge.storage.saves import whole
 from ganforge.training.run_folder import RunFolder
 
 from .jobs import Job, Outcome

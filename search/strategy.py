@@ -6,7 +6,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from .settings import SearchSettings
+from ganforge.config.groups.search import SearchSettings
 
 
 def rung_steps(settings: SearchSettings, last: int) -> list[int]:

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 
 from ganforge.cli.main import main
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 from ganforge.metrics.class_distance import Classes
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.pictures import class_rows, preview
 from ganforge.tasks.unconditional.stored import open_generator
 from tests.training.helpers import latest

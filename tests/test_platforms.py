@@ -16,12 +16,12 @@ import torch
 from packaging.requirements import Requirement
 
 from benchmarks.training import spec_of
+from ganforge.config.groups.training import MachineSettings
 from ganforge.errors import UserError
 from ganforge.metrics.isolation import isolated
 from ganforge.search.runner import Runner
 from ganforge.tasks.registry import build_task
 from ganforge.training.devices import pick_device, prepare_for_training, release
-from ganforge.training.settings import MachineSettings
 from ganforge.world import World
 from tests.support import CHEAP_SCORES, ROOT, TINY
 from tests.training.helpers import settings_for

@@ -3,15 +3,16 @@
 import dataclasses
 from typing import Any
 
-from ganforge.compat.settings import InertSettings
+from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.networks import NetworkSettings
+from ganforge.config.groups.scoring import ScoreSettings
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Group
-from ganforge.config.spec import FAMILY_GROUPS, GROUPS, SEARCH_SETTINGS, TrustSettings
-from ganforge.families.settings import NetworkSettings
-from ganforge.metrics.settings import ScoreSettings
+from ganforge.config.spec import FAMILY_GROUPS, GROUPS, TrustSettings
 
 _NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS, TrustSettings)
 _TRAINING: tuple[type[Group], ...] = tuple(
-    group for group in GROUPS if group not in (SEARCH_SETTINGS, InertSettings)
+    group for group in GROUPS if group not in (SearchSettings, InertSettings)
 )
 _DATA = ("dataset", "data_path", "img_size")
 _SCORES = ("metrics", "feature_extractor", "extractor_size", "num_eval_imgs")
@@ -63,7 +64,7 @@ COMMANDS = {
             *("max_params", "max_macs"),
             *(*_SCORES[1:], "finalists", "final_seeds", "final_iter", "final_extractor", *_RUN),
         ),
-        (SEARCH_SETTINGS, *_TRAINING),
+        (SearchSettings, *_TRAINING),
         _DRY_RUN | _JSON,
     ),
     "train": Command(

@@ -11,11 +11,12 @@ from typing import Any, NoReturn
 
 from ganforge.cli.commands import COMMANDS
 from ganforge.compat.flags import expand_abbreviation
-from ganforge.compat.settings import InertSettings
+from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, names, without
 from ganforge.config.profiles import profile_names
 from ganforge.config.resolve import explicit, resolve
-from ganforge.config.spec import DEFAULTS, FIELDS, SEARCH_SETTINGS
+from ganforge.config.spec import DEFAULTS, FIELDS
 from ganforge.config.values import ALIASES, checked_path, choices, coerce, declared_type
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
@@ -159,7 +160,7 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
             checked_path(loose[1], word)
 
     # Training names these itself, with those that its networks and recipe ignore.
-    without_effect = names(InertSettings) + ([] if command == "search" else names(SEARCH_SETTINGS))
+    without_effect = names(InertSettings) + ([] if command == "search" else names(SearchSettings))
     if command == "compare":
         without_effect = [name for name in without_effect if name not in ("workers", "storage")]
     if command != "train" and (inert := [f"--{name}" for name in flags if name in without_effect]):

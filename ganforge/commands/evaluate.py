@@ -24,7 +24,7 @@ from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.listing import printable
+from ganforge.data.finding.listing import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
 from ganforge.marks import write_sealed_json, written_by
@@ -36,7 +36,7 @@ from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.outputs import check_out, check_writable, is_run, named_files
-from ganforge.results import Judgement, Result, reason_to_disqualify
+from ganforge.storage.results import Judgement, Result, reason_to_disqualify
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World
 

@@ -12,23 +12,23 @@ from typing import Any
 import safetensors.torch
 from torchvision.transforms.functional import to_pil_image
 
-from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.commands.load import overview
 from ganforge.commands.model_card import SAMPLES, model_card
 from ganforge.commands.writing import inputs_of, remove
-from ganforge.compat import hub
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import models
 from ganforge.config.option import Values
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import FIELDS, METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
-from ganforge.data.named import DATASETS
+from ganforge.data.finding.named import DATASETS
 from ganforge.errors import UserError
 from ganforge.families.lookup import users_file
 from ganforge.files import atomic_write, expanded
 from ganforge.marks import png_mark, write_sealed_json
 from ganforge.outputs import FOLDER, check_out, is_run, output_kind
+from ganforge.storage import shared as hub
+from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 from ganforge.tasks.unconditional.task import SavedState
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import jinja2
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.commands.drawing import classes_flag
 from ganforge.commands.evaluate import evaluate
 from ganforge.config.catalog import models
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.option import names
 from ganforge.config.record import command_line
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import DEFAULTS, Spec, marked
 from ganforge.console import log, quiet
-from ganforge.data.named import DATASETS
+from ganforge.data.finding.named import DATASETS
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.leaderboard.cells import count, visible
@@ -26,8 +26,8 @@ from ganforge.metrics.flattery import flattery_note
 from ganforge.metrics.memorization import MIN_IMAGES
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import wanted_metrics
-from ganforge.metrics.settings import ScoreSettings
-from ganforge.results import SCORE_SIGNS, Result
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.tasks.pictures import class_rows
 from ganforge.tasks.unconditional.stored import StoredGenerator
 from ganforge.training.checkpoint import settings_of

@@ -13,9 +13,9 @@ from ganforge.commands.drawing import classes_flag, parse_classes
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
 from ganforge.config.resolve import explicit
 from ganforge.console import Bar, progress
+from ganforge.data.finding.splits import ALL
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images, style_of
-from ganforge.data.splits import ALL
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInput, GeneratorInterface

@@ -24,7 +24,7 @@ from ganforge.commands.drawing import (
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
 from ganforge.config.design import architecture
 from ganforge.console import log, progress
-from ganforge.data.kinds import IMAGE_SUFFIXES
+from ganforge.data.finding.kinds import IMAGE_SUFFIXES
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInterface

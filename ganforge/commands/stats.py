@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ganforge.config.groups.data import DataSettings
 from ganforge.config.resolve import explicit, resolve
-from ganforge.data.folders import matching_files, walk_files
+from ganforge.data.finding.folders import matching_files, walk_files
+from ganforge.data.finding.kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.data.images import ImageSet
-from ganforge.data.kinds import IMAGE_SUFFIXES, is_pattern
-from ganforge.data.settings import DataSettings
 from ganforge.data.sources import open_images, style_of
 from ganforge.errors import UserError
 from ganforge.files import expanded

@@ -13,10 +13,10 @@ import torch
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of
 from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
-from ganforge.data.folders import matching_files
-from ganforge.data.kinds import IMAGE_SUFFIXES, is_pattern
+from ganforge.data.decoding.style import Style
+from ganforge.data.finding.folders import matching_files
+from ganforge.data.finding.kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.data.sources import list_images, read_image, style_of
-from ganforge.data.style import Style
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor, nn
 from torchvision.transforms.functional import to_pil_image
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, digest
 from ganforge.marks import GRID, png_mark
 from ganforge.outputs import named_files
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.checkpoint import settings_of
 
 

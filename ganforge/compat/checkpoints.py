@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
-from ganforge.compat.hub import read_shared, shared_folder
-from ganforge.compat.saves import reported_save, save_files
 from ganforge.compat.supernet import drop_untrained_branches
-from ganforge.compat.weight_files import read_weight_file
 from ganforge.compat.wrappers import find_networks, is_state_dict
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, expanded, read_json
+from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from ganforge.storage.saves import reported_save, save_files
+from ganforge.storage.shared import read_shared, shared_folder
+from ganforge.storage.weight_files import read_weight_file
 
 _WHAT_TO_GIVE = (
     "Give a run folder, a finished search's folder, a checkpoint file, an exported folder or hf://OWNER/NAME."

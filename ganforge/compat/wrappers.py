@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ganforge.checkpoint_format import Weights
 from ganforge.compat.keys import unwrapped
+from ganforge.storage.checkpoint import Weights
 
 _GENERATOR = r"(net_?|model_?)?(g|gen|generator)"
 # Upstream's key for each network, and what other scripts call it.

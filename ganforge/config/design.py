@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ganforge.compat import release_1
-from ganforge.compat.settings import InertSettings
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.genotype import read_genotype
+from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.search import SearchSettings
+from ganforge.config.groups.training import AverageSettings, OptimizerSettings, StepSettings
 from ganforge.config.option import Values, names, without
-from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, SEARCH_SETTINGS, Spec, marked
+from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec, marked
 from ganforge.config.values import GENOTYPE_SETTINGS
 from ganforge.files import digest, expanded
 from ganforge.source import MODEL_SETTINGS
-from ganforge.training.settings import AverageSettings, OptimizerSettings, StepSettings
+from ganforge.storage import release_1
 
 _FORMERLY = marked("formerly")
 
@@ -71,6 +72,6 @@ def _set_by(flag: str, value: Any) -> Iterable[str]:
 
 def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
-    possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SEARCH_SETTINGS)}
+    possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SearchSettings)}
     unread = possible - _defining(spec).keys() - {"max_params", "max_macs"}
     return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

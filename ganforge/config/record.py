@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, models, tasks
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import resolve
-from ganforge.config.spec import NETWORK_SETTINGS, SEARCH_SETTINGS, Spec, marked
+from ganforge.config.spec import NETWORK_SETTINGS, Spec, marked
 from ganforge.config.values import coerce
 from ganforge.source import MODEL_SETTINGS, model_path
 
-_PER_LAUNCH = {*marked("per_launch"), *names(SEARCH_SETTINGS)}
+_PER_LAUNCH = {*marked("per_launch"), *names(SearchSettings)}
 
 
 def stored(spec: Spec) -> Values:

@@ -8,11 +8,11 @@ from typing import Any
 from ganforge.compat.model_names import guessed_generator, without_superseded_generator
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.genotype import read_genotype
+from ganforge.config.groups.data import GRAYSCALE_DATASETS, is_the_data
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.spec import Spec
 from ganforge.config.values import GENOTYPE_SETTINGS
-from ganforge.data.settings import GRAYSCALE_DATASETS, is_the_data
 from ganforge.errors import UserError
 from ganforge.files import expanded
 

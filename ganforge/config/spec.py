@@ -1,24 +1,24 @@
 """Joins every group of settings into a `Spec`: the resolved description of one command's work."""
 
 import dataclasses
-import importlib
 from argparse import Namespace
 from typing import Any, TypeVar, cast
 
-from ganforge.compat.settings import InertSettings
 from ganforge.config.catalog import families, tasks
-from ganforge.config.option import Group, Values, names, option
-from ganforge.data.settings import DataSettings
-from ganforge.families.settings import NetworkSettings
-from ganforge.metrics.settings import ScoreSettings
-from ganforge.objectives.settings import ObjectiveSettings
-from ganforge.training.settings import (
+from ganforge.config.groups.data import DataSettings
+from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.networks import NetworkSettings
+from ganforge.config.groups.objective import ObjectiveSettings
+from ganforge.config.groups.scoring import ScoreSettings
+from ganforge.config.groups.search import SearchSettings
+from ganforge.config.groups.training import (
     AverageSettings,
     MachineSettings,
     OptimizerSettings,
     RunSettings,
     StepSettings,
 )
+from ganforge.config.option import Group, Values, names, option
 
 G = TypeVar("G", bound=Group)
 
@@ -32,11 +32,9 @@ class TrustSettings(Group):
     )
 
 
-# `search/` is installed as `ganforge.search`, where only a running program can find it.
-SEARCH_SETTINGS: type[Group] = importlib.import_module("ganforge.search.settings").SearchSettings
 FAMILY_GROUPS = [group for family in families() for group in family.options]
 GROUPS: list[type[Group]] = [
-    *(SEARCH_SETTINGS, RunSettings, DataSettings, NetworkSettings, *FAMILY_GROUPS, StepSettings),
+    *(SearchSettings, RunSettings, DataSettings, NetworkSettings, *FAMILY_GROUPS, StepSettings),
     *(ObjectiveSettings, OptimizerSettings, AverageSettings, ScoreSettings, MachineSettings),
     *(group for task in tasks().values() for group in task.options),
     TrustSettings,

@@ -10,27 +10,34 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from ganforge.config.groups.data import DataSettings
 from ganforge.console import log
-from ganforge.data import named
 from ganforge.data.cache import Index, cached, cached_json, passing_folder
-from ganforge.data.classes import number_classes
-from ganforge.data.convert import READ_AS_SAMPLES, bad_image_error, convert
-from ganforge.data.decode import to_pixels
-from ganforge.data.folders import matching_files, read_file, stamp, walk_files
-from ganforge.data.formats import pictures_of_file, pictures_of_files
+from ganforge.data.containers.formats import pictures_of_file, pictures_of_files
+from ganforge.data.decoding.convert import READ_AS_SAMPLES, bad_image_error, convert
+from ganforge.data.decoding.decode import to_pixels
+from ganforge.data.decoding.opening import BadImage, Picture, formats, open_bytes, quietly
+from ganforge.data.decoding.style import Style
+from ganforge.data.finding import named
+from ganforge.data.finding.folders import matching_files, read_file, stamp, walk_files
+from ganforge.data.finding.kinds import data_kind, is_pattern
+from ganforge.data.finding.listing import (
+    Pictures,
+    choose_images,
+    left_out,
+    no_images,
+    some_of,
+    without_outputs,
+)
+from ganforge.data.finding.named import DATASETS
+from ganforge.data.finding.own_outputs import own_outputs
+from ganforge.data.finding.splits import ALL, AS_IS, HELD_OUT, split_named
+from ganforge.data.finding.strays import READ_AS_IS
 from ganforge.data.images import ImageSet
-from ganforge.data.kinds import data_kind, is_pattern
-from ganforge.data.label_tables import open_labels
-from ganforge.data.labels import Labels
-from ganforge.data.listing import Pictures, choose_images, left_out, no_images, some_of, without_outputs
-from ganforge.data.matching import Matcher, without_labels_of
-from ganforge.data.named import DATASETS
-from ganforge.data.opening import BadImage, Picture, formats, open_bytes, quietly
-from ganforge.data.outputs import own_outputs
-from ganforge.data.settings import DataSettings
-from ganforge.data.splits import ALL, AS_IS, HELD_OUT, split_named
-from ganforge.data.strays import READ_AS_IS
-from ganforge.data.style import Style
+from ganforge.data.labels.claims import Labels
+from ganforge.data.labels.classes import number_classes
+from ganforge.data.labels.matching import Matcher, without_labels_of
+from ganforge.data.labels.tables import open_labels
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
 

@@ -4,12 +4,12 @@ import statistics
 from argparse import Namespace
 
 from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Tokens, Trial, choose, gentle_recipe, width
 from ganforge.diagram import Box, Diagram, latent_box
 from ganforge.families import genotypes
 from ganforge.families.genotypes import AUTOGAN
-from ganforge.families.settings import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 
 _CELL = {
     "conv": {"post": 0, "pre": 1},

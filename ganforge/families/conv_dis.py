@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS
 from ganforge.config.option import Group, names, option
 from ganforge.diagram import MOST_REPEATS, Diagram
-from ganforge.families.settings import DISCRIMINATOR_SETTINGS
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import GENERATOR_SETTINGS
 from ganforge.config.option import Group, names, option
 from ganforge.config.words import listed
 from ganforge.diagram import Diagram
 from ganforge.errors import UserError
-from ganforge.families.settings import GENERATOR_SETTINGS
 from ganforge.families.stages import stage_sides
 
 UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")

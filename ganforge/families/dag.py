@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Tokens, Trial, gentle_recipe, width
 from ganforge.diagram import Box, Diagram, latent_box
 from ganforge.families import genotypes
 from ganforge.families.genotypes import ADVERSARIAL_NAS_G, EAGAN_D, EAGAN_G
-from ganforge.families.settings import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 
 _EDGE = {"none": 0, "identity": 1, "conv1": 2, "conv3": 3, "dilated3": 5, "conv5": 4, "dilated5": 6}
 _UP = {"nearest": 0, "bilinear": 1, "deconv": 2}

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Group, Values, option
 from ganforge.config.space import Space, Trial, choose, width
 from ganforge.diagram import MOST_REPEATS, Diagram, latent_box
 from ganforge.errors import UserError
-from ganforge.families.settings import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 
 TokenNorm = Literal["ln", "bn", "in", "pn", "none"]
 Activation = Literal["gelu", "leakyrelu"]

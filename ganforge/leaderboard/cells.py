@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import beaten, neighbours
 from ganforge.metrics.flattery import flattery_note
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 MISSING = "-"
 LEGEND = (

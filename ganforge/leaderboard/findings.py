@@ -8,7 +8,7 @@ from typing import Any
 from ganforge.leaderboard.cells import COMPUTE
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, sentences
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 _TOLERANCE = 1.1
 _MOST_NAMED_PAIRS = 5

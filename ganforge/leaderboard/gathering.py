@@ -9,14 +9,14 @@ from pathlib import Path
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.console import log
-from ganforge.data.folders import walk_files
+from ganforge.data.finding.folders import walk_files
 from ganforge.errors import UserError
 from ganforge.files import validated
 from ganforge.leaderboard.table import Row, Table, rank_key
 from ganforge.leaderboard.unranked import FILE_NAME as UNRANKED
 from ganforge.leaderboard.unranked import Unranked, read_unranked
 from ganforge.metrics.protocol import AnyProtocol
-from ganforge.results import SCORE_SIGNS, Result
+from ganforge.storage.results import SCORE_SIGNS, Result
 
 
 def gather(dirs: Sequence[Path]) -> list[Table]:

@@ -6,7 +6,7 @@ from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
 from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.table import Table
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 _COLOURS = 10
 _MOST_CURVE_POINTS = 200

@@ -10,7 +10,7 @@ from ganforge.leaderboard.findings import cautions
 from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.verdict import Verdict, beaten, neighbours
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 _NESTED = ("architecture", "recipe", "runs", "beats")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Row, Table
-from ganforge.results import Result
+from ganforge.storage.results import Result
 
 # A value is a path if it has a separator, unless it is a public address or closes a tag.
 _PATH = re.compile(r"^(?!(?:https?|hf)://)(?:.*(?<!<)/|[A-Za-z]:\\|\\\\\w|[\w.-]+\\[\w. \\-]+$)", re.DOTALL)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ganforge.leaderboard.unranked import Unranked
 from ganforge.metrics.protocol import AnyProtocol
-from ganforge.results import SCORE_SIGNS, Result, reason_to_disqualify
+from ganforge.storage.results import SCORE_SIGNS, Result, reason_to_disqualify
 
 
 @dataclass(frozen=True)

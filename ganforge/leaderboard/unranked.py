@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ganforge.files import check_format_version, read_json, validated, write_json
-from ganforge.results import Number, StoredProtocol, Text
+from ganforge.storage.results import Number, StoredProtocol, Text
 
 FILE_NAME = "unranked.json"
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.welch import MOST_SEEDS, Gap
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 SIGNIFICANCE = 0.05
 # Beyond the best rows of a long table, only neighbours are compared.

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.networks import DinoV2, FeatureNetwork, Pixels, ResNet18
 from ganforge.metrics.protocol import NO_WEIGHTS
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import read_weights
 
 NETWORKS: dict[str, type[FeatureNetwork]] = {

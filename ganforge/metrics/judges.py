@@ -3,9 +3,9 @@
 import dataclasses
 from typing import cast
 
+from ganforge.config.groups.scoring import Extractor, ScoreSettings
 from ganforge.errors import UserError, suggestion
 from ganforge.metrics.extractors import NETWORKS, input_size
-from ganforge.metrics.settings import Extractor, ScoreSettings
 
 
 def judge_settings(settings: ScoreSettings) -> list[ScoreSettings]:

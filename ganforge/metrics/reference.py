@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
@@ -13,7 +14,6 @@ from ganforge.metrics.cache import statistics_of
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.features import needs_features, summarize
 from ganforge.metrics.generated import draw_stored
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics, holds_images_too, read_shape, read_statistics
 from ganforge.world import World
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError, suggestion
@@ -24,7 +25,6 @@ from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, density_coverage, distinct, precision_recall
 from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import images_in, reference_statistics
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import Statistics
 from ganforge.world import World
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ganforge.config.groups.objective import ObjectiveSettings
 from ganforge.objectives import bgc
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.ranks import mean_over_ranks
-from ganforge.objectives.settings import ObjectiveSettings
 from ganforge.training.phase import Context
 
 _STEPS_BETWEEN_ADJUSTMENTS = 4

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ganforge.config.groups.objective import ObjectiveSettings
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.path_length import PathLength
 from ganforge.objectives.regularizers import Regularizer
-from ganforge.objectives.settings import ObjectiveSettings
 from ganforge.training.phase import Context
 
 # One float32 tensor for each of the discriminator's outputs, with a row for each image.

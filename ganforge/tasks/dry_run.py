@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from ganforge import clock
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.record import command_line
 from ganforge.files import expanded
 from ganforge.leaderboard.cells import count, duration
 from ganforge.outputs import check_writable
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training import costs
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace

@@ -3,12 +3,12 @@
 import importlib
 import math
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.design import design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World

@@ -4,21 +4,21 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.compat.hub import at_its_commit
 from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.groups.data import GRAYSCALE_DATASETS
 from ganforge.config.option import Values
 from ganforge.config.record import tied_to_weights
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec, TrustSettings
 from ganforge.console import log
-from ganforge.data.settings import GRAYSCALE_DATASETS
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.families.lookup import source_of, with_source, with_sources
 from ganforge.files import digest
 from ganforge.source import MODEL_SETTINGS, ModelFile, model_path
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.shared import at_its_commit
 from ganforge.tasks.cyclegan.domains import open_domain
 from ganforge.training.checkpoint import settings_of
 from ganforge.trust import trusted_folders

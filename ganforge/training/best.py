@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.merit import merit
 from ganforge.metrics.protocol import Protocol
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.results import SCORE_SIGNS
 from ganforge.training.task import Task
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
-from ganforge.compat.hub import sha256_of
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.catalog import models
@@ -22,6 +20,8 @@ from ganforge.errors import UserError
 from ganforge.families.lookup import source_digests, source_of, users_file, with_source
 from ganforge.files import atomic_write, digest
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
+from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from ganforge.storage.shared import sha256_of
 from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor, nn
 
-from ganforge.checkpoint_format import Weights
+from ganforge.storage.checkpoint import Weights
 
 # How much red, green and blue count in gray, as when Pillow converts an image (ITU-R 601).
 _LUMA = (0.299, 0.587, 0.114)

@@ -3,13 +3,13 @@
 import torch
 
 from ganforge import clock
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import Diverged
 from ganforge.leaderboard.cells import duration
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.protocol import Protocol
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.training.task import Task
 
 # Enough input pixels to keep the device busy, and few enough to take a fraction of a second.

@@ -8,9 +8,9 @@ import re
 
 import torch
 
+from ganforge.config.groups.training import ENDLESS, MachineSettings
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.training.settings import ENDLESS, MachineSettings
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 # cuDNN's tuner tries every algorithm on each new shape of convolution, which only a long run repays.

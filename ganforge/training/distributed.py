@@ -15,12 +15,12 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+from ganforge.config.groups.training import MachineSettings
 from ganforge.console import log, message_level, show_messages
 from ganforge.errors import UserError
 from ganforge.training.devices import gpu_count, pick_device
 from ganforge.training.launchers import Launch, find_launch
 from ganforge.training.processes import supervise
-from ganforge.training.settings import MachineSettings
 from ganforge.world import World
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from ganforge.training.settings import AverageSettings
+from ganforge.config.groups.training import AverageSettings
 
 _POWER_ITERATIONS = 20
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from ganforge.config.groups.training import OptimizerSettings
 from ganforge.errors import UserError, import_extra
 from ganforge.training.madam import Madam
 from ganforge.training.muon import Muon
-from ganforge.training.settings import OptimizerSettings
 
 _OPTIMIZERS: dict[str, Any] = {
     **{"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "rmsprop": torch.optim.RMSprop},

@@ -8,8 +8,8 @@ import dataclasses
 import math
 
 from ganforge import clock
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.errors import UserError
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.costs import drawing_seconds, validation_interval, validation_seconds
 from ganforge.training.engine import Engine
 

@@ -16,7 +16,7 @@ from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.flaws import Flaws
 from ganforge.metrics.protocol import Protocol, scores_of
-from ganforge.results import Judgement, Result
+from ganforge.storage.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
 from ganforge.training.journal import read_metrics, write_picture

@@ -13,14 +13,14 @@ import torch
 import yaml
 
 from ganforge import clock
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.compat.saves import whole
 from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.saves import whole
 from ganforge.training.best import Best
 from ganforge.training.checkpoint import capture, write_checkpoint
 from ganforge.training.costs import scoring_warning

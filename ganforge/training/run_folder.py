@@ -10,12 +10,12 @@ from pathlib import Path
 
 import filelock
 
-from ganforge.compat.saves import BEST, LATEST, Save, best_save, newest_save, save_files, whole
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
 from ganforge.host import lacks_locks
-from ganforge.results import Result
+from ganforge.storage.results import Result
+from ganforge.storage.saves import BEST, LATEST, Save, best_save, newest_save, save_files, whole
 
 _TIMESTAMP = "%Y_%m_%d_%H_%M_%S"
 # Long enough for the ranks of a killed job to notice and go.

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.design import design, released_design
 from ganforge.config.spec import Spec
@@ -16,6 +15,7 @@ from ganforge.errors import UserError
 from ganforge.families.lookup import sources_of
 from ganforge.metrics.protocol import AnyProtocol
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.training.devices import precision_on
 from ganforge.training.phase import Phase
 from ganforge.world import World

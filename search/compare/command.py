@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ganforge import clock
+from ganforge.config.groups.search import SearchSettings
 from ganforge.console import Bar, log, progress
 from ganforge.errors import Interrupted
 from ganforge.families.lookup import holding_sources
@@ -15,7 +16,6 @@ from ganforge.metrics.protocol import Protocol
 from ganforge.outputs import named_files
 
 from ..jobs import Job, Outcome
-from ..settings import SearchSettings
 from ..storage import database_errors
 from .policy import Comparison, ranking_score
 from .report import conclude, describe_plan, describe_terms, seconds_left

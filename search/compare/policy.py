@@ -7,7 +7,7 @@ from pathlib import Path
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
 from ganforge.files import digest
-from ganforge.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS
 
 from ..jobs import History, Job, Outcome
 from .costs import Cost

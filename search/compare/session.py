@@ -13,6 +13,8 @@ import torch
 
 from ganforge import clock
 from ganforge.config.design import design
+from ganforge.config.groups.scoring import ScoreSettings
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import merge, resolve
 from ganforge.config.spec import Spec, marked
@@ -22,7 +24,6 @@ from ganforge.errors import UserError
 from ganforge.families.lookup import source_digests
 from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.tasks.auto import choose
 from ganforge.tasks.demands import check_recipe
 from ganforge.training.costs import extractor_seconds
@@ -34,7 +35,6 @@ from ..jobs import History, Job, Outcome, Policy, in_order
 from ..records import study_record
 from ..runner import Runner
 from ..scheduler import Scheduler
-from ..settings import SearchSettings
 from ..storage import Locks, database_errors, open_study, silence_optuna
 from ..trials import MOST_ATTEMPTS
 from .costs import Cost, measure

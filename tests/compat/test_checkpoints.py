@@ -11,13 +11,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ganforge.checkpoint_format import FORMAT_VERSION
 from ganforge.compat.checkpoints import find_checkpoint, read_checkpoint
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import load_weights
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.families.genotypes import AUTOGAN, EAGAN_G
+from ganforge.storage.checkpoint import FORMAT_VERSION
 from models_search.registry import build_discriminator, build_generator
 from tests.support import UPSTREAM_CHECKPOINTS
 

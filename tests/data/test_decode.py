@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 from torchvision.transforms import functional as reference
 
-from ganforge.data import decode, opening
+from ganforge.data.decoding import decode, opening
 from ganforge.data.sources import open_images, read_image
 from ganforge.errors import UserError
 

@@ -8,10 +8,10 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.utils import make_grid
 
-from ganforge.data.grids import looks_like_grid
-from ganforge.data.settings import DataSettings
+from ganforge.config.groups.data import DataSettings
+from ganforge.data.decoding.style import Style
+from ganforge.data.finding.grids import looks_like_grid
 from ganforge.data.sources import open_dataset, open_images
-from ganforge.data.style import Style
 from ganforge.errors import UserError
 
 NCHW = np.random.default_rng(0).integers(0, 256, (4, 3, 8, 8), dtype=np.uint8)

@@ -21,11 +21,11 @@ import torch
 from PIL import Image
 from torchvision.datasets.mnist import read_image_file
 
-from ganforge.data import limits
-from ganforge.data.classics import idx_pictures
-from ganforge.data.parquet import parquet_pictures
+from ganforge.data.containers import limits
+from ganforge.data.containers.classics import idx_pictures
+from ganforge.data.containers.parquet import parquet_pictures
+from ganforge.data.containers.tensors import tensor_pictures
 from ganforge.data.sources import open_images
-from ganforge.data.tensors import tensor_pictures
 from ganforge.errors import UserError
 
 NHWC = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), dtype=np.uint8)
@@ -306,8 +306,8 @@ def test_small_files_that_expand_without_measure_are_refused(monkeypatch):
 
 
 def test_the_limits_on_one_image_hold_inside_other_files(monkeypatch):
-    monkeypatch.setattr("ganforge.data.opening.MAX_FILE_BYTES", 100)
-    monkeypatch.setattr("ganforge.data.stacks.MAX_PIXELS", 100)
+    monkeypatch.setattr("ganforge.data.decoding.opening.MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("ganforge.data.containers.stacks.MAX_PIXELS", 100)
     for write in (parquet, tar_gz, hdf5, tensor, cifar_batches, one_npy_each, idx_gz):
         with pytest.raises(UserError, match=r"over the limit of .* for one image"):
             open_images(write(FORMATS[write.__name__][1]))
@@ -315,13 +315,13 @@ def test_the_limits_on_one_image_hold_inside_other_files(monkeypatch):
 
 @pytest.mark.parametrize("name", ["big.tar.gz", "big.parquet", "big.h5", "big-idx3-ubyte"])
 def test_a_file_is_never_held_in_memory(name, monkeypatch):
-    monkeypatch.setattr("ganforge.data.convert._CHECKED_FOR_GRIDS", 0)
+    monkeypatch.setattr("ganforge.data.decoding.convert._CHECKED_FOR_GRIDS", 0)
     images = np.zeros((100, 400, 400), np.uint8)
     images[:, 0, 0] = np.arange(100)
     if name == "big.tar.gz":
         tar(name, {f"{number}.pgm": encoded(image, "PPM") for number, image in enumerate(images)})
     elif name == "big.parquet":
-        monkeypatch.setattr("ganforge.data.parquet._ROWS_PER_BATCH", 4)
+        monkeypatch.setattr("ganforge.data.containers.parquet._ROWS_PER_BATCH", 4)
         pq.write_table(hub_table(images, "PPM"), name)
     elif name == "big.h5":
         with h5py.File(name, "w") as file:
@@ -336,7 +336,7 @@ def test_a_file_is_never_held_in_memory(name, monkeypatch):
 
 
 def test_pyarrow_holds_a_few_pages_however_long_a_row_group_is(monkeypatch, caplog):
-    monkeypatch.setattr("ganforge.data.parquet._LARGE_PAGE_BYTES", 2**19)
+    monkeypatch.setattr("ganforge.data.containers.parquet._LARGE_PAGE_BYTES", 2**19)
     held = []
     for rows in (4096, 16384):
         cells = np.random.default_rng(0).integers(0, 256, (rows, 1000), np.uint8)
@@ -354,7 +354,7 @@ def test_pyarrow_holds_a_few_pages_however_long_a_row_group_is(monkeypatch, capl
 @pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="needs Linux's list of mapped files")
 @pytest.mark.parametrize("keep", [lambda images: images, list])
 def test_the_pages_of_a_pt_file_do_not_stay_in_memory(keep, monkeypatch):
-    monkeypatch.setattr("ganforge.data.tensors._WINDOW_BYTES", 2**22)
+    monkeypatch.setattr("ganforge.data.containers.tensors._WINDOW_BYTES", 2**22)
     images = torch.arange(48, dtype=torch.uint8).view(-1, 1, 1).repeat(1, 1024, 1024)
     torch.save(keep(images), "big.pt")
     resident_kib = []

@@ -15,9 +15,10 @@ import pytest
 import torch
 from torchvision.datasets import ImageFolder
 
-from ganforge.data import convert, tars
-from ganforge.data.passed import kept_file, kept_labels
-from ganforge.data.settings import DataSettings
+from ganforge.config.groups.data import DataSettings
+from ganforge.data.containers import tars
+from ganforge.data.containers.passed import kept_file, kept_labels
+from ganforge.data.decoding import convert
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.errors import UserError
 from tests.data.test_formats import encoded, idx, put, tar

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ganforge.data.decoding.style import Style
 from ganforge.data.sources import open_images
-from ganforge.data.style import Style
 from ganforge.errors import UserError
 
 UNIT = np.random.default_rng(0).random((6, 3, 8, 8), np.float32)

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
+from ganforge.config.groups.data import DataSettings
 from ganforge.data.images import ImageSet
-from ganforge.data.settings import DataSettings
 from ganforge.data.sources import list_images, open_dataset, open_images
 from ganforge.errors import UserError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ganforge.metrics.protocol import OFFICIAL_WEIGHTS, Protocol
-from ganforge.results import Result
+from ganforge.storage.results import Result
 
 
 @pytest.fixture

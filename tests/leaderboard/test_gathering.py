@@ -15,7 +15,7 @@ from ganforge.errors import UserError
 from ganforge.leaderboard import Row, compare, to_json, to_text
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.plots import table_charts
-from ganforge.results import Result
+from ganforge.storage.results import Result
 from ganforge.tasks.caption.protocol import CaptionProtocol
 
 JSON = st.recursive(

@@ -10,7 +10,7 @@ from ganforge.commands.leaderboard import leaderboard
 from ganforge.leaderboard import SearchReport, to_json, to_text, write
 from ganforge.leaderboard.plots import table_charts
 from ganforge.leaderboard.unranked import Unranked, write_unranked
-from ganforge.results import Result
+from ganforge.storage.results import Result
 
 SHARED = ["html", "md", "tex", "csv", "svg"]
 

@@ -4,9 +4,9 @@ import functools
 
 import pytest
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images
-from ganforge.metrics.settings import ScoreSettings
 
 
 @pytest.fixture(scope="session")

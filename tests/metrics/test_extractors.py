@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import UserError
 from ganforge.metrics.convolutions import FusedConv, SpectralConv
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.weights import HUB_MODELS, read_weights
 
 CPU = torch.device("cpu")

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.metrics import neighbours
 from ganforge.metrics.flaws import Flaws, find_flaws
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from tests.training.helpers import MLP_FILE
 
 REPLAY = """

@@ -12,12 +12,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.reference import upstream_file
 from ganforge.metrics.scorer import Scorer
-from ganforge.metrics.settings import ScoreSettings
 from ganforge.metrics.statistics import read_statistics
 
 CIFAR_FILE = "fid_stats_cifar10_train.npz"

@@ -12,10 +12,10 @@ import torch
 
 from ganforge.cli.parser import parse
 from ganforge.errors import Diverged
-from ganforge.results import Result
 from ganforge.search import command
 from ganforge.search.runner import Runner
 from ganforge.search.storage import open_storage
+from ganforge.storage.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training.engine import Engine
 

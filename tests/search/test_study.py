@@ -8,6 +8,7 @@ import torch
 from optuna.trial import TrialState
 
 from ganforge.config.genotype import Genotype
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.spec import Spec
 from ganforge.errors import Diverged
 from ganforge.search.by_count import CountedTrials
@@ -15,7 +16,6 @@ from ganforge.search.finals import finalists
 from ganforge.search.jobs import Outcome
 from ganforge.search.proposals import Proposer
 from ganforge.search.scheduler import Scheduler
-from ganforge.search.settings import SearchSettings
 from ganforge.search.storage import Locks
 from ganforge.search.strategy import directions, make_pruner, rung_steps
 from ganforge.search.study import TrialBook

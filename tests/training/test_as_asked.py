@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from ganforge.checkpoint_format import FORMAT_VERSION, Checkpoint
+from ganforge.config.groups.training import RunSettings
 from ganforge.config.resolve import resolve
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
+from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
 from ganforge.tasks.launch import training_spec
 from ganforge.tasks.unconditional.other_classes import load_for_classes
-from ganforge.training.settings import RunSettings
 from models_search.registry import build_generator
 from tests.training.helpers import MLP, contents, latest, words
 

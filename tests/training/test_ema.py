@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+from ganforge.config.groups.training import AverageSettings
 from ganforge.training.ema import ema_beta
-from ganforge.training.settings import AverageSettings
 from tests.training.helpers import MLP, TRANSFORMER, engine_for, settings_for, trained, weights
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from ganforge.config.groups.training import OptimizerSettings
 from ganforge.training.muon import orthogonalized
 from ganforge.training.optim import build_optimizer
-from ganforge.training.settings import OptimizerSettings
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

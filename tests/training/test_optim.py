@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
+from ganforge.config.groups.training import OptimizerSettings
 from ganforge.errors import UserError
 from ganforge.training.optim import build_optimizer, check_param_groups, learning_rate
-from ganforge.training.settings import OptimizerSettings
 from tests.training.helpers import MLP, engine_for, trained, weights
 
 LR, BETA1, BETA2, WD = 0.1, 0.5, 0.9, 0.2

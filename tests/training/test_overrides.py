@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ganforge.results import Result
+from ganforge.storage.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training.engine import Engine
 from tests.support import CHEAP_SCORES

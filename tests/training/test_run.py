@@ -14,8 +14,8 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX.record_writer import RecordWriter
 
-from ganforge.checkpoint_format import Checkpoint
-from ganforge.results import Result
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training import journal, run_folder
 from ganforge.training.engine import Progress

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
+from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import UserError, import_extra
-from ganforge.metrics.settings import ScoreSettings
 
 
 def is_scored(settings: ScoreSettings) -> bool:

@@ -6,10 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.config.spec import Spec
 from ganforge.console import quiet
 from ganforge.generator import latents
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.caption import pictures
 from ganforge.tasks.caption.decoding import write
 from ganforge.tasks.caption.descriptor import CaptionModelSettings, CaptionRecipeSettings

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ganforge.config.descriptors import TaskDescriptor
+from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Group, Values, names, option, without
 from ganforge.config.space import Space, Trial, choose, width
-from ganforge.families.settings import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec

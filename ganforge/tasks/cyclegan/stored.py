@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from ganforge.checkpoint_format import Checkpoint
 from ganforge.compat import cyclegan as foreign
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.compat.weights import load_weights
@@ -14,6 +13,7 @@ from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.training.devices import pick_device

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ganforge.compat.model_names import model_copied_by
-from ganforge.compat.release_1 import MODEL_FILE_SETTINGS
 from ganforge.config.catalog import families, models
 from ganforge.config.descriptors import Model, Network, TaskDescriptor
+from ganforge.config.groups.data import DataSettings
+from ganforge.config.groups.networks import NetworkSettings
+from ganforge.config.groups.objective import ObjectiveSettings
+from ganforge.config.groups.training import default_warm_up
 from ganforge.config.option import Values, names
 from ganforge.config.space import Space
-from ganforge.data.settings import DataSettings
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
 from ganforge.families.autogan import AgainstAutoGan
 from ganforge.families.lookup import users_file
-from ganforge.families.settings import NetworkSettings
 from ganforge.objectives.losses import LOSSES
-from ganforge.objectives.settings import ObjectiveSettings
-from ganforge.training.settings import default_warm_up
+from ganforge.storage.release_1 import MODEL_FILE_SETTINGS
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.listing import some_of
+from ganforge.data.finding.listing import some_of
 from ganforge.errors import UserError
+from ganforge.storage.checkpoint import Checkpoint, Weights
 from models_search.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator
 from models_search.stylegan2 import Dense

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from ganforge.checkpoint_format import Checkpoint
-from ganforge.compat.hub import sha256_of
 from ganforge.compat.weights import load_weights
 from ganforge.config.design import architecture, design, released_design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.families.lookup import source_digests
 from ganforge.generator import GeneratorInterface
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.shared import sha256_of
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.tasks.unconditional.task import SavedState
 from ganforge.training.devices import pick_device

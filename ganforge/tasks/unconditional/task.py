@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ganforge.checkpoint_format import Checkpoint, Weights
 from ganforge.compat.weights import Role
 from ganforge.config.spec import Spec
 from ganforge.data.batches import Batch, Batches
@@ -27,6 +26,7 @@ from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.path_length import PathLength
+from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes

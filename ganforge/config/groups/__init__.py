@@ -1,0 +1,1 @@
+"""The settings that the commands share, in groups. Families and tasks declare their own."""

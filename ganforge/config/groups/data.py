@@ -1,0 +1,76 @@
+"""The settings that choose and prepare the training images."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ganforge.config.option import Group, option
+from ganforge.data.finding.kinds import holds_cifar10, holds_images
+from ganforge.data.finding.splits import AS_IS
+from ganforge.files import expanded
+
+GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
+
+
+@dataclass(frozen=True)
+class DataSettings(Group):
+    """Which images to read, and at what size"""
+
+    dataset: str = option("cifar10", "demo, cifar10, cifar100, stl10, mnist, fashion_mnist, or folder")
+    data_path: str = option(
+        "./data", "your images: a folder, archive, data file or 'pattern'; else where downloads go", path=True
+    )
+    split: str | None = option(
+        None,
+        "which part of the data or reference: train (the default), test, val, all, or as_is for every file",
+        formerly=AS_IS,
+    )
+    img_size: int = option(
+        32, "side of the square images; others are resized and cropped", least=4, most=2**13
+    )
+    channels: int = option(3, "1 or 3; grayscale data sets default to 1")
+    fit: Literal["crop", "pad", "stretch"] = option("crop", "how other shapes become square", formerly="crop")
+    background: str = option(
+        "white", "colour behind transparency and in padding, such as black or '#808080'", formerly="white"
+    )
+    value_range: tuple[float, float] | None = option(
+        None, "the stored values that mean black and white, such as -1 1 or 0 4095", formerly=None
+    )
+    conditional: bool = option(
+        False, "learn each class of images, so that one can be asked for", formerly=False
+    )
+    labels: str | None = option(
+        None,
+        "table or array of each image's class; else sub-folders or the data's own",
+        path=True,
+        formerly=None,
+    )
+    label_column: str | None = option(
+        None, "the column or array that holds the classes, by name or by number from 1", formerly=None
+    )
+    balance_classes: bool = option(False, "train on every class equally often", formerly=False)
+    n_classes: int = option(
+        0, "as upstream: --conditional, and check that there are this many classes", least=0
+    )
+    flip: bool = option(False, "mirror training images at random")
+    skip_bad_images: bool = option(False, "name unreadable images and go on without them")
+    num_workers: int = option(8, "most threads that decode images", least=0)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the run is conditional. Each setting about classes turns that on."""
+        return bool(
+            self.conditional or self.labels or self.label_column or self.balance_classes or self.n_classes
+        )
+
+
+def is_the_data(data_path: str, dataset: str | None) -> bool:
+    """Whether a `data_path` that comes without a data set is the data, and not where `dataset` is kept.
+
+    `dataset` is what a profile or a checkpoint named. People keep such a download among their other data
+    sets, so images in the folders below do not count against it. Where nothing names a download, none is
+    made: a mistyped path must not train on CIFAR-10.
+    """
+    path = expanded(data_path)
+    if dataset is None:
+        return not holds_cifar10(path)
+    return dataset in ("demo", "folder") or holds_images(path, nested=False)

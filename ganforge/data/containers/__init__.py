@@ -1,0 +1,1 @@
+"""Reads the files that hold many images: archives, arrays and tables."""

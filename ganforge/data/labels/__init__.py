@@ -1,0 +1,1 @@
+"""Finds the class of each image, in folders, tables or arrays."""
