@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils import spectral_norm
 
 from ganforge.config.spec import Spec
-from models_search.attention import Attention
+from models_search.families.transgan.attention import Attention
 
 
 class _Cell(nn.Module):

@@ -18,11 +18,23 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ganforge.errors import UserError
-from ganforge.source import BESIDE, HOME, MODELS, Source, places_of, read_source, with_parents
+from ganforge.source import (
+    BESIDE,
+    HOME,
+    MODELS,
+    Source,
+    built_in_modules,
+    places_of,
+    read_source,
+    with_parents,
+)
 
 
-class _Finder:
-    """Finds `models_search`, and `ganforge.search`, which a checkout keeps at its top level."""
+class _Finder(Loader):
+    """Finds `models_search`, and `ganforge.search`, which a checkout keeps at its top level.
+
+    It also gives each built-in model and layer the short name `models_search.NAME`, as AutoGAN does.
+    """
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name == "ganforge.search" and not (HOME / "ganforge" / "search").is_dir():
@@ -31,7 +43,14 @@ class _Finder:
             folders = (Path(place, MODELS).resolve() for place in (str(HOME), *sys.path))
             spec.submodule_search_locations = [str(f) for f in dict.fromkeys(folders) if f.is_dir()]
             return spec
+        package, _dot, short = name.partition(".")
+        if package == MODELS and (full := built_in_modules().get(short, name)) != name:
+            return ModuleSpec(name, self, loader_state=full)
         return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
 
 
 def install() -> None:
@@ -81,7 +100,7 @@ class _SourceImporter(Loader):
             exec(compile(kept.content, file, "exec", dont_inherit=True), vars(module))
 
     def _built_in(self, name: str) -> ModuleType:
-        if f"{MODELS}.{name}" in self._names or not (HOME / MODELS / f"{name}.py").is_file():
+        if f"{MODELS}.{name}" in self._names or name not in built_in_modules():
             raise AttributeError(name)
         return importlib.import_module(f"{MODELS}.{name}")
 
@@ -125,5 +144,4 @@ def import_file(path: Path) -> ModuleType:
     """Import a Python file that the user named. It may import its neighbours."""
     if not path.is_file():
         raise UserError(f"{path} is not a Python file.")
-    ours = [file.stem for file in (HOME / MODELS).glob("*.py")]
-    return import_source(read_source(path, ours), path.resolve().parent)
+    return import_source(read_source(path), path.resolve().parent)

@@ -3,12 +3,13 @@
 import ast
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib.util
 import json
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -83,6 +84,15 @@ def model_path(name: str) -> Path:
     return Path(os.path.expanduser(name)) if name.endswith(".py") else Path(MODELS, f"{name}.py")  # noqa: PTH111
 
 
+@functools.cache
+def built_in_modules() -> dict[str, str]:
+    """Map each `NAME` for which `models_search.NAME` is ganforge's to that module's full name."""
+    folder = HOME / MODELS
+    files = [*folder.glob("families/*/[!_]*.py"), *folder.glob("layers/[!_]*.py")]
+    found = {file.stem: ".".join(file.relative_to(HOME).with_suffix("").parts) for file in files}
+    return found | {name: f"{MODELS}.{name}" for name in ("adapters", "families", "layers", "registry")}
+
+
 def places_of(folder: Path) -> list[Path]:
     """Return the folders in which the imports of a file in `folder` are looked for."""
     in_project = folder.name == MODELS or (folder / "__init__.py").is_file()
@@ -95,8 +105,8 @@ def with_parents(name: str) -> list[str]:
     return [".".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-def read_source(path: Path, built_in: Collection[str] = ()) -> Source:
-    """Read a file and the neighbours that it imports. `built_in` names our modules in `models_search/`."""
+def read_source(path: Path) -> Source:
+    """Read a file and the neighbours that it imports."""
     path = path.resolve()
     model, places = f"{BESIDE}.{path.stem.replace('.', '_')}", places_of(path.parent)
     modules: dict[str, Module] = {}
@@ -118,7 +128,7 @@ def read_source(path: Path, built_in: Collection[str] = ()) -> Source:
         places += _added_to_path(tree, file.parent)
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
         names = {each for imported in _imports(tree, package) for each in with_parents(imported)}
-        waiting += [(each, found) for each in sorted(names) if (found := _locate(each, places, built_in))]
+        waiting += [(each, found) for each in sorted(names) if (found := _locate(each, places))]
     return Source(model, modules)
 
 
@@ -154,7 +164,7 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
             yield importlib.util.resolve_name(name, package)
 
 
-def _locate(name: str, places: list[Path], built_in: Collection[str]) -> Path | None:
+def _locate(name: str, places: list[Path]) -> Path | None:
     """Return the user's file for a module, unless ganforge or an installed package has that name."""
     top, *parts = name.split(".")
     if top in (BESIDE, MODELS) and not parts:
@@ -164,7 +174,7 @@ def _locate(name: str, places: list[Path], built_in: Collection[str]) -> Path | 
     elif top == MODELS:
         # In the user's own `models_search/`, a file's neighbours go before our modules of the same names.
         roots = [folder for folder in places[:1] if folder.name == MODELS and folder != HOME / MODELS]
-        roots += [] if parts[0] in built_in else [place / MODELS for place in (*places, HOME)]
+        roots += [] if parts[0] in built_in_modules() else [place / MODELS for place in (*places, HOME)]
     else:
         roots = [] if _is_installed(top) else places
         parts = [top, *parts]

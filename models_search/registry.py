@@ -14,18 +14,18 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
+from ganforge.config.model_files import source_of, with_source
 from ganforge.config.spec import NETWORK_SETTINGS, Spec, TrustSettings
 from ganforge.errors import UserError, suggestion
-from ganforge.families.lookup import source_of, with_source
 from ganforge.generator import GeneratorInterface
 from ganforge.host import memory_bytes
-from ganforge.source import ModelFile
+from ganforge.source import HOME, MODELS, ModelFile, built_in_modules
 from ganforge.trust import import_model
-from models_search.growth import Growing
-from models_search.initialization import initialize
+from models_search.adapters.calls import construct, fit_labels, fit_latents
+from models_search.adapters.images import fit_input, fit_output
 from models_search.layers import RewrittenConv
-from models_search.users_images import fit_input, fit_output
-from models_search.users_models import construct, fit_labels, fit_latents
+from models_search.layers.growth import Growing
+from models_search.layers.initialization import initialize
 
 # What a user's `forward(z, epoch)` is given outside training: later than any growth schedule.
 _LAST_EPOCH = 1_000_000
@@ -37,14 +37,14 @@ def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
     """Import the source that a name carries, else a built-in model."""
     if isinstance(name, ModelFile) and name.source:
         return import_model(name, name.source, flag, trust_source)
-    if model := models().get(Path(name).stem if Path(name).is_file() else name):
-        return importlib.import_module(model.module or f"models_search.{Path(name).stem}")
+    # In ganforge's own folder, the path `models_search/dcgan.py` is one more name of a built-in model.
+    if name.endswith(".py") and Path(name).resolve().parent == HOME / MODELS and Path(name).stem in models():
+        name = Path(name).stem
+    if model := models().get(name):
+        return importlib.import_module(model.module or f"{MODELS}.{name}")
     if name.endswith(".py"):
         raise UserError(f"{flag} {name}: there is no such file.")
-    folder = Path("models_search")
-    local = (
-        [] if folder.resolve() == Path(__file__).resolve().parent else [f.stem for f in folder.glob("*.py")]
-    )
+    local = [file.stem for file in Path(MODELS).glob("*.py") if file.stem not in built_in_modules()]
     raise UserError(
         f"{flag} {name} is not a model.{suggestion(name, [*models(), *local])} Give a path to a .py "
         f"file, the name of one in ./models_search/, or one of {', '.join(models())}."

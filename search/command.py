@@ -8,10 +8,10 @@ from typing import Any
 from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.scoring import ScoreSettings
+from ganforge.config.model_files import holding_sources
 from ganforge.config.record import as_command
 from ganforge.console import log, quiet, show_messages
 from ganforge.errors import Interrupted
-from ganforge.families.lookup import holding_sources
 from ganforge.tasks.demands import check_recipe
 from ganforge.training.processes import supervise
 

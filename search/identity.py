@@ -11,11 +11,11 @@ from optuna.trial import FrozenTrial
 
 from ganforge.config.catalog import models
 from ganforge.config.genotype import Genotype
+from ganforge.config.model_files import source_digests
 from ganforge.config.option import Values, without
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, marked
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_digests
 from ganforge.files import check_format_version, digest
 from ganforge.source import MODEL_SETTINGS
 from ganforge.storage.release_1 import study_defaults

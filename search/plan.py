@@ -11,13 +11,13 @@ from ganforge.config.catalog import DEFAULT_TASK, models, tasks
 from ganforge.config.descriptors import Model
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.search import SearchSettings
+from ganforge.config.model_files import with_sources
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import FINAL_SETTINGS, Layers, for_finals, merge
 from ganforge.config.space import Space, choose
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.errors import UserError
-from ganforge.families.lookup import with_sources
 from ganforge.files import expanded
 
 from .auto_space import NAME as AUTO

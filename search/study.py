@@ -8,8 +8,8 @@ import optuna
 from optuna.trial import BaseTrial, Trial, TrialState
 
 from ganforge.config.genotype import Genotype
+from ganforge.config.model_files import source_digests
 from ganforge.config.option import Values
-from ganforge.families.lookup import source_digests
 from ganforge.metrics.merit import merit
 
 from .jobs import Job, Outcome, Proposal, Scores

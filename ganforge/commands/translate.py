@@ -23,7 +23,7 @@ from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.tasks.cyclegan.scoring import translate_pixels
 from ganforge.tasks.cyclegan.stored import open_translators
 from ganforge.training.devices import is_out_of_memory
-from models_search.cyclegan import Translator
+from models_search.families.cyclegan.cyclegan import Translator
 
 # An image's pixels times the generator's width: 4 GiB of float32, and a pass holds a few such tensors.
 _MAX_FEATURES = 2**30

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ganforge.compat.keys import unwrapped
 from ganforge.errors import UserError
-from models_search.cyclegan import Translator
+from models_search.families.cyclegan.cyclegan import Translator
 
 _FILE = re.compile(r"(.*_G_)([AB])(\.pth?)")
 _DIRECTION_FROM = {"A": "AtoB", "B": "BtoA"}

@@ -15,7 +15,7 @@ def _members(package: str) -> list[pkgutil.ModuleInfo]:
 
 @functools.cache
 def families() -> list[Family]:
-    modules = [importlib.import_module(member.name) for member in _members("ganforge.families")]
+    modules = [importlib.import_module(member.name) for member in _members("models_search.families")]
     return [module.FAMILY for module in modules if hasattr(module, "FAMILY")]
 
 

@@ -34,13 +34,13 @@ class Model:
     recipe: Values | Callable[[Values], Values] = dataclasses.field(default_factory=dict)
     # The space that a search uses when it is given this generator. Without one, the generator is held fixed.
     space: str | None = None
-    # The module with `Generator(args)` and `Discriminator(args)`, if it is not `models_search.NAME`.
+    # The module with `Generator(args)` and `Discriminator(args)`, if no file has the model's name.
     module: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """Describes related models. Each module of `ganforge.families` that defines a `FAMILY` is one."""
+    """Describes related models. Each member of `models_search.families` that defines a `FAMILY` is one."""
 
     models: Mapping[str, Model]
     options: tuple[type[Group], ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 from ganforge.config.option import Values
+from ganforge.errors import UserError
 
 
 class Trial(Protocol):
@@ -76,11 +77,30 @@ def width(trial: Trial, name: str, widths: Sequence[int]) -> Values:
 class Tokens:
     """A genotype of integers, chosen under readable names.
 
-    `positions` maps each parameter's name to its options, and each option to its integer.
+    Each cell maps the names of its positions to their options, and each option to its integer. A trial's
+    parameters are named `prefix`, the cell's number, and the position, as in `cell2_norm`.
     """
 
-    def __init__(self, positions: Mapping[str, Mapping[str, int]]) -> None:
-        self._positions = positions
+    def __init__(self, prefix: str, *cells: Mapping[str, Mapping[str, int]]) -> None:
+        places = [(n, name, options) for n, cell in enumerate(cells, 1) for name, options in cell.items()]
+        self._positions = {f"{prefix}{n}_{name}": options for n, name, options in places}
+        self._allowed = {f"cell {n}'s {name}": sorted(options.values()) for n, name, options in places}
+
+    def checked(self, genotype: Sequence[int] | None, flag: str, model: str) -> tuple[int, ...]:
+        """Return the genotype that `flag` gave to `model`, or refuse it."""
+        if genotype is None or len(genotype) != len(self._allowed):
+            given = "none was given" if genotype is None else f"it has {len(genotype)}"
+            raise UserError(
+                f"{model} needs {flag} with {len(self._allowed)} integers, or a genotype file, and {given}. "
+                "A fixed model, such as --gen_model autogan_cifar10_a, needs no genotype."
+            )
+        for position, (name, allowed) in enumerate(self._allowed.items(), 1):
+            if (value := genotype[position - 1]) not in allowed:
+                raise UserError(
+                    f"{flag} has {value!r} at position {position}, {name}, "
+                    f"which takes {allowed[0]} to {allowed[-1]}."
+                )
+        return tuple(map(int, genotype))
 
     def suggest(self, trial: Trial) -> list[int]:
         return [options[choose(trial, name, list(options))] for name, options in self._positions.items()]

@@ -5,8 +5,8 @@ looking any better.
 """
 
 from ganforge.config.catalog import models
+from ganforge.config.model_files import users_file
 from ganforge.config.spec import Spec
-from ganforge.families.lookup import users_file
 
 _IMAGENET_CLASSIFIERS = {"inception", "resnet18"}
 

@@ -14,11 +14,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ganforge.config.catalog import models
+from ganforge.config.model_files import users_file
 from ganforge.config.option import Values
 from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, marked
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError
-from ganforge.families.lookup import users_file
 from ganforge.files import check_format_version, expanded, read_json, validated
 from ganforge.source import MODEL_SETTINGS
 from ganforge.storage.checkpoint import FORMAT_VERSION as CHECKPOINT_VERSION

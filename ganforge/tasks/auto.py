@@ -23,10 +23,10 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.families.stages import stage_sides
 from ganforge.tasks.demands import over_limits
 from ganforge.training.checkpoint import settings_of
 from ganforge.training.devices import pick_device
+from models_search.families.stages import stage_sides
 
 _DEFAULT_BUDGET = "10m"
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.

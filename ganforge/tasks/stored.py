@@ -7,6 +7,7 @@ from typing import Any
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.groups.data import GRAYSCALE_DATASETS
+from ganforge.config.model_files import source_of, with_source, with_sources
 from ganforge.config.option import Values
 from ganforge.config.record import tied_to_weights
 from ganforge.config.resolve import explicit, resolve
@@ -14,7 +15,6 @@ from ganforge.config.spec import Spec, TrustSettings
 from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_of, with_source, with_sources
 from ganforge.files import digest
 from ganforge.source import MODEL_SETTINGS, ModelFile, model_path
 from ganforge.storage.checkpoint import Checkpoint

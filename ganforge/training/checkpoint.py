@@ -11,13 +11,13 @@ from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.catalog import models
 from ganforge.config.design import design
+from ganforge.config.model_files import source_digests, source_of, users_file, with_source
 from ganforge.config.option import Values
 from ganforge.config.record import restored, stored
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_digests, source_of, users_file, with_source
 from ganforge.files import atomic_write, digest
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
@@ -25,7 +25,7 @@ from ganforge.storage.shared import sha256_of
 from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
-from models_search.conditioning import class_tables
+from models_search.layers.conditioning import class_tables
 
 # Optimisers whose per-parameter state means the same.
 _SAME_STATE = {"adamw": "adam"}

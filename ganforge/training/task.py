@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.design import design, released_design
+from ganforge.config.model_files import sources_of
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.families.lookup import sources_of
 from ganforge.metrics.protocol import AnyProtocol
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.checkpoint import Checkpoint, Weights

@@ -5,9 +5,9 @@ from typing import Any
 
 from ganforge import clock
 from ganforge.config.groups.search import SearchSettings
+from ganforge.config.model_files import holding_sources
 from ganforge.console import Bar, log, progress
 from ganforge.errors import Interrupted
-from ganforge.families.lookup import holding_sources
 from ganforge.files import expanded
 from ganforge.leaderboard import to_text, write
 from ganforge.leaderboard.cells import visible

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, models
+from ganforge.config.model_files import users_file
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import Layers, explicit
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
-from ganforge.families.lookup import users_file
 from ganforge.files import expanded
 
 AUTO = "auto"

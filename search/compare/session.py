@@ -15,13 +15,13 @@ from ganforge import clock
 from ganforge.config.design import design
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.groups.search import SearchSettings
+from ganforge.config.model_files import source_digests
 from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import merge, resolve
 from ganforge.config.spec import Spec, marked
 from ganforge.console import log, quiet, show_messages
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_digests
 from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks.auto import choose

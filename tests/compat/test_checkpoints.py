@@ -16,8 +16,9 @@ from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import load_weights
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from ganforge.storage.checkpoint import FORMAT_VERSION
+from models_search.families.autogan import AUTOGAN
+from models_search.families.dag import EAGAN_G
 from models_search.registry import build_discriminator, build_generator
 from tests.support import UPSTREAM_CHECKPOINTS
 

@@ -53,7 +53,7 @@ import contextlib, importlib.machinery, json, sys
 
 class Finder:
     def find_spec(name, path, target=None):
-        if name == "ganforge.families":
+        if name == "models_search.families":
             spec = importlib.machinery.PathFinder.find_spec(name, path)
             spec.submodule_search_locations.append("more")
             return spec

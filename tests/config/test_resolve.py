@@ -11,7 +11,8 @@ from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.record import command_line, restored, stored
 from ganforge.config.resolve import resolve
 from ganforge.errors import UserError
-from ganforge.families.genotypes import AUTOGAN, EAGAN_D, EAGAN_G
+from models_search.families.autogan import AUTOGAN
+from models_search.families.dag import EAGAN_D, EAGAN_G
 
 ARCH = AUTOGAN["autogan_cifar10_a"]
 YAML = "# résumé\ng_lr: 1e-4\nexp_name: 007\nd-norm: none\ng_depth: 3,2,1\nmax_iter:\n"

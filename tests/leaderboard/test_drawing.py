@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from ganforge.leaderboard.charts import Axis, front
 from ganforge.leaderboard.networks import diagrams
+from models_search.families.autogan import AUTOGAN
+from models_search.families.dag import EAGAN_G
 
 
 def texts(diagram):

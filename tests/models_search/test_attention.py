@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from ganforge.config.spec import Spec
-from models_search.attention import Attention
+from models_search.families.transgan.attention import Attention
+from models_search.families.transgan.transformer import Block, BlockStyle
 from models_search.registry import build_discriminator, build_generator
-from models_search.transformer import Block, BlockStyle
 
 
 def by_definition(layer, x, side):

@@ -11,8 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ganforge.config.catalog import models
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.families.genotypes import ADVERSARIAL_NAS_G, AUTOGAN, EAGAN_G
-from models_search.conditioning import class_tables
+from models_search.families.autogan import AUTOGAN
+from models_search.families.dag import ADVERSARIAL_NAS_G, EAGAN_G
+from models_search.layers.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator, measure
 
 VIT_G, VIT_D = "ViT_custom_rp", "ViT_custom_scale2_rp_noise"

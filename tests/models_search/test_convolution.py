@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from models_search.convolution import Filter, convolve
+from models_search.layers.convolution import Filter, convolve
 
 
 @pytest.mark.parametrize(

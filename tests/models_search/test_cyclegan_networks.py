@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ganforge.config.resolve import resolve
-from models_search.cyclegan import (
+from models_search.families.cyclegan.cyclegan import (
     PatchDiscriminator,
     Translator,
     build_patch_discriminator,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from models_search.deviation import MinibatchDeviation
+from models_search.layers.deviation import MinibatchDeviation
 
 
 @pytest.mark.parametrize(("count", "group"), [(8, 4), (6, 3), (2, 2), (1, 1)])

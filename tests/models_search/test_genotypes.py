@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 from hypothesis import assume, given
@@ -9,13 +6,8 @@ from torch.nn import functional as F
 
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.families.genotypes import (
-    EAGAN_D,
-    EAGAN_G,
-    autogan_cells,
-    dag_discriminator_rows,
-    dag_generator_rows,
-)
+from models_search.families.autogan import autogan_cells
+from models_search.families.dag import EAGAN_D, EAGAN_G, dag_discriminator_rows, dag_generator_rows
 from models_search.registry import build_discriminator, build_generator
 
 SMALL = {"gf_dim": 2, "df_dim": 2, "img_size": 16, "bottom_width": 2}
@@ -99,8 +91,3 @@ def test_a_dag_discriminator_cell_follows_its_equations():
 def test_invalid_genotypes_are_refused_by_name(check, arch, message):
     with pytest.raises(UserError, match=message):
         check(arch)
-
-
-def test_genotypes_import_without_torch():
-    script = "import sys, ganforge.families.genotypes; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

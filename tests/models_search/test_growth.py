@@ -3,8 +3,8 @@ import torch
 from torch.nn import functional as F
 
 from ganforge.config.spec import Spec
-from ganforge.families.genotypes import AUTOGAN
-from models_search.growth import match_growth
+from models_search.families.autogan import AUTOGAN
+from models_search.layers.growth import match_growth
 from models_search.registry import build_discriminator, build_generator, set_epoch
 
 

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from ganforge.config.genotype import Genotype, read_genotype
+from ganforge.config.model_files import holding_sources, source_digests, with_sources
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
-from ganforge.families.lookup import holding_sources, source_digests, with_sources
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.stored import training_settings
 from models_search.registry import build_generator

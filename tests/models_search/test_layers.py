@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ganforge.families.genotypes import CellSpec
-from models_search.cells import Block
+from models_search.families.autogan import CellSpec
+from models_search.families.autogan.cells import Block
 from models_search.layers import Conv1x1Pool, Conv3x3Pool, UpConv1x1, UpConv3x3, channels_last
 
 

@@ -15,7 +15,7 @@ from ganforge.errors import UserError
 from ganforge.metrics.backbone import resnet18_layers
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.tasks.unconditional.task import UnconditionalTask
-from models_search.projected import Discriminator
+from models_search.families.projected.projected import Discriminator
 from tests.training.helpers import (
     assert_identical,
     engine_for,

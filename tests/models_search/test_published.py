@@ -14,7 +14,9 @@ from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
 from ganforge.generator import GeneratorInterface
 from ganforge.tasks.unconditional.stored import open_generator
-from models_search import fastgan, r3gan, stylegan2
+from models_search.families.fastgan import fastgan
+from models_search.families.r3gan import r3gan
+from models_search.families.stylegan2 import stylegan2
 from models_search.registry import build_discriminator, build_generator
 from tests.training.helpers import words
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from models_search.spectral import add_spectral_norm, fold_spectral_norm
+from models_search.layers.spectral import add_spectral_norm, fold_spectral_norm
 
 
 def layers():

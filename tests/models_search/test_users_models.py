@@ -145,7 +145,7 @@ def test_upstreams_names_mean_our_networks_only_in_its_checkouts():
     spec = Spec(gen_model="ViT_custom_rp", gf_dim=16, g_depth="1", img_size=4, bottom_width=4)
     assert type(build_generator(spec)) is torch.nn.Identity
     write({"models_search/ViT_helper.py": ""})
-    assert type(build_generator(spec)).__module__ == "models_search.ViT_custom_rp"
+    assert type(build_generator(spec)).__module__ == "models_search.families.transgan.ViT_custom_rp"
     assert (
         type(build_generator(spec.replace(gen_model="models_search/ViT_custom_rp.py"))) is torch.nn.Identity
     )

@@ -7,8 +7,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ganforge.config.genotype import Genotype
-from ganforge.families import genotypes
-from ganforge.families.conv_gen import stages
 from ganforge.search.budget import Budget
 from ganforge.search.plan import Begun, make_plan
 from ganforge.search.proposals import Proposer
@@ -16,6 +14,8 @@ from ganforge.search.strategy import LeaningSampler
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
 from ganforge.world import World
+from models_search.families import autogan, dag
+from models_search.families.conv_gen import stages
 from tests.search.conftest import START
 
 NARROW = {
@@ -76,10 +76,10 @@ def test_published_choices_give_the_published_genotypes():
         plan = make_plan({"space": space})
         return [draw(plan, choices=choices).model for choices in plan.space.published()]
 
-    assert [model["arch"] for model in published("autogan")] == list(genotypes.AUTOGAN.values())
+    assert [model["arch"] for model in published("autogan")] == list(autogan.AUTOGAN.values())
     assert [(model["arch"], model["dis_arch"]) for model in published("dag")] == [
-        (genotypes.ADVERSARIAL_NAS_G, genotypes.EAGAN_D),
-        (genotypes.EAGAN_G, genotypes.EAGAN_D),
+        (dag.ADVERSARIAL_NAS_G, dag.EAGAN_D),
+        (dag.EAGAN_G, dag.EAGAN_D),
     ]
     (transgan,) = published("transformer")
     assert (transgan["g_depth"], transgan["d_depth"], transgan["patch_size"], transgan["g_heads"]) == (

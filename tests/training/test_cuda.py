@@ -9,10 +9,11 @@ import torch
 
 from ganforge.cli.main import main
 from ganforge.config.catalog import models
-from ganforge.families.genotypes import AUTOGAN, EAGAN_G
 from ganforge.training.clock import Clock
 from ganforge.world import World
-from models_search.attention import attend
+from models_search.families.autogan import AUTOGAN
+from models_search.families.dag import EAGAN_G
+from models_search.families.transgan.attention import attend
 from tests.support import CHEAP_SCORES, RESNET18
 from tests.training.helpers import MLP, TRANSFORMER, latest, learned, records, trained
 

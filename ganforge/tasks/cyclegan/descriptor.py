@@ -9,6 +9,7 @@ from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Group, Values, names, option, without
 from ganforge.config.space import Space, Trial, choose, width
+from models_search.families.cyclegan import CycleModelSettings, most_patch_layers
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec
@@ -34,18 +35,6 @@ RECIPE: Values = {
 
 
 @dataclass(frozen=True)
-class CycleModelSettings(Group):
-    """CycleGAN's networks"""
-
-    role = "networks"
-    res_blocks: int = option(9, "residual blocks in each generator", least=1, most=1000)
-    upsampling: Literal["transposed", "nearest", "bilinear"] = option("transposed", "how the side doubles")
-    input_skip: bool = option(False, "add the input to the output, so a small generator starts sharp")
-    patch_layers: int = option(3, "times a discriminator halves the side; 3 judges 70×70 patches", least=1)
-    channels_b: int | None = option(None, "1 or 3, where domain B's differ from --channels")
-
-
-@dataclass(frozen=True)
 class CycleRecipeSettings(Group):
     """CycleGAN's losses"""
 
@@ -54,11 +43,6 @@ class CycleRecipeSettings(Group):
     cycle_loss: Literal["l1", "mse"] = option("l1", "distance in the cycle and identity losses")
     identity_weight: float = option(0.5, "weight of the identity loss, as a share of --cycle_weight", least=0)
     pool_size: int = option(50, "past fakes kept for each discriminator, per process", least=0)
-
-
-def most_patch_layers(img_size: int) -> int:
-    """Return how often the side can halve and leave three pixels, of which the last convolutions take two."""
-    return (img_size // 3).bit_length() - 1
 
 
 # What two CPU cores can train in the demo profile's few hundred steps.

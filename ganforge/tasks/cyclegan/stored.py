@@ -17,9 +17,9 @@ from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.training.devices import pick_device
-from models_search.cyclegan import Translator, build_translator
+from models_search.families.cyclegan.cyclegan import Translator, build_translator
+from models_search.layers.spectral import fold_spectral_norm
 from models_search.registry import check_size
-from models_search.spectral import fold_spectral_norm
 
 
 def open_translators(

@@ -26,7 +26,7 @@ from ganforge.training.phase import Context, Plan
 from ganforge.training.seeds import derive_seed
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
-from models_search.cyclegan import (
+from models_search.families.cyclegan.cyclegan import (
     build_patch_discriminator,
     build_translator,
     domain_channels,

@@ -13,14 +13,14 @@ from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.objective import ObjectiveSettings
 from ganforge.config.groups.training import default_warm_up
+from ganforge.config.model_files import users_file
 from ganforge.config.option import Values, names
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
-from ganforge.families.autogan import AgainstAutoGan
-from ganforge.families.lookup import users_file
 from ganforge.objectives.losses import LOSSES
 from ganforge.storage.release_1 import MODEL_FILE_SETTINGS
+from models_search.families.autogan import AgainstAutoGan
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec

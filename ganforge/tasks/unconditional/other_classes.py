@@ -13,9 +13,9 @@ from ganforge.console import log
 from ganforge.data.finding.listing import some_of
 from ganforge.errors import UserError
 from ganforge.storage.checkpoint import Checkpoint, Weights
-from models_search.conditioning import class_tables
+from models_search.families.stylegan2.stylegan2 import Dense
+from models_search.layers.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator
-from models_search.stylegan2 import Dense
 
 _BUILDERS: dict[Role, Callable[[Spec], nn.Module]] = {
     "generator": build_generator,

@@ -8,19 +8,19 @@ import torch
 
 from ganforge.compat.weights import load_weights
 from ganforge.config.design import architecture, design, released_design
+from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.families.lookup import source_digests
 from ganforge.generator import GeneratorInterface
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.shared import sha256_of
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.tasks.unconditional.task import SavedState
 from ganforge.training.devices import pick_device
+from models_search.adapters.calls import trial_run
+from models_search.adapters.images import check_range
+from models_search.layers.spectral import fold_spectral_norm
 from models_search.registry import build_generator, measure, set_epoch
-from models_search.spectral import fold_spectral_norm
-from models_search.users_images import check_range
-from models_search.users_models import trial_run
 
 
 @dataclasses.dataclass(frozen=True)

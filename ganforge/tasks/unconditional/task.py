@@ -36,9 +36,9 @@ from ganforge.training.seeds import derive_seed
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
-from models_search.growth import Growing, match_growth
+from models_search.adapters.images import check_range
+from models_search.layers.growth import Growing, match_growth
 from models_search.registry import build_discriminator, build_generator, measure, set_epoch
-from models_search.users_images import check_range
 
 _SAMPLES = 64
 _CALIBRATION_IMAGES = 512

@@ -1,0 +1,96 @@
+"""Describes the light convolutional generator, whose every stage can be chosen."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.groups.networks import GENERATOR_SETTINGS
+from ganforge.config.option import Group, names, option
+from ganforge.config.words import listed
+from ganforge.diagram import Diagram
+from ganforge.errors import UserError
+from models_search.families.stages import stage_sides
+
+UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")
+NORMS = ("batch", "group", "none")
+_MOST_BLOCKS, _MOST_WIDTH = 16, 2**14
+
+
+@dataclass(frozen=True)
+class ConvGenSettings(Group):
+    """The conv_gen generator. A list has an entry for each stage, smallest first, and its last repeats"""
+
+    role = "networks"
+    stage_widths: tuple[int, ...] | None = option(
+        None, "channels (default: --gf_dim in the last stage, doubling up to eight times that)"
+    )
+    stage_blocks: tuple[int, ...] = option((0,), "residual blocks in each stage")
+    stage_upsampling: str = option("transposed", f"how each stage doubles the side: {', '.join(UPSAMPLINGS)}")
+    stage_norm: str = option("batch", f"each stage's norm: {', '.join(NORMS)}")
+    stage_activation: Literal["glu", "relu"] = option("glu", "the activation; glu gates half the channels")
+
+
+class Stage(NamedTuple):
+    """Describes the layers at one side. Its `upsampling` leads to the next stage, or to the image."""
+
+    side: int
+    width: int
+    blocks: int
+    upsampling: str
+    norm: str
+
+
+def usual_widths(gf_dim: int, count: int) -> list[int]:
+    return [gf_dim * 2 ** min(later, 3) for later in reversed(range(count))]
+
+
+def stages(args: Namespace) -> list[Stage]:
+    """Return the stages, from the smallest side up to half the image's."""
+    sides = stage_sides(args.img_size, "conv_gen")[:-1]
+    lists = {
+        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sides)),
+        "stage_blocks": args.stage_blocks,
+        "stage_upsampling": listed(args.stage_upsampling, "--stage_upsampling", UPSAMPLINGS),
+        # `listed` would take "none" for an empty list.
+        "stage_norm": [word.strip().lower() for word in args.stage_norm.split(",")],
+    }
+    for name, values in lists.items():
+        if not 0 < len(values) <= len(sides):
+            raise UserError(
+                f"--{name} has {len(values)} entries, and at --img_size {args.img_size} conv_gen has "
+                f"{len(sides)} stages."
+            )
+    if not set(lists["stage_norm"]) <= set(NORMS):
+        raise UserError(f"--stage_norm takes {', '.join(NORMS)}; not {args.stage_norm!r}.")
+    if not all(0 < width <= _MOST_WIDTH for width in args.stage_widths or ()):
+        raise UserError(f"--stage_widths must be from 1 to {_MOST_WIDTH:,}.")
+    if not all(0 <= blocks <= _MOST_BLOCKS for blocks in args.stage_blocks):
+        raise UserError(f"--stage_blocks must be from 0 to {_MOST_BLOCKS}.")
+    return [
+        Stage(side, *(values[min(index, len(values) - 1)] for values in lists.values()))
+        for index, side in enumerate(sides)
+    ]
+
+
+def _reads(args: Namespace) -> list[str]:
+    shared = [name for name in GENERATOR_SETTINGS if name != "gf_dim" or not args.stage_widths]
+    return [*shared, *names(ConvGenSettings)]
+
+
+def _draw(diagram: Diagram, args: Namespace) -> None:
+    diagram.then(f"latent of {args.latent_dim}, linear", style="end")
+    for stage in stages(args):
+        parts = [f"{stage.norm} norm"] * (stage.norm != "none") + [args.stage_activation.upper()]
+        parts += [f"{stage.blocks} residual"] * bool(stage.blocks)
+        diagram.then(
+            f"{stage.side}×{stage.side}×{stage.width}",
+            ", ".join(parts),
+            f"{stage.upsampling} ↑",
+            style="resize",
+        )
+    diagram.then(f"image, {args.img_size}×{args.img_size}", "tanh", style="end")
+
+
+_RECIPE = {"dis_model": "conv_dis", "d_spectral_norm": True, "beta2": 0.99, "latent_dim": 64}
+FAMILY = Family({"conv_gen": Model(Network(_reads, _draw), recipe=_RECIPE)}, options=(ConvGenSettings,))

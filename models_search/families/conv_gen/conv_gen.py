@@ -1,0 +1,74 @@
+"""A light generator: one upsampling convolution for each doubling, and residual blocks where asked."""
+
+import math
+from argparse import Namespace
+
+from torch import Tensor, nn
+
+from models_search.families.conv_gen import stages
+from models_search.layers import UpConv3x3
+from models_search.layers.conditioning import centred, class_centres, condition_norms, through
+from models_search.layers.spectral import add_spectral_norm
+
+
+def _doubling(kind: str, inputs: int, outputs: int) -> nn.Module:
+    if kind == "transposed":
+        return nn.ConvTranspose2d(inputs, outputs, 4, stride=2, padding=1)
+    if kind == "shuffle":
+        return nn.Sequential(nn.Conv2d(inputs, 4 * outputs, 3, padding=1), nn.PixelShuffle(2))
+    return UpConv3x3(inputs, outputs, kind)
+
+
+def _activated(width: int, norm: str, gated: bool) -> list[nn.Module]:
+    """Return a norm and an activation that leave `width` channels. A gate takes in twice as many."""
+    inputs = width * (2 if gated else 1)
+    norms = {"batch": nn.BatchNorm2d(inputs), "group": nn.GroupNorm(math.gcd(inputs, 4), inputs)}
+    return [norms.get(norm, nn.Identity()), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
+
+
+class Layers(nn.Sequential):
+    """Runs layers in turn, and hands the classes on to their norms."""
+
+    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
+        for layer in self:
+            x = layer(x, label) if isinstance(layer, Layers) else through(layer, x, label)
+        return x
+
+
+class Residual(Layers):
+    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
+        return x + super().forward(x, label)
+
+
+class Generator(nn.Module):
+    """Maps N×latent_dim to N×C×H×W in [-1, 1]. No feature map is larger than half the image's side."""
+
+    uses_all_parameters = True
+
+    def __init__(self, args: Namespace) -> None:
+        super().__init__()
+        plan, gated = stages(args), args.stage_activation == "glu"
+        gain = 2 if gated else 1
+        self.bottom = (plan[0].side, plan[0].side, gain * plan[0].width)
+        self.l1 = nn.Linear(args.latent_dim, math.prod(self.bottom), bias=False)
+        nn.init.normal_(self.l1.weight, std=0.02)
+        self.stages = Layers()
+        following = [gain * stage.width for stage in plan[1:]] + [args.channels]
+        for (_, width, blocks, upsampling, norm), outputs in zip(plan, following, strict=True):
+            layers = _activated(width, norm, gated)
+            for _ in range(blocks):
+                layers.append(
+                    Residual(nn.Conv2d(width, gain * width, 3, padding=1), *_activated(width, norm, gated))
+                )
+            self.stages.append(Layers(*layers, _doubling(upsampling, width, outputs)))
+        condition_norms(self, args.n_classes)
+        has_norms = all(stage.norm != "none" for stage in plan)
+        self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)
+        if args.g_spectral_norm:
+            add_spectral_norm(self)
+
+    def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
+        z = centred(z, self.centres, label)
+        # In this order the linear layer's output already has its channels last.
+        x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
+        return self.stages(x, label).tanh().contiguous()
