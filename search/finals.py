@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from optuna.trial import FrozenTrial
 
-from ganforge.config.design import design, released_design
+from ganforge.config.design import design
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
@@ -115,8 +115,7 @@ def list_finals(
             spec = plan.final_spec(genotype, exp_name=name, random_seed=seed)
             length = (spec.steps.max_iter, spec.steps.max_epoch, spec.run.val_iter)
             facts = (*length, spec.scoring.metrics, protocol)
-            named = (released and released_design(spec)) or design(spec)
-            key = f"{name}_seed{seed}_{digest([named, facts])[:8]}"
+            key = f"{name}_seed{seed}_{digest([design(spec), facts])[:8]}"
             spec = spec.replace(log_dir=str(plan.folder / "finals" / key))
             finals.append(Final(name, genotype, name in unpickable, Job(key, spec)))
     return finals

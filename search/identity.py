@@ -13,12 +13,12 @@ from ganforge.config.catalog import models
 from ganforge.config.genotype import Genotype
 from ganforge.config.model_files import source_digests
 from ganforge.config.option import Values, without
-from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, marked
+from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, digest
 from ganforge.source import MODEL_SETTINGS
-from ganforge.storage.release_1 import study_defaults
+from ganforge.storage.migrations import ADDED_SETTINGS, study_defaults
 from ganforge.training.task import Inputs
 
 from .plan import Begun, SearchPlan
@@ -107,7 +107,7 @@ def as_begun(plan: SearchPlan) -> SearchPlan:
         return plan
     earlier = {
         name: value
-        for name, value in marked("formerly").items()
+        for name, value in ADDED_SETTINGS.items()
         if name in _SETTINGS and f"--{name}" not in identity
     }
     if identity.get("--ema_warmup") == 0:
@@ -142,7 +142,7 @@ def check_identity(study: optuna.Study, plan: SearchPlan, now: Values, is_runnin
         raise OtherStart
     check_format_version(record.format_version, FORMAT_VERSION, f"The study {study.study_name}")
     # A study holds no value for the settings that were added after it began.
-    absent = DEFAULTS | marked("formerly")
+    absent = DEFAULTS | ADDED_SETTINGS
     before = {f"--{name}": absent[name] for name in _SETTINGS}
     # Earlier releases did not keep these, so their studies take them from this launch.
     adopted = {name: now[name] for name in (now.keys() & _LATER_FACTS) - record.identity.keys()}

@@ -10,6 +10,7 @@ from ganforge.compat.wrappers import find_networks, is_state_dict
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, expanded, read_json
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from ganforge.storage.migrations import upgrade_checkpoint
 from ganforge.storage.saves import reported_save, save_files
 from ganforge.storage.shared import read_shared, shared_folder
 from ganforge.storage.weight_files import read_weight_file
@@ -77,8 +78,6 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     if not (isinstance(content, dict) and "format_version" in content):
         return Checkpoint.from_stored(_from_another_tool(content, path), path)
     check_format_version(content["format_version"], FORMAT_VERSION, path)
-    if not isinstance(settings := content.get("settings"), dict):
+    if not isinstance(content.get("settings"), dict):
         raise UserError(f"{path} has no settings, so it is not a ganforge checkpoint.")
-    if content["format_version"] == 1 and settings.get("precision") != "auto":
-        content["precision"] = settings.get("precision")
-    return Checkpoint.from_stored(content, path)
+    return Checkpoint.from_stored(upgrade_checkpoint(content), path)

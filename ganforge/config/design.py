@@ -9,13 +9,11 @@ from ganforge.config.groups.inert import InertSettings
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.groups.training import AverageSettings, OptimizerSettings, StepSettings
 from ganforge.config.option import Values, names, without
-from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec, marked
+from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.config.values import GENOTYPE_SETTINGS
 from ganforge.files import digest, expanded
 from ganforge.source import MODEL_SETTINGS
-from ganforge.storage import release_1
-
-_FORMERLY = marked("formerly")
+from ganforge.storage.migrations import ADDED_SETTINGS
 
 
 def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
@@ -41,17 +39,12 @@ def _defining(spec: Spec) -> Values:
 def design_values(spec: Spec) -> Values:
     """Return the resolved values of the settings that affect training, besides its length."""
     values = without(_defining(spec), "max_iter", "max_epoch")
-    return without(values, *(name for name, former in _FORMERLY.items() if values.get(name) == former))
+    return without(values, *(name for name, before in ADDED_SETTINGS.items() if values.get(name) == before))
 
 
 def design(spec: Spec, **facts: Any) -> str:
     """Return one name for all the seeds of a design. `facts`, such as the data, must be equal too."""
     return digest(design_values(spec) | facts)
-
-
-def released_design(spec: Spec, **facts: Any) -> str | None:
-    """Return the first release's name for the design, by which its results join a row."""
-    return release_1.released_design(spec.flat(), design_values(spec), **facts)
 
 
 def architecture(spec: Spec) -> Values:

@@ -16,22 +16,14 @@ def option(
     path: bool = False,
     per_launch: bool = False,
     fixed: bool = False,
-    formerly: Any = dataclasses.MISSING,
     **limits: float,
 ) -> Any:
     """Declare a setting, with its help text. Limits are `least`, `most`, `above` and `below`.
 
     A `path` may name a file. A `per_launch` setting is not stored with a run, and a `fixed` one cannot
-    follow a schedule. A setting that is added to a released group says what earlier releases did,
-    `formerly`: their files get that value, and a design that has it keeps its name.
+    follow a schedule. One that joins a released group also goes in `storage.migrations.ADDED_SETTINGS`.
     """
-    traits = {
-        "choices": choices,
-        "path": path,
-        "per_launch": per_launch,
-        "fixed": fixed,
-        "formerly": formerly,
-    }
+    traits = {"choices": choices, "path": path, "per_launch": per_launch, "fixed": fixed}
     return dataclasses.field(default=default, metadata={"help": text, "limits": limits, **traits})
 
 

@@ -28,9 +28,9 @@ def run_name(spec: Spec) -> str:
 
 
 def restored(settings: Mapping[str, Any], typed_in: Path, checkpoint: Path) -> Values:
-    """Check a checkpoint's stored settings, find their files again, and add those that it predates."""
+    """Check a checkpoint's stored settings, and find their files again."""
     # No run stores what belongs to one launch, and a file that someone has edited may not set it either.
-    values = marked("formerly") | without(coerce(settings, str(checkpoint)), *_PER_LAUNCH)
+    values = without(coerce(settings, str(checkpoint)), *_PER_LAUNCH)
     paths = [name for name in marked("path") if values.get(name)]
     return values | {name: _found_again(name, values[name], typed_in, checkpoint) for name in paths}
 

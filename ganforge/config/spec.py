@@ -53,11 +53,9 @@ _MEMBERS = {group: names(group) for group in GROUPS}
 _GROUP_OF = {name: group for group in GROUPS for name in _MEMBERS[group]}
 
 
-def marked(trait: str) -> Values:
-    """Return the settings that were declared with a trait, such as `path`, and its value for each."""
-    traits = {name: field.metadata[trait] for name, field in FIELDS.items()}
-    unset = dataclasses.MISSING if trait == "formerly" else False
-    return {name: value for name, value in traits.items() if value is not unset}
+def marked(trait: str) -> list[str]:
+    """Name the settings that were declared with a trait, such as `path`."""
+    return [name for name, field in FIELDS.items() if field.metadata[trait]]
 
 
 class Spec:

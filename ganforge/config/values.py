@@ -63,7 +63,7 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
         kind, optional = declared_type(name)
         if value is None and not optional and source:
             raise UserError(f"{name} in {source} has no value. Give it one, or remove it.")
-        # Earlier releases stored an empty text for a file that was not given.
+        # In a file, an empty path was written on purpose. On a command line it is an unset variable.
         unset = ("None", "") if source and optional and FIELDS[name].metadata["path"] else ("None",)
         if value is None or (isinstance(value, str) and value in unset):
             if optional:

@@ -128,22 +128,10 @@ def _seeds(runs: list[Result]) -> list[Result]:
     return sorted((run for run in runs if metric in run.scores), key=lambda run: rank_key([run]))
 
 
-def _current_names(results: list[Result]) -> dict[str, str]:
-    """Map the first release's design names to today's, where a newer result in that precision has both."""
-    precisions = {result.design: result.precision for result in results if result.precision}
-    return {
-        result.released_design: result.design
-        for result in results
-        if result.released_design
-        and (result.precision or "fp32") == precisions.get(result.released_design, "fp32")
-    }
-
-
 def _table(results: list[Result], unranked: list[Unranked], notices: set[str]) -> Table:
     designs: dict[str, dict[int | None, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    renamed = _current_names(results)
     for result in sorted(results, key=lambda result: result.finished_at):
-        designs[renamed.get(result.design, result.design)][result.seed].append(result)
+        designs[result.design][result.seed].append(result)
     groups = [_seeds([_as_one(repeats, notices) for repeats in seeds.values()]) for seeds in designs.values()]
     groups.sort(key=lambda runs: (rank_key(runs), runs[0].design))
 

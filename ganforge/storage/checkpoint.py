@@ -59,7 +59,6 @@ class Checkpoint:
     from_scratch: bool = False
     named_by_source: bool = False
     design: str | None = None
-    released_design: str | None = None
     precision: str | None = None
     monitor: str | None = None
     best_score: float | None = None

@@ -10,7 +10,7 @@ from msgspec import Meta
 from ganforge.config.option import Values
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, read_json, validated, write_json
-from ganforge.storage.release_1 import facts_of_result
+from ganforge.storage.migrations import upgrade_result
 
 FORMAT_VERSION = 2
 # Each metric with the sign that makes lower better, in the order in which they decide a rank.
@@ -82,9 +82,8 @@ class Result:
     per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
     # By each judge's name, such as `dinov2@56`.
     judges: dict[str, Judgement] = dataclasses.field(default_factory=dict)
-    # What training computed in, and what the first release would have called the design.
+    # What training computed in.
     precision: Text | None = None
-    released_design: Text | None = None
     # Seconds since 1970.
     finished_at: Number = dataclasses.field(default_factory=time.time)
 
@@ -105,12 +104,9 @@ class Result:
         """Check a result of any release so far. Keys that this one does not know are ignored."""
         if not isinstance(stored, dict):
             raise UserError(f"{source} is not a result file: it should hold one JSON object.")
-        check_format_version(version := stored.get("format_version"), FORMAT_VERSION, source)
+        check_format_version(stored.get("format_version"), FORMAT_VERSION, source)
         present = {key: value for key, value in stored.items() if value is not None}
-        result = validated({"finished_at": 0} | present, cls, source)
-        if version == 1:
-            return dataclasses.replace(result, **facts_of_result(source, result.command, result.evaluation))
-        return result
+        return validated(upgrade_result(present, source), cls, source)
 
     @classmethod
     def read(cls, path: Path) -> "Result":

@@ -48,7 +48,7 @@ def open_checkpoint(flags: Mapping[str, Any], task: str, own_size: bool = False)
     kept, used = (checkpoint.sources or {}).get("gen_model"), source_of(spec.networks.gen_model)
     if kept and used and kept.digest != used.digest:  # Its weights in other code are another design.
         design = digest([checkpoint.design, used.digest])
-        checkpoint = dataclasses.replace(checkpoint, design=design, released_design=None)
+        checkpoint = dataclasses.replace(checkpoint, design=design)
     return checkpoint, spec
 
 

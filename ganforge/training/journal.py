@@ -20,6 +20,7 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
+from ganforge.storage.migrations import upgrade_metrics_line
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.trackers import Tracker
 
@@ -44,12 +45,9 @@ def read_metrics(path: Path) -> Iterator[LogLine]:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
-                values = msgspec.json.decode(line, type=dict[str, Any])
-                # The first release wrote no kind.
-                kind = values.pop("kind", "training" if "images_per_second" in values else "validation")
-                yield msgspec.convert(
-                    {"step": values.pop("step", None), "kind": kind, "values": values}, LogLine
-                )
+                values = upgrade_metrics_line(msgspec.json.decode(line, type=dict[str, Any]))
+                step, kind = values.pop("step", None), values.pop("kind")
+                yield msgspec.convert({"step": step, "kind": kind, "values": values}, LogLine)
 
 
 def write_picture(picture: Tensor, path: Path) -> bytes:

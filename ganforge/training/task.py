@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ganforge.compat.weights import Role, load_weights
-from ganforge.config.design import design, released_design
+from ganforge.config.design import design
 from ganforge.config.model_files import sources_of
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
@@ -133,7 +133,6 @@ class Task(abc.ABC):
         code = {"sources": digests} if digests else {}
         return {
             "design": design(self.spec, **facts, **code, precision=self.precision, sync_bn=synchronized),
-            "released_design": released_design(self.spec, **facts),
             "precision": self.precision,
         }
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 from ganforge.config.option import Group, option
 from ganforge.data.finding.kinds import holds_cifar10, holds_images
-from ganforge.data.finding.splits import AS_IS
 from ganforge.files import expanded
 
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
@@ -22,32 +21,24 @@ class DataSettings(Group):
     split: str | None = option(
         None,
         "which part of the data or reference: train (the default), test, val, all, or as_is for every file",
-        formerly=AS_IS,
     )
     img_size: int = option(
         32, "side of the square images; others are resized and cropped", least=4, most=2**13
     )
     channels: int = option(3, "1 or 3; grayscale data sets default to 1")
-    fit: Literal["crop", "pad", "stretch"] = option("crop", "how other shapes become square", formerly="crop")
-    background: str = option(
-        "white", "colour behind transparency and in padding, such as black or '#808080'", formerly="white"
-    )
+    fit: Literal["crop", "pad", "stretch"] = option("crop", "how other shapes become square")
+    background: str = option("white", "colour behind transparency and in padding, such as black or '#808080'")
     value_range: tuple[float, float] | None = option(
-        None, "the stored values that mean black and white, such as -1 1 or 0 4095", formerly=None
+        None, "the stored values that mean black and white, such as -1 1 or 0 4095"
     )
-    conditional: bool = option(
-        False, "learn each class of images, so that one can be asked for", formerly=False
-    )
+    conditional: bool = option(False, "learn each class of images, so that one can be asked for")
     labels: str | None = option(
-        None,
-        "table or array of each image's class; else sub-folders or the data's own",
-        path=True,
-        formerly=None,
+        None, "table or array of each image's class; else sub-folders or the data's own", path=True
     )
     label_column: str | None = option(
-        None, "the column or array that holds the classes, by name or by number from 1", formerly=None
+        None, "the column or array that holds the classes, by name or by number from 1"
     )
-    balance_classes: bool = option(False, "train on every class equally often", formerly=False)
+    balance_classes: bool = option(False, "train on every class equally often")
     n_classes: int = option(
         0, "as upstream: --conditional, and check that there are this many classes", least=0
     )

@@ -40,9 +40,7 @@ class NetworkSettings(Group):
     fade_in: float = option(1.0, "epochs over which a new cell fades in", least=0)
     model_options: Values | None = option(None, "a mapping of further `args` for your own model")
     gen_range: tuple[float, float] | None = option(
-        None,
-        "your own generator's values for black and white, such as 0 1; else found from its last layer",
-        formerly=(-1.0, 1.0),
+        None, "your own generator's values for black and white, such as 0 1; else found from its last layer"
     )
 
     def effective(self) -> Values:

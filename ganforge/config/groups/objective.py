@@ -34,31 +34,31 @@ class ObjectiveSettings(Group):
     role = "recipe"
     loss: str = option("hinge", "adversarial loss", choices=lambda: LOSSES)
     regularizers: str | None = option(
-        None, f"comma list of penalties to add to the loss's own: {', '.join(REGULARIZERS)}", formerly=None
+        None, f"comma list of penalties to add to the loss's own: {', '.join(REGULARIZERS)}"
     )
     phi: float = option(1.0, "gp: the gradient norm that the penalty aims for", above=0)
     r1_gamma: float = option(1.0, "r1 and r2: their weight", least=0)
-    path_length_weight: float = option(2.0, "path_length: its weight", least=0, formerly=2.0)
+    path_length_weight: float = option(2.0, "path_length: its weight", least=0)
     style_mixing: float = option(
-        0.0, "share of fakes whose later layers take another latent's styles", least=0, most=1, formerly=0.0
+        0.0, "share of fakes whose later layers take another latent's styles", least=0, most=1
     )
-    d_reg_interval: int = option(1, "steps between the discriminator's penalties", least=1, formerly=1)
-    g_reg_interval: int = option(1, "steps between the generator's penalties", least=1, formerly=1)
+    d_reg_interval: int = option(1, "steps between the discriminator's penalties", least=1)
+    g_reg_interval: int = option(1, "steps between the generator's penalties", least=1)
     diff_aug: str | None = option(None, "comma list: translation, cutout, color, [stl_]erase_ratio")
     augment: Literal["none", "fixed", "ada"] = option(
-        "none", "StyleGAN2-ADA's augmentation, with a fixed or an adaptive probability", formerly="none"
+        "none", "StyleGAN2-ADA's augmentation, with a fixed or an adaptive probability"
     )
     augment_p: float = option(
-        0.0, "the probability of each transform; for ada, where it starts", least=0, most=1, formerly=0.0
+        0.0, "the probability of each transform; for ada, where it starts", least=0, most=1
     )
     augment_ops: str = option(
-        _BGC, f"comma list: {', '.join(_AUGMENT_GROUPS)}; color=0.5 halves its probability", formerly=_BGC
+        _BGC, f"comma list: {', '.join(_AUGMENT_GROUPS)}; color=0.5 halves its probability"
     )
     ada_target: float = option(
-        0.6, "ada: the mean sign of real images' scores that it aims for", above=-1, below=1, formerly=0.6
+        0.6, "ada: the mean sign of real images' scores that it aims for", above=-1, below=1
     )
     ada_kimg: float = option(
-        500.0, "ada: thousands of images in which the probability can move by 1", above=0, formerly=500.0
+        500.0, "ada: thousands of images in which the probability can move by 1", above=0
     )
     share_fakes: bool = option(False, "with equal batches, one generator pass serves both steps")
 

@@ -19,7 +19,7 @@ class ScoreSettings(Group):
     extractor_size: int | None = option(None, "side of its input (default: the network's own)", least=16)
     extractor_weights: str | None = option(None, "its weights, in place of the download", path=True)
     judges: str | None = option(
-        None, "more extractors that score the same samples, such as dinov2@56,pixels; or none", formerly=None
+        None, "more extractors that score the same samples, such as dinov2@56,pixels; or none"
     )
     num_eval_imgs: int = option(50000, "generated images per score", least=2)
     eval_batch_size: int = option(100, "images generated at a time", least=1)

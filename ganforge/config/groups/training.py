@@ -42,7 +42,7 @@ class RunSettings(Group):
         None, "start a new run from the weights alone of whatever --load_path takes", per_launch=True
     )
     time_budget: str | None = option(
-        None, "the whole command's time, such as 90s, 10m or 11h30m; overrides --max_epoch", formerly=None
+        None, "the whole command's time, such as 90s, 10m or 11h30m; overrides --max_epoch"
     )
     val_freq: int = option(20, "epochs between validations", least=1)
     val_iter: int | None = option(None, "generator steps between validations; overrides --val_freq", least=1)
@@ -74,9 +74,7 @@ class StepSettings(Group):
     accumulated_times: int = option(1, "batches accumulated in a discriminator step", least=1)
     g_accumulated_times: int = option(1, "batches accumulated in a generator step", least=1)
     schedule: Values | None = option(
-        None,
-        "settings that change during the run, e.g. '{r1_gamma: {to: 0.1, shape: cosine}}'",
-        formerly=None,
+        None, "settings that change during the run, e.g. '{r1_gamma: {to: 0.1, shape: cosine}}'"
     )
 
     @property
@@ -131,7 +129,7 @@ class AverageSettings(Group):
         0.0, "cap the half-life at this share of the images seen; 0 with --ema or 50,000 steps", least=0
     )
     ema_warmup_unit: Literal["step", "batch"] = option(
-        "step", "the images that one update of the average counts for in its warm-up", formerly="batch"
+        "step", "the images that one update of the average counts for in its warm-up"
     )
     ema_mode: Literal["auto", "beta", "half_life"] = option("auto", "auto: half_life if there is a warm-up")
     ema_start: int = option(0, "generator step at which averaging begins", least=0)

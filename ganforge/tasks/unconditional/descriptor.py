@@ -19,7 +19,7 @@ from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
 from ganforge.objectives.losses import LOSSES
-from ganforge.storage.release_1 import MODEL_FILE_SETTINGS
+from ganforge.storage.migrations import MODEL_FILE_SETTINGS
 from models_search.families.autogan import AgainstAutoGan
 
 if TYPE_CHECKING:

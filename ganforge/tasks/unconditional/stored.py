@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ganforge.compat.weights import load_weights
-from ganforge.config.design import architecture, design, released_design
+from ganforge.config.design import architecture, design
 from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
@@ -41,11 +41,10 @@ class StoredGenerator:
         """Return what a `Result` says about this generator."""
         checkpoint, spec = self.checkpoint, self.spec
         params, macs = measure(self.generator.network, self.generator.latent_dim)
-        kept = ("step", "train_images", "train_seconds", "design", "released_design", "precision")
+        kept = ("step", "train_images", "train_seconds", "design", "precision")
         fields = {name: getattr(checkpoint, name) for name in kept}
         if checkpoint.design is None:  # Nothing says how another tool's file was trained, so it stands alone.
             fields["design"] = design(spec, file=sha256_of(checkpoint.path), sources=source_digests(spec))
-            fields["released_design"] = released_design(spec, file=str(checkpoint.path.resolve()))
         seed = checkpoint.settings.get("random_seed")
         return fields | {"seed": seed, "architecture": architecture(spec), "params": params, "macs": macs}
 
