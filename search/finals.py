@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from optuna.trial import FrozenTrial
 
-from ganforge.config.design import design
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
@@ -13,6 +12,7 @@ from ganforge.config.spec import RECIPE_SETTINGS
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import digest
+from ganforge.storage.design import design
 from ganforge.training.task import Inputs
 
 from .auto_space import NAME as AUTO

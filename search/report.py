@@ -14,7 +14,6 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial
 
-from ganforge.config.design import architecture
 from ganforge.config.record import command_line
 from ganforge.errors import Diverged, UserError
 from ganforge.leaderboard.gathering import gather
@@ -23,6 +22,7 @@ from ganforge.leaderboard.search_report import SearchReport, TrialPoint
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
+from ganforge.storage.design import architecture
 
 from .finals import Final
 from .handover import Model, best_model, hand_over

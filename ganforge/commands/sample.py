@@ -22,7 +22,6 @@ from ganforge.commands.drawing import (
     read_latents,
 )
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
-from ganforge.config.design import architecture
 from ganforge.console import log, progress
 from ganforge.data.finding.kinds import IMAGE_SUFFIXES
 from ganforge.errors import UserError
@@ -32,6 +31,7 @@ from ganforge.marks import npy_header, written_by
 from ganforge.metrics.generated import check_finite, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, output_kind
+from ganforge.storage.design import architecture
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 

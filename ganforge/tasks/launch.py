@@ -9,7 +9,6 @@ from typing import Any
 from ganforge import clock
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
-from ganforge.config.design import without_effect
 from ganforge.config.option import without
 from ganforge.config.record import run_name
 from ganforge.config.resolve import resolve
@@ -20,6 +19,7 @@ from ganforge.files import expanded
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.design import without_effect
 from ganforge.tasks.auto import announce, with_auto_config
 from ganforge.tasks.demands import check_limits, check_recipe
 from ganforge.tasks.dry_run import describe_plan

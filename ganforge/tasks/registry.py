@@ -5,10 +5,10 @@ import math
 
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
-from ganforge.config.design import design
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.design import design
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World

@@ -10,7 +10,6 @@ import torch
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.catalog import models
-from ganforge.config.design import design
 from ganforge.config.model_files import source_digests, source_of, users_file, with_source
 from ganforge.config.option import Values
 from ganforge.config.record import restored, stored
@@ -21,6 +20,7 @@ from ganforge.errors import UserError
 from ganforge.files import atomic_write, digest
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
+from ganforge.storage.design import design
 from ganforge.storage.shared import sha256_of
 from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine

@@ -7,7 +7,6 @@ from pathlib import Path
 from torch import Tensor
 
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.design import architecture, design_values
 from ganforge.config.option import without
 from ganforge.config.record import command_line, run_name
 from ganforge.config.spec import NETWORK_SETTINGS
@@ -16,6 +15,7 @@ from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.flaws import Flaws
 from ganforge.metrics.protocol import Protocol, scores_of
+from ganforge.storage.design import architecture, design_values
 from ganforge.storage.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine

@@ -12,7 +12,6 @@ import optuna
 import torch
 
 from ganforge import clock
-from ganforge.config.design import design
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.model_files import source_digests
@@ -24,6 +23,7 @@ from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.storage.design import design
 from ganforge.tasks.auto import choose
 from ganforge.tasks.demands import check_recipe
 from ganforge.training.costs import extractor_seconds

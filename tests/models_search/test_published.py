@@ -9,10 +9,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ganforge.config.design import architecture
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
 from ganforge.generator import GeneratorInterface
+from ganforge.storage.design import architecture
 from ganforge.tasks.unconditional.stored import open_generator
 from models_search.families.fastgan import fastgan
 from models_search.families.r3gan import r3gan

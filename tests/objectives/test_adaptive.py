@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from ganforge.config.design import design, without_effect
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.objectives.adaptive import AdaptiveAugmentation
+from ganforge.storage.design import design, without_effect
 from ganforge.training.phase import Context
 from ganforge.world import World
 from tests.training.helpers import MLP, engine_for

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from ganforge.cli.main import main
 from ganforge.cli.parser import parse
-from ganforge.config.design import design
 from ganforge.config.resolve import resolve
 
 HERE = Path(__file__).resolve().parent
@@ -69,8 +68,8 @@ def words(line):
     return shlex.split(line) + ["--ema_warmup", "0"] * is_left_to_default
 
 
-def named(line):
-    return design(resolve(parse("train", words(line)).flags))
+def resolved(line):
+    return resolve(parse("train", words(line)).flags)
 
 
 def trained(line):
@@ -80,11 +79,13 @@ def trained(line):
 
 
 if __name__ == "__main__":
+    from ganforge.config.design import design
+
     out = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         unpack()
         names = {
-            "settings": {line: named(line) for line in LINES},
+            "settings": {line: design(resolved(line)) for line in LINES},
             "runs": {line: trained(line) for line in RUNS},
             "continued": {run.name[:-20]: trained(f"--load_path {run}") for run in Path("runs").iterdir()},
         }

@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from tests.released.record_design_names import HERE, named, trained, unpack
+from ganforge.storage.design import design
+from tests.released.record_design_names import HERE, resolved, trained, unpack
 
 RELEASED = json.loads((HERE / "design_names.json").read_text())
 
 
 def test_settings_name_the_design_that_they_did():
     unpack()
-    assert {line: named(line) for line in RELEASED["settings"]} == RELEASED["settings"]
+    assert {line: design(resolved(line)) for line in RELEASED["settings"]} == RELEASED["settings"]
 
 
 @pytest.mark.parametrize("line", RELEASED["runs"])

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from ganforge.compat.weights import load_weights
-from ganforge.config.design import architecture, design
 from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.design import architecture, design
 from ganforge.storage.shared import sha256_of
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.tasks.unconditional.task import SavedState

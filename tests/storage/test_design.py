@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ganforge.cli.parser import parse
-from ganforge.config.design import design, without_effect
 from ganforge.config.resolve import resolve
+from ganforge.storage.design import design, without_effect
 from ganforge.training import task
 from tests.support import CHEAP_SCORES
 from tests.training.helpers import MLP, words
