@@ -23,8 +23,8 @@ import torch
 
 from ganforge.cli.parser import parse
 from ganforge.config.spec import Spec
-from ganforge.tasks.launch import training_spec
 from ganforge.tasks.registry import build_task
+from ganforge.tasks.training_spec import training_spec
 from ganforge.training.engine import Engine
 from ganforge.training.journal import write_picture
 from ganforge.training.report import samples

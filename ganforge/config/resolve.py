@@ -53,34 +53,45 @@ class Layers:
     checkpoint: Values
     config: Values
     flags: Values
-    # What a search decided, such as a trial's genotype.
+    # What the command decided, such as a trial's genotype or the save that a run goes on from.
     decisions: tuple[Values, ...] = ()
 
     @classmethod
-    def of(cls, flags: Values, config: Values, checkpoint: Values | None = None) -> "Layers":
+    def read(cls, flags: Mapping[str, Any]) -> "Layers":
+        """Take coerced flags, and read the `--config` and the genotype files that they name."""
+        return cls.of(without(flags, "config"), _config_of(flags))
+
+    @classmethod
+    def of(cls, flags: Values, config: Values) -> "Layers":
         (first, config), (second, flags) = _open_genotypes(config), _open_genotypes(flags)
-        return cls({}, merge(first, second), checkpoint or {}, config, flags)
+        return cls({}, merge(first, second), {}, config, flags)
+
+    def with_checkpoint(self, settings: Values) -> "Layers":
+        return dataclasses.replace(self, checkpoint=settings)
+
+    def with_config(self, settings: Values) -> "Layers":
+        return dataclasses.replace(self, config=settings)
 
     def then(self, *decisions: Values) -> "Layers":
         return dataclasses.replace(self, decisions=(*self.decisions, *decisions))
 
     def chosen(self) -> Values:
         """Return every setting that some layer sets. This is the order of precedence."""
-        return merge(
-            self.search_profile, self.genotype, self.checkpoint, self.config, self.flags, *self.decisions
-        )
+        layers = self.search_profile, self.genotype, self.checkpoint, self.config, self.flags
+        return _checked(merge(*layers, *self.decisions))
 
     def resolve(self) -> Spec:
+        """Add the defaults, which follow from what was chosen."""
         chosen = self.chosen()
         chosen = guessed_generator(chosen) | chosen
         defaults = {"channels": 1} if chosen.get("dataset") in GRAYSCALE_DATASETS else {}
         defaults |= tasks()[chosen.get("task", DEFAULT_TASK)].defaults(chosen)
-        return _checked(Spec(**merge(defaults, chosen)))
+        return Spec(**merge(defaults, chosen))
 
 
 def resolve(flags: Mapping[str, Any], checkpoint: Values | None = None) -> Spec:
     """Resolve coerced flags, with `config` among them, against the settings that a checkpoint passes on."""
-    return Layers.of(without(flags, "config"), _config_of(flags), checkpoint).resolve()
+    return Layers.read(flags).with_checkpoint(checkpoint or {}).resolve()
 
 
 def explicit(flags: Mapping[str, Any]) -> Values:
@@ -116,7 +127,9 @@ def for_finals(values: Mapping[str, Any]) -> Values:
 
 
 def _config_of(flags: Mapping[str, Any]) -> Values:
-    if isinstance(name := flags.get("config"), dict):  # What `--config auto` chose.
+    if isinstance(
+        name := flags.get("config"), dict
+    ):  # The part of a profile that entrants share.
         return name
     values = read_config(name) if name else {}
     # Outside a search, a search profile means its full-size training, not one short trial.
@@ -135,15 +148,15 @@ def _open_genotypes(layer: Values) -> tuple[Values, Values]:
     return weak, structure | without_superseded_generator(without(layer, *files), structure)
 
 
-def _checked(spec: Spec) -> Spec:
-    if spec.data.channels not in (1, 3):
-        raise UserError(f"--channels cannot be {spec.data.channels}: use 1 or 3.")
-    name = spec.run.exp_name
+def _checked(chosen: Values) -> Values:
+    if chosen.get("channels", 3) not in (1, 3):
+        raise UserError(f"--channels cannot be {chosen['channels']}: use 1 or 3.")
+    name = chosen.get("exp_name")
     if name is not None and (not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name) > 150):
         raise UserError(
             f"--exp_name {name!r} cannot name a folder. Use up to 150 characters and no slashes; "
             "--log_dir sets where the folder goes."
         )
-    if spec.run.load_path and spec.run.init_from:
+    if chosen.get("load_path") and chosen.get("init_from"):
         raise UserError("--load_path resumes a run and --init_from starts a new one. Give only one.")
-    return spec
+    return chosen

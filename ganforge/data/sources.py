@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -42,6 +43,7 @@ from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
 
 _FOR_A_DOWNLOAD = "To download a data set there, name it, as in --dataset cifar10."
+_opener: ContextVar[Callable[..., ImageSet]] = ContextVar("opener")
 
 
 class _Source(NamedTuple):
@@ -70,9 +72,19 @@ def dataset_source(settings: DataSettings) -> str | Path:
     return Path(settings.data_path) if settings.dataset == "folder" else settings.dataset
 
 
+@contextlib.contextmanager
+def opening_once() -> Iterator[None]:
+    """Let `open_dataset` give the same images again, without listing and checking their files anew."""
+    token = _opener.set(functools.cache(open_images))
+    try:
+        yield
+    finally:
+        _opener.reset(token)
+
+
 def open_dataset(settings: DataSettings, source: str | Path | None = None) -> ImageSet:
     """The training images that `settings` name, or `source` prepared in the same way but without labels."""
-    images = open_images(
+    images = _opener.get(open_images)(
         source or dataset_source(settings),
         size=settings.img_size,
         channels=settings.channels,

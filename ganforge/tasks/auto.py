@@ -6,28 +6,26 @@ so the same command gives the same design on each run and its seeds share a row.
 
 import importlib.util
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.option import Values, without
-from ganforge.config.record import as_command, tied_to_weights
-from ganforge.config.resolve import resolve
+from ganforge.config.record import as_command
+from ganforge.config.resolve import Layers
 from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.tasks.demands import over_limits
-from ganforge.training.checkpoint import settings_of
+from ganforge.tasks.demands import LIMITS, over_limits
 from ganforge.training.devices import pick_device
 from models_search.families.stages import stage_sides
 
+MODELS = {"gen_model": "conv_gen", "dis_model": "projected"}
 _DEFAULT_BUDGET = "10m"
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
 _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
@@ -66,34 +64,32 @@ _SCORINGS = (
 )
 
 
-def with_auto_config(flags: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Put the choice in place of `--config auto`, where flags override it. A resumed run keeps its own."""
-    if flags.get("config") != "auto":
-        return flags
-    spec = resolve(typed := without(flags, "config"))
-    if spec.run.load_path:
-        return typed
-    source = settings_of(read_checkpoint(spec.run.init_from)) if spec.run.init_from else {}
-    spec = resolve(typed, tied_to_weights(source))
+def config_for(layers: Layers, source: Values) -> Values:
+    """Return the layer that stands for `--config auto`. `source` is what `--init_from` stores, if any."""
+    spec = layers.resolve()  # A draft, which says what the data, the budget and the device are.
     if spec.run.task != DEFAULT_TASK:
         raise UserError(
             f"--config auto has no recipe for --task {spec.run.task}, whose defaults are its own."
         )
     chosen = choose(spec, images := open_dataset(spec.data), pick_device(spec.machine))
     if spec.run.init_from:
-        return typed | {"config": _for_fine_tuning(chosen, spec, source)}
-    return typed | {"config": _within_limits(chosen, typed, len(images.classes))}
+        chosen = _for_fine_tuning(chosen, spec, source)
+    else:
+        chosen = _within_limits(chosen, layers, len(images.classes))
+    log.info(as_command(["--config", "auto", "chose"], without(chosen, *layers.flags)))
+    return chosen
 
 
-def _within_limits(chosen: Values, typed: Values, classes: int) -> Values:
+def _within_limits(chosen: Values, layers: Layers, classes: int) -> Values:
     """Narrow the generator until it fits `--max_params` and `--max_macs`. The user's own flags stay."""
-    if "gf_dim" in typed or typed.get("gen_model", chosen["gen_model"]) != chosen["gen_model"]:
+    typed = layers.flags
+    if not typed.keys() & LIMITS or "gf_dim" in typed or (chosen | typed)["gen_model"] != chosen["gen_model"]:
         return chosen
     for width in range(chosen["gf_dim"], 0, -1):
         # The first layer, which reads the latent, is most of a narrow generator.
         latent = min(chosen["latent_dim"], max(8 * width, 16))
         narrowed = chosen | {"gf_dim": width, "latent_dim": latent}
-        if not (excess := over_limits(resolve(typed | {"config": narrowed}).replace(n_classes=classes))):
+        if not (excess := over_limits(layers.with_config(narrowed).resolve().replace(n_classes=classes))):
             return narrowed
     raise UserError(
         f"The narrowest generator of --config auto has {excess}. Raise that, or lower --img_size."
@@ -103,17 +99,11 @@ def _within_limits(chosen: Values, typed: Values, classes: int) -> Values:
 def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
     """Keep the networks of `--init_from`. Those that `auto` did not choose also keep their loss and rates."""
     recipe = without(chosen, *NETWORK_SETTINGS)
-    if all(spec.value(model) == chosen[model] for model in ("gen_model", "dis_model")):
+    if all(spec.value(setting) == name for setting, name in MODELS.items()):
         return recipe | _FINE_TUNING_RATES
     return without(recipe, *METHOD_SETTINGS) | {
         name: source[name] for name in METHOD_SETTINGS & source.keys()
     }
-
-
-def announce(flags: Mapping[str, Any]) -> None:
-    """Say what `with_auto_config` chose, leaving out what the flags override."""
-    if isinstance(chosen := flags.get("config"), dict):
-        log.info(as_command(["--config", "auto", "chose"], without(chosen, *flags)))
 
 
 def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
@@ -150,9 +140,10 @@ def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
     batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 or spec.data.has_classes else 0)
     stages = len(stage_sides(size, "--config auto")) - 1
     light = {
-        **{"gen_model": "conv_gen", "gf_dim": 16 * scale, "latent_dim": 64},
+        **MODELS,
+        **{"gf_dim": 16 * scale, "latent_dim": 64},
         "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
-        **{"dis_model": "projected", "df_dim": 64, "backbone_layers": (0, 1, 2)},
+        **{"df_dim": 64, "backbone_layers": (0, 1, 2)},
         **{"pixel_dim": 16 * scale, "d_spectral_norm": True},
         **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
     }

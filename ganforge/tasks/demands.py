@@ -1,4 +1,4 @@
-"""Holds a command to what it was asked for, where it could otherwise pass over a flag."""
+"""Refuses what a run cannot do as asked, before it begins."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,9 +7,13 @@ from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.profiles import profile_names
 from ganforge.config.resolve import explicit
 from ganforge.config.spec import Spec
+from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
+from ganforge.storage.design import without_effect
 from ganforge.tasks.registry import task_class
+from ganforge.training.deepspeed_config import deepspeed_config
+from ganforge.training.trackers import tracker_library
 
 # In the order in which a task measures them.
 LIMITS = {"max_params": "parameters", "max_macs": "multiply-accumulates an image"}
@@ -45,8 +49,16 @@ def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
         )
 
 
-def check_limits(spec: Spec) -> None:
-    """Refuse a generator that is over `--max_params` or `--max_macs`."""
+def check_run(flags: Mapping[str, Any], spec: Spec) -> None:
+    """Check a training command, and name those of its flags that have no effect."""
+    if ignored := without_effect(flags, spec):
+        log.info(f"No effect here: {', '.join(f'--{name}' for name in ignored)}.")
+    spec.run.budget_seconds  # noqa: B018 (reading it refuses a mistake)
+    if spec.machine.backend == "deepspeed":
+        deepspeed_config(spec)
+    if spec.run.tracker:
+        tracker_library(spec.run.tracker)
+    check_recipe(flags, spec)
     if spec.run.task == DEFAULT_TASK and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
         spec = spec.replace(n_classes=len(open_dataset(spec.data).classes))
     if excess := over_limits(spec):

@@ -8,25 +8,18 @@ from typing import Any
 
 from ganforge import clock
 from ganforge.compat.checkpoints import read_checkpoint
-from ganforge.config.catalog import DEFAULT_TASK
-from ganforge.config.option import without
 from ganforge.config.record import run_name
-from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.console import log
+from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.files import expanded
-from ganforge.metrics.flattery import flattered_by
-from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.checkpoint import Checkpoint
-from ganforge.storage.design import without_effect
-from ganforge.tasks.auto import announce, with_auto_config
-from ganforge.tasks.demands import check_limits, check_recipe
+from ganforge.tasks.demands import check_run
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.registry import build_task
-from ganforge.tasks.stored import training_settings
+from ganforge.tasks.training_spec import save_to_resume, training_spec
 from ganforge.training.checkpoint import load_networks, origin_of, restore
-from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import is_out_of_memory
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
@@ -34,68 +27,16 @@ from ganforge.training.pacing import Pacer
 from ganforge.training.run import Run
 from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs, Task
-from ganforge.training.trackers import tracker_library
 from ganforge.world import World
 
 
 def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> dict[str, Any]:
     """Run `ganforge train`. `--time_budget` counts from `started`, by `clock.now`."""
     started = started or clock.now()
-    spec = training_spec(flags)
-    if ignored := without_effect(flags, spec):
-        log.info(f"No effect here: {', '.join(f'--{name}' for name in ignored)}.")
-    spec.run.budget_seconds  # noqa: B018 (a mistake in it, like a conflict below, shows before any data is read)
-    if spec.machine.backend == "deepspeed":
-        deepspeed_config(spec)
-    if spec.run.tracker:
-        tracker_library(spec.run.tracker)
-    check_recipe(flags, spec)
-    check_limits(spec)
-    return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started), dry_run)
-
-
-def training_spec(flags: Mapping[str, Any]) -> Spec:
-    """Resolve flags against the checkpoint that `--load_path`, `--resume` or `--init_from` leads to."""
-    flags = with_auto_config(typed := _at_newest_save(flags))
-    spec = resolve(flags)
-    if spec.run.resume:
-        # Without --exp_name, the run may have taken its name from the checkpoint that it began with.
-        name = spec.run.exp_name or run_name(_with_checkpoint(flags))
-        if run := RunFolder.newest(expanded(spec.run.log_dir), name):
-            flags = with_auto_config({**typed, "load_path": str(_newest_save(run)), "init_from": None})
-    announce(flags)
-    return _with_fair_judge(_with_checkpoint(flags))
-
-
-def _at_newest_save(flags: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Make a `--load_path` that names a run lead to its newest whole save, and not to its best."""
-    source = resolve(without(flags, "config") if flags.get("config") == "auto" else flags).run.load_path
-    run = source and RunFolder.resumed_by(expanded(source))
-    return {**flags, "load_path": str(save.path)} if run and (save := run.newest_save()) else flags
-
-
-def _newest_save(run: RunFolder) -> Path:
-    if save := run.newest_save():
-        return save.path
-    raise UserError(
-        f"{run.path} has no whole checkpoint to go on from: each is missing or damaged. Restore one from a "
-        "copy. To start again, move that folder away, or choose another --exp_name."
-    )
-
-
-def _with_fair_judge(spec: Spec) -> Spec:
-    """Add a judge to a new run whose only extractor would flatter it, to help pick its best checkpoint."""
-    scoring = spec.scoring
-    alone = scoring.judges is None and not spec.run.load_path and spec.run.task == DEFAULT_TASK
-    if alone and flattered_by(spec, scoring.feature_extractor) and "fid" in wanted_metrics(scoring):
-        return spec.replace(judges="pixels")
-    return spec
-
-
-def _with_checkpoint(flags: Mapping[str, Any]) -> Spec:
-    run = resolve(flags).run
-    source = run.load_path or run.init_from
-    return training_settings(flags, read_checkpoint(source) if source else None)
+    with opening_once():
+        spec = training_spec(flags)
+        check_run(flags, spec)
+        return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started), dry_run)
 
 
 def train_rank(
@@ -149,7 +90,7 @@ def _set_up(
     """
     spec, world = task.spec, task.world
     own = world.on_main(lambda: None if branch else _claim_own_folder(task, claim))
-    source = _newest_save(own) if own else spec.run.load_path or spec.run.init_from
+    source = save_to_resume(own) if own else spec.run.load_path or spec.run.init_from
     # Reading data and weights may take one rank much longer than another, so they meet again here.
     checkpoint = world.on_all(lambda: _load_weights(task, source) if source else None)
     engine = Engine(task)
@@ -179,7 +120,7 @@ def _claim_own_folder(task: Task, claim: contextlib.ExitStack) -> RunFolder | No
     if not (folder := found or RunFolder.resumed_by(expanded(run.load_path))):
         return None
     # Neither the data nor the protocol ever changes in a folder, so any of its saves can say what they are.
-    checkpoint = read_checkpoint(_newest_save(folder))
+    checkpoint = read_checkpoint(save_to_resume(folder))
     same_data = (checkpoint.data, checkpoint.labels) == (task.fingerprint, task.inputs.labels)
     if found and not (same_data and checkpoint.settings.get("random_seed") == run.random_seed):
         raise UserError(

@@ -16,7 +16,7 @@ from ganforge.config.model_files import holding_sources, source_digests, with_so
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.storage.checkpoint import Checkpoint
-from ganforge.tasks.stored import training_settings
+from ganforge.tasks import training_spec
 from models_search.registry import build_generator
 from tests.forks import Fork
 from tests.models_search.test_users_models import write
@@ -279,11 +279,14 @@ def test_a_model_still_finds_the_data_beside_its_file():
     assert build_generator(Spec(gen_model="a/net.py")).out_features == 6
 
 
-def test_a_model_from_the_hub_is_pinned_to_the_commit_that_was_read():
+def test_a_model_from_the_hub_is_pinned_to_the_commit_that_was_read(monkeypatch):
     commit = "0123456789" * 4
     read = Checkpoint(Path("snapshots", commit, "model.safetensors"), format_version=2, sources={})
+    monkeypatch.setattr(training_spec, "read_checkpoint", lambda address: read)
     for address in ("hf://me/clothes", "hf://me/clothes@main"):
-        assert training_settings({"init_from": address}, read).run.init_from == f"hf://me/clothes@{commit}"
+        assert (
+            training_spec.training_spec({"init_from": address}).run.init_from == f"hf://me/clothes@{commit}"
+        )
 
 
 def test_a_search_holds_its_source_and_hands_it_on(cli, sample, tiny_images, monkeypatch):

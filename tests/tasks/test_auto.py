@@ -4,7 +4,7 @@ import shlex
 
 import numpy as np
 
-from ganforge.tasks.launch import training_spec
+from ganforge.tasks.training_spec import training_spec
 
 
 def chosen(tmp_path, lopsided=False, **flags):

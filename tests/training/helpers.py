@@ -11,8 +11,8 @@ import torch
 from filelock import FileLock
 
 from ganforge.cli.parser import parse
-from ganforge.tasks.launch import training_spec
 from ganforge.tasks.registry import build_task
+from ganforge.tasks.training_spec import training_spec
 from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
 from ganforge.world import World

@@ -12,7 +12,7 @@ from ganforge.config.resolve import resolve
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
-from ganforge.tasks.launch import training_spec
+from ganforge.tasks.training_spec import training_spec
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from models_search.registry import build_generator
 from tests.training.helpers import MLP, contents, latest, words
