@@ -15,7 +15,7 @@ import torch
 from benchmarks import timing
 from ganforge.leaderboard import Table, gather, to_json, to_text
 from ganforge.leaderboard.page import to_html
-from ganforge.metrics.protocol import NO_WEIGHTS, OFFICIAL_WEIGHTS, Protocol
+from ganforge.protocol import NO_WEIGHTS, OFFICIAL_WEIGHTS, Protocol
 from ganforge.storage.results import Judgement, Result
 
 COUNTS = (100, 1000, 4000)

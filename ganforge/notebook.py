@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from ganforge.errors import UserError
-from ganforge.metrics.protocol import Protocol
+from ganforge.protocol import Protocol
 
 if TYPE_CHECKING:
     from torch import Tensor

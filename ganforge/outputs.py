@@ -12,8 +12,8 @@ from typing import Any
 
 from ganforge.config.spec import DEFAULTS, marked
 from ganforge.data.finding.folders import walk_files
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES, data_kind
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES, data_kind
 from ganforge.files import expanded
 from ganforge.marks import GRID, png_text, written_by
 

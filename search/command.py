@@ -12,7 +12,7 @@ from ganforge.config.model_files import holding_sources
 from ganforge.config.record import as_command
 from ganforge.console import log, quiet, show_messages
 from ganforge.errors import Interrupted
-from ganforge.tasks.demands import check_recipe
+from ganforge.tasks.preflight import check_recipe
 from ganforge.training.processes import supervise
 
 from .auto_space import NAME as AUTO

@@ -9,7 +9,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.console import Bar, log
-from ganforge.metrics.protocol import AnyProtocol
+from ganforge.protocol import AnyProtocol
 from ganforge.training.journal import read_metrics
 
 from .jobs import Outcome, Scores

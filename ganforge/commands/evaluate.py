@@ -33,9 +33,9 @@ from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
-from ganforge.metrics.protocol import Protocol, scores_of
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.outputs import check_out, check_writable, is_run, named_files
+from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.results import Judgement, Result, reason_to_disqualify
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World

@@ -24,8 +24,8 @@ from ganforge.leaderboard.cells import count, visible
 from ganforge.leaderboard.text import escape_markdown
 from ganforge.metrics.flattery import flattery_note
 from ganforge.metrics.memorization import MIN_IMAGES
-from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.protocol import Protocol
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.tasks.pictures import class_rows

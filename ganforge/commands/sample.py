@@ -23,8 +23,8 @@ from ganforge.commands.drawing import (
 )
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
 from ganforge.console import log, progress
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInterface
 from ganforge.marks import npy_header, written_by

@@ -10,10 +10,10 @@ import numpy as np
 from ganforge.config.groups.data import DataSettings
 from ganforge.config.resolve import explicit, resolve
 from ganforge.data.finding.folders import matching_files, walk_files
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images, style_of
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.files import expanded
 from ganforge.marks import GRID, png_text
 from ganforge.metrics.cache import statistics_of

@@ -15,9 +15,9 @@ from ganforge.config.resolve import resolve
 from ganforge.console import log, progress
 from ganforge.data.decoding.style import Style
 from ganforge.data.finding.folders import matching_files
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.data.sources import list_images, read_image, style_of
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES, is_pattern
 from ganforge.files import expanded
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.tasks.cyclegan.scoring import translate_pixels

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ganforge.config.option import Group, Values
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
-from ganforge.metrics.protocol import AnyProtocol, Protocol
+from ganforge.protocol import AnyProtocol, Protocol
 
 if TYPE_CHECKING:
     from ganforge.config.spec import Spec

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from ganforge.compat.model_names import read_published_cells
 from ganforge.config.catalog import models
+from ganforge.config.model_names import read_published_cells
 from ganforge.config.option import Values
 from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce

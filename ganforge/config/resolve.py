@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ganforge.compat.model_names import guessed_generator, without_superseded_generator
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.genotype import read_genotype
 from ganforge.config.groups.data import GRAYSCALE_DATASETS, is_the_data
+from ganforge.config.model_names import guessed_generator, without_superseded_generator
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.spec import Spec
@@ -127,9 +127,7 @@ def for_finals(values: Mapping[str, Any]) -> Values:
 
 
 def _config_of(flags: Mapping[str, Any]) -> Values:
-    if isinstance(
-        name := flags.get("config"), dict
-    ):  # The part of a profile that entrants share.
+    if isinstance(name := flags.get("config"), dict):  # The part of a profile that entrants share.
         return name
     values = read_config(name) if name else {}
     # Outside a search, a search profile means its full-size training, not one short trial.

@@ -21,7 +21,6 @@ from ganforge.data.decoding.opening import BadImage, Picture, formats, open_byte
 from ganforge.data.decoding.style import Style
 from ganforge.data.finding import named
 from ganforge.data.finding.folders import matching_files, read_file, stamp, walk_files
-from ganforge.data.finding.kinds import data_kind, is_pattern
 from ganforge.data.finding.listing import (
     Pictures,
     choose_images,
@@ -31,7 +30,6 @@ from ganforge.data.finding.listing import (
     without_outputs,
 )
 from ganforge.data.finding.named import DATASETS
-from ganforge.data.finding.own_outputs import own_outputs
 from ganforge.data.finding.splits import ALL, AS_IS, HELD_OUT, split_named
 from ganforge.data.finding.strays import READ_AS_IS
 from ganforge.data.images import ImageSet
@@ -40,7 +38,9 @@ from ganforge.data.labels.classes import number_classes
 from ganforge.data.labels.matching import Matcher, without_labels_of
 from ganforge.data.labels.tables import open_labels
 from ganforge.errors import UserError, suggestion
+from ganforge.file_kinds import data_kind, is_pattern
 from ganforge.files import expanded
+from ganforge.own_outputs import own_outputs
 
 _FOR_A_DOWNLOAD = "To download a data set there, name it, as in --dataset cifar10."
 _opener: ContextVar[Callable[..., ImageSet]] = ContextVar("opener")

@@ -15,7 +15,7 @@ from ganforge.files import validated
 from ganforge.leaderboard.table import Row, Table, rank_key
 from ganforge.leaderboard.unranked import FILE_NAME as UNRANKED
 from ganforge.leaderboard.unranked import Unranked, read_unranked
-from ganforge.metrics.protocol import AnyProtocol
+from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ganforge.leaderboard.unranked import Unranked
-from ganforge.metrics.protocol import AnyProtocol
+from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result, reason_to_disqualify
 
 

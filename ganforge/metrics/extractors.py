@@ -13,8 +13,8 @@ from ganforge.files import expanded
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.networks import DinoV2, FeatureNetwork, Pixels, ResNet18
-from ganforge.metrics.protocol import NO_WEIGHTS
 from ganforge.metrics.weights import read_weights
+from ganforge.protocol import NO_WEIGHTS
 
 NETWORKS: dict[str, type[FeatureNetwork]] = {
     "inception": Inception,

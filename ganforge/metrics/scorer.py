@@ -23,9 +23,9 @@ from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.kid import kernel_distance
 from ganforge.metrics.precision_recall import NEIGHBOURS, density_coverage, distinct, precision_recall
-from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.reference import images_in, reference_statistics
 from ganforge.metrics.statistics import Statistics
+from ganforge.protocol import Protocol
 from ganforge.world import World
 
 METRIC_NAMES = ("fid", "is", "kid", "pr", "dc", "class_fid")

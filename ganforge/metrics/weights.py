@@ -12,7 +12,7 @@ from filelock import FileLock
 from ganforge.console import log, progress
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, cache_dir
-from ganforge.metrics.protocol import OFFICIAL_WEIGHTS
+from ganforge.protocol import OFFICIAL_WEIGHTS
 
 INCEPTION_URL = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/"

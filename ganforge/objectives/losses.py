@@ -1,16 +1,12 @@
 """Defines the adversarial losses. Scores are float32 with a row for each image; higher means more real.
 
-The command line reads this table, so the losses use tensors' own methods, and torch is not imported.
+Each also has an entry of `LOSS_TRAITS`, among the settings.
 """
-
-from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from torch import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +17,8 @@ class Loss:
     generator: Callable[[Tensor, Tensor], Tensor]
     # Unless it is relativistic, no real image is scored for the generator, and its `real` is empty.
     relativistic: bool = False
-    regularizers: tuple[str, ...] = ()
     # The score above which the discriminator takes an image for real. None if its outputs have no order.
     boundary: Callable[[Tensor, Tensor], Tensor | float] | None = lambda real, fake: 0.0
-    # The values that the discriminator usually gives for each image.
-    outputs: int = 1
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -89,20 +82,18 @@ LOSSES = {
         lambda real, fake: (fake - 1).square().mean(),
         boundary=lambda real, fake: 0.5,
     ),
-    "wgangp": Loss(_wasserstein, _raise_fakes, regularizers=("gp",), boundary=_midway),
+    "wgangp": Loss(_wasserstein, _raise_fakes, boundary=_midway),
     "wgangp-eps": Loss(
         lambda real, fake: _wasserstein(real, fake) + 1e-3 * real.mean().square(),
         _raise_fakes,
-        regularizers=("gp",),
         boundary=_midway,
     ),
-    "wgangp-mode": Loss(_wasserstein, _raise_fakes, regularizers=("gp", "mode_seeking"), boundary=_midway),
+    "wgangp-mode": Loss(_wasserstein, _raise_fakes, boundary=_midway),
     "r3gan": Loss(
         lambda real, fake: _softplus(fake - real).mean(),
         _beat_paired_reals,
         relativistic=True,
-        regularizers=("r1", "r2"),
         boundary=_midway,
     ),
-    "mmd": Loss(_repulsive, _squared_mmd, relativistic=True, boundary=None, outputs=16),
+    "mmd": Loss(_repulsive, _squared_mmd, relativistic=True, boundary=None),
 }

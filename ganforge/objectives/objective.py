@@ -14,7 +14,7 @@ from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.path_length import PathLength
-from ganforge.objectives.regularizers import Regularizer
+from ganforge.objectives.regularizers import REGULARIZERS, Regularizer
 from ganforge.training.phase import Context
 
 # One float32 tensor for each of the discriminator's outputs, with a row for each image.
@@ -140,7 +140,7 @@ class Update:
             self.context.report(name, _mean([output.detach().mean() for output in outputs]))
         if self.gan.adaptive:
             self.gan.adaptive.observe(self.context, real, fake)
-        total = self._total(LOSSES[self.settings.loss].discriminator, real, fake, due, "penalty")
+        total = self._total(LOSSES[self.settings.loss].discriminator, real, fake, "discriminator")
         if not own_losses:
             return total
         own = torch.stack(own_losses).sum()
@@ -152,28 +152,24 @@ class Update:
         (fake,) = self.gan.score_features([features], self.fake) if features else self.gan.score(self.fake)
         with torch.no_grad():
             real = self.gan.score(self.real)[0] if loss.relativistic else [output[:0] for output in fake]
-        return self._total(loss.generator, real, fake, self._due("generator"), "penalty/gen")
+        return self._total(loss.generator, real, fake, "generator")
 
     def _due(self, network: str) -> list[Regularizer]:
         if self.context.step % self.settings.interval(network):
             return []
-        return [each for each in self.settings.penalties().values() if each.network == network]
+        penalties = self.settings.penalties()
+        return [REGULARIZERS[name] for name in penalties if penalties[name].network == network]
 
     def _total(
-        self,
-        loss: Callable[[Tensor, Tensor], Tensor],
-        real: Scores,
-        fake: Scores,
-        due: list[Regularizer],
-        name: str,
+        self, loss: Callable[[Tensor, Tensor], Tensor], real: Scores, fake: Scores, network: str
     ) -> Tensor:
         total = _mean(list(map(loss, real, fake)))
-        if not due:
+        if not (due := self._due(network)):
             return total
         penalty = torch.stack([regularizer.penalty(self) for regularizer in due]).sum()
-        self.context.report(name, penalty)
+        self.context.report("penalty/gen" if network == "generator" else "penalty", penalty)
         # A lazy penalty, applied once in so many steps, weighs that many times as much.
-        return total + self.settings.interval(due[0].network) * penalty
+        return total + self.settings.interval(network) * penalty
 
 
 def _mean(values: Sequence[Tensor]) -> Tensor:

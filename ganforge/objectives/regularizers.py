@@ -1,4 +1,4 @@
-"""Defines the penalties that can be added to any loss. Like the losses, they do not import torch."""
+"""Defines the penalties that can be added to any loss. The settings have their `REGULARIZER_TRAITS`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from torch import Tensor
 
+if TYPE_CHECKING:
     from ganforge.objectives.objective import Update
 
 
 @dataclasses.dataclass(frozen=True)
 class Regularizer:
-    """Holds a penalty, the network that it trains, and the settings that it `reads`."""
+    """Holds a penalty, as a function of one update."""
 
-    network: Literal["generator", "discriminator"]
     penalty: Callable[[Update], Tensor]
-    reads: tuple[str, ...] = ()
     # The batch whose entry in `update.gradients` it needs. The loss's own pass then computes that.
     gradient_at: Literal["real", "fake"] | None = None
 
@@ -29,7 +27,7 @@ def _zero_centred(side: Literal["real", "fake"]) -> Regularizer:
     def penalty(update: Update) -> Tensor:
         return update.settings.r1_gamma / 2 * update.gradients[side].square().flatten(1).sum(1).mean()
 
-    return Regularizer("discriminator", penalty, ("r1_gamma",), side)
+    return Regularizer(penalty, side)
 
 
 def _gradient_penalty(update: Update) -> Tensor:
@@ -59,7 +57,7 @@ def _path_length(update: Update) -> Tensor:
 REGULARIZERS = {
     "r1": _zero_centred("real"),
     "r2": _zero_centred("fake"),
-    "gp": Regularizer("discriminator", _gradient_penalty, ("phi",)),
-    "mode_seeking": Regularizer("generator", _mode_seeking),
-    "path_length": Regularizer("generator", _path_length, ("path_length_weight",)),
+    "gp": Regularizer(_gradient_penalty),
+    "mode_seeking": Regularizer(_mode_seeking),
+    "path_length": Regularizer(_path_length),
 }

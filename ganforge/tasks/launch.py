@@ -15,8 +15,8 @@ from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.storage.checkpoint import Checkpoint
-from ganforge.tasks.demands import check_run
 from ganforge.tasks.dry_run import describe_plan
+from ganforge.tasks.preflight import check_run
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.training_spec import save_to_resume, training_spec
 from ganforge.training.checkpoint import load_networks, origin_of, restore

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.merit import merit
-from ganforge.metrics.protocol import Protocol
+from ganforge.protocol import Protocol
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS
 from ganforge.training.task import Task

@@ -9,7 +9,7 @@ from ganforge.leaderboard.cells import duration
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
-from ganforge.metrics.protocol import Protocol
+from ganforge.protocol import Protocol
 from ganforge.training.task import Task
 
 # Enough input pixels to keep the device busy, and few enough to take a fraction of a second.

@@ -14,7 +14,7 @@ from ganforge.console import log
 from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.flattery import flattered_by, flattery_note
 from ganforge.metrics.flaws import Flaws
-from ganforge.metrics.protocol import Protocol, scores_of
+from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.design import architecture, design_values
 from ganforge.storage.results import Judgement, Result
 from ganforge.training.checkpoint import earlier_recipe, load_averages

@@ -12,8 +12,8 @@ from ganforge.compat.weights import Role, load_weights
 from ganforge.config.model_files import sources_of
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.metrics.protocol import AnyProtocol
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.protocol import AnyProtocol
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.storage.design import design
 from ganforge.training.devices import precision_on

@@ -12,8 +12,8 @@ from ganforge.files import expanded
 from ganforge.leaderboard import to_text, write
 from ganforge.leaderboard.cells import visible
 from ganforge.leaderboard.output import check_out
-from ganforge.metrics.protocol import Protocol
 from ganforge.outputs import named_files
+from ganforge.protocol import Protocol
 
 from ..jobs import Job, Outcome
 from ..storage import database_errors

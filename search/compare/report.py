@@ -10,7 +10,7 @@ from ganforge.files import validated, write_json
 from ganforge.leaderboard import Table, gather
 from ganforge.leaderboard.cells import count, duration, visible
 from ganforge.leaderboard.unranked import FILE_NAME, Unranked, write_unranked
-from ganforge.metrics.protocol import Protocol, scores_of
+from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.results import Result, StoredProtocol
 
 from ..jobs import History, Job, Outcome

@@ -25,7 +25,7 @@ from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.design import design
 from ganforge.tasks.auto import choose
-from ganforge.tasks.demands import check_recipe
+from ganforge.tasks.preflight import check_recipe
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import precision_on
 from ganforge.training.processes import supervise

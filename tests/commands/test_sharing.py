@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 
 import ganforge
 from ganforge.cli.main import main
-from ganforge.metrics.protocol import Protocol
+from ganforge.protocol import Protocol
 from ganforge.tasks.training_spec import training_spec
 from tests.support import TINY
 

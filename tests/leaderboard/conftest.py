@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ganforge.metrics.protocol import OFFICIAL_WEIGHTS, Protocol
+from ganforge.protocol import OFFICIAL_WEIGHTS, Protocol
 from ganforge.storage.results import Result
 
 

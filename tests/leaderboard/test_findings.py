@@ -11,7 +11,7 @@ from ganforge.leaderboard.findings import cautions, recipe_differences
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.text import to_markdown
 from ganforge.leaderboard.unranked import Unranked, write_unranked
-from ganforge.metrics.protocol import NO_WEIGHTS, Protocol
+from ganforge.protocol import NO_WEIGHTS, Protocol
 from ganforge.storage.results import Judgement, Result
 
 PIXELS = Protocol("pixels", NO_WEIGHTS, 8, "area", "abc", 50_000, 50_000).to_dict()

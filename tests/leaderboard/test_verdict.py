@@ -8,7 +8,7 @@ from scipy import stats
 
 from ganforge.leaderboard import Row, Table, compare
 from ganforge.leaderboard.verdict import beaten, neighbours
-from ganforge.metrics.protocol import AnyProtocol
+from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import Result
 
 SEEDS = st.lists(st.integers(0, 5000).map(lambda n: n / 100), min_size=2, max_size=6, unique=True)

@@ -15,8 +15,8 @@ from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.metrics.flattery import flattered_by
 from ganforge.metrics.generated import draw_stored
-from ganforge.metrics.protocol import scores_of
 from ganforge.metrics.scorer import Scorer
+from ganforge.protocol import scores_of
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer
 from ganforge.world import World
 from tests.support import CHEAP_SCORES, TINY

@@ -5,7 +5,7 @@ import pytest
 
 from ganforge.errors import UserError
 from ganforge.files import validated
-from ganforge.metrics.protocol import OFFICIAL_WEIGHTS, Protocol
+from ganforge.protocol import OFFICIAL_WEIGHTS, Protocol
 
 STANDARD = Protocol("inception", OFFICIAL_WEIGHTS["inception"], 299, "tensorflow-bilinear", "abc", 100, 50000)
 

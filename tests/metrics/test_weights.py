@@ -15,7 +15,7 @@ import torch
 from ganforge.errors import UserError
 from ganforge.metrics import weights
 from ganforge.metrics.extractors import load_extractor
-from ganforge.metrics.protocol import OFFICIAL_WEIGHTS
+from ganforge.protocol import OFFICIAL_WEIGHTS
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from ganforge.config.groups.objective import LOSS_TRAITS, REGULARIZER_TRAITS
 from ganforge.objectives.losses import LOSSES
+from ganforge.objectives.regularizers import REGULARIZERS
 
 REAL, FAKE = torch.tensor([[2.0], [0.5]]), torch.tensor([[-3.0], [0.0]])
 ONES, ZEROS = torch.ones(2, 1), torch.zeros(2, 1)
@@ -60,3 +62,8 @@ def test_the_random_hinge_draws_its_margins_between_four_fifths_and_one(score, e
     torch.manual_seed(0)
     real = torch.full((100, 100), score)
     assert LOSSES["hinge-random"].discriminator(real, -real).item() == pytest.approx(expected, abs=0.003)
+
+
+def test_the_settings_offer_exactly_the_losses_and_regularisers_that_exist():
+    assert (LOSS_TRAITS.keys(), REGULARIZER_TRAITS.keys()) == (LOSSES.keys(), REGULARIZERS.keys())
+    assert all((LOSSES[name].boundary is None) == (each.outputs > 1) for name, each in LOSS_TRAITS.items())

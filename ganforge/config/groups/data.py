@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.option import Group, option
-from ganforge.data.finding.kinds import holds_cifar10, holds_images
+from ganforge.file_kinds import holds_cifar10, holds_images
 from ganforge.files import expanded
 
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")

@@ -3,14 +3,41 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ganforge.config.option import Group, Values, option, without
 from ganforge.config.words import listed
 from ganforge.errors import UserError
-from ganforge.objectives.losses import LOSSES
-from ganforge.objectives.regularizers import REGULARIZERS, Regularizer
 
+
+class LossTraits(NamedTuple):
+    """Says what a loss brings with it. Its formulas are in `objectives/losses.py`."""
+
+    regularizers: tuple[str, ...] = ()
+    # The values that the discriminator usually gives for each image. Several have no order.
+    outputs: int = 1
+
+
+class RegularizerTraits(NamedTuple):
+    """Names the network that a regulariser trains, and the settings that its penalty reads."""
+
+    network: Literal["generator", "discriminator"]
+    reads: tuple[str, ...] = ()
+
+
+LOSS_TRAITS = {
+    **dict.fromkeys(("hinge", "hinge-random", "standard", "lsgan"), LossTraits()),
+    **dict.fromkeys(("wgangp", "wgangp-eps"), LossTraits(("gp",))),
+    "wgangp-mode": LossTraits(("gp", "mode_seeking")),
+    "r3gan": LossTraits(("r1", "r2")),
+    "mmd": LossTraits(outputs=16),
+}
+REGULARIZER_TRAITS = {
+    **dict.fromkeys(("r1", "r2"), RegularizerTraits("discriminator", ("r1_gamma",))),
+    "gp": RegularizerTraits("discriminator", ("phi",)),
+    "mode_seeking": RegularizerTraits("generator"),
+    "path_length": RegularizerTraits("generator", ("path_length_weight",)),
+}
 _INTERVALS = {"discriminator": "d_reg_interval", "generator": "g_reg_interval"}
 _AUGMENT_GROUPS = ("blit", "geometry", "color", "cutout")
 _BGC = "blit,geometry,color"
@@ -32,9 +59,9 @@ class ObjectiveSettings(Group):
     """The loss, its regularisers and augmentation"""
 
     role = "recipe"
-    loss: str = option("hinge", "adversarial loss", choices=lambda: LOSSES)
+    loss: str = option("hinge", "adversarial loss", choices=lambda: LOSS_TRAITS)
     regularizers: str | None = option(
-        None, f"comma list of penalties to add to the loss's own: {', '.join(REGULARIZERS)}"
+        None, f"comma list of penalties to add to the loss's own: {', '.join(REGULARIZER_TRAITS)}"
     )
     phi: float = option(1.0, "gp: the gradient norm that the penalty aims for", above=0)
     r1_gamma: float = option(1.0, "r1 and r2: their weight", least=0)
@@ -62,16 +89,23 @@ class ObjectiveSettings(Group):
     )
     share_fakes: bool = option(False, "with equal batches, one generator pass serves both steps")
 
-    def penalties(self) -> dict[str, Regularizer]:
+    @property
+    def loss_traits(self) -> LossTraits:
+        return LOSS_TRAITS[self.loss]
+
+    def penalties(self) -> dict[str, RegularizerTraits]:
         """Return the loss's own regularisers and the added ones, in a fixed order."""
-        wanted = {*LOSSES[self.loss].regularizers, *listed(self.regularizers, "--regularizers", REGULARIZERS)}
-        return {name: regularizer for name, regularizer in REGULARIZERS.items() if name in wanted}
+        wanted = {
+            *self.loss_traits.regularizers,
+            *listed(self.regularizers, "--regularizers", REGULARIZER_TRAITS),
+        }
+        return {name: traits for name, traits in REGULARIZER_TRAITS.items() if name in wanted}
 
     def augment_groups(self) -> dict[str, float]:
         """Return the groups of transforms that `--augment` applies, and what multiplies p in each."""
         if self.augment == "none":
             return {}
-        if self.augment == "ada" and LOSSES[self.loss].boundary is None:
+        if self.augment == "ada" and self.loss_traits.outputs > 1:
             raise UserError(
                 f"--augment ada counts scores that say 'real', and --loss {self.loss} has none. "
                 "Use --augment fixed with an --augment_p."
@@ -85,12 +119,12 @@ class ObjectiveSettings(Group):
         return getattr(self, _INTERVALS[network])
 
     def effective(self) -> Values:
-        def read_by(regularizers: Collection[Regularizer]) -> set[str]:
+        def read_by(regularizers: Collection[RegularizerTraits]) -> set[str]:
             return {name for each in regularizers for name in (*each.reads, _INTERVALS[each.network])}
 
         active = self.penalties()
-        added = [name for name in active if name not in LOSSES[self.loss].regularizers]
-        values = without(vars(self), *read_by(REGULARIZERS.values()) - read_by(active.values()))
+        added = [name for name in active if name not in self.loss_traits.regularizers]
+        values = without(vars(self), *read_by(REGULARIZER_TRAITS.values()) - read_by(active.values()))
         if self.augment != "ada":
             values = without(values, "ada_target", "ada_kimg")
         if groups := self.augment_groups():

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
+from ganforge.config.durations import seconds_in
 from ganforge.config.option import Group, Values, option, without
-from ganforge.training.durations import seconds_in
 
 # The `max_iter` of a run that something else will end, such as a timed search's trial.
 ENDLESS = 10**9

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ganforge.data.containers.limits import check_expansion
 from ganforge.data.decoding.opening import check_file_size
-from ganforge.data.finding.kinds import is_litter
 from ganforge.data.finding.listing import Pictures, member_pictures
 from ganforge.errors import UserError
+from ganforge.file_kinds import is_litter
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)

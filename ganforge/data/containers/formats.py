@@ -15,7 +15,6 @@ from ganforge.data.containers.parquet import parquet_pictures
 from ganforge.data.containers.tars import tar_pictures
 from ganforge.data.decoding.opening import DICOM, is_dicom, looks_like_image
 from ganforge.data.finding.folders import read_file
-from ganforge.data.finding.kinds import DATA_KINDS, IMAGE_SUFFIXES, data_kind
 from ganforge.data.finding.listing import (
     Pictures,
     choose_images,
@@ -28,6 +27,7 @@ from ganforge.data.finding.listing import (
 )
 from ganforge.data.finding.splits import AS_IS, choose_files, require_unsplit
 from ganforge.errors import UserError
+from ganforge.file_kinds import DATA_KINDS, IMAGE_SUFFIXES, data_kind
 
 _MARKS = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"\x89HDF": "hdf5", IDX_IMAGES: "idx", b"PK": "zip"}
 _AS_ARRAY = "Save the images with numpy.save, as one uint8 N×H×W or N×H×W×C array."

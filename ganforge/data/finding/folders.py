@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ganforge.data.decoding.opening import BadImage, check_file_size
-from ganforge.data.finding.kinds import is_litter, is_pattern
 from ganforge.errors import UserError
+from ganforge.file_kinds import is_litter, is_pattern
 
 
 def walk_files(folder: Path, skip: Callable[[str], bool] = is_litter) -> Iterator[str]:

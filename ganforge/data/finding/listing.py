@@ -11,14 +11,14 @@ from typing import NamedTuple
 from PIL import Image
 
 from ganforge.data.decoding.opening import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES, data_kind, is_litter
-from ganforge.data.finding.own_outputs import PEEK_BYTES, own_outputs
 from ganforge.data.finding.splits import AS_IS, choose_places
 from ganforge.data.finding.strays import Read, strays
 from ganforge.data.labels.claims import Labels, joined_labels, no_labels
 from ganforge.data.labels.folders import file_labels
 from ganforge.data.labels.matching import without_labels_of
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES, data_kind, is_litter
+from ganforge.own_outputs import PEEK_BYTES, own_outputs
 
 # Backups, unfinished downloads and cameras' video thumbnails begin like images.
 _LEFTOVER_SUFFIXES = (".bak", "~", "_original", ".tmp", ".part", ".crdownload", ".thm")

@@ -14,11 +14,11 @@ from ganforge.data.cache import locked
 from ganforge.data.containers.arrays import npz_pictures
 from ganforge.data.containers.stacks import array_pictures
 from ganforge.data.finding.folders import stamp, walk_files
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES, holds_images
 from ganforge.data.finding.listing import Pictures, joined
 from ganforge.data.finding.splits import ALL, AS_IS, HELD_OUT
 from ganforge.data.labels.claims import Labels, listed
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES, holds_images
 
 
 class _Download(NamedTuple):

@@ -7,10 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES
 from ganforge.data.labels.claims import class_name
 from ganforge.data.labels.matching import has_image_suffix
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES
 from ganforge.files import read_text
 
 Rows = list[list[str]]

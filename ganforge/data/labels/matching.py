@@ -8,9 +8,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from ganforge.data.finding.kinds import IMAGE_SUFFIXES
 from ganforge.data.labels.claims import Labels
 from ganforge.errors import UserError
+from ganforge.file_kinds import IMAGE_SUFFIXES
 
 
 class Matcher:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ganforge.data.containers.arrays import load_npy, load_npz, npz_shapes
 from ganforge.data.finding.folders import matching_files
-from ganforge.data.finding.kinds import is_pattern
 from ganforge.data.finding.listing import in_natural_order, some_of
 from ganforge.data.finding.splits import split_of_file, splits_of_rows
 from ganforge.data.labels.arrays import array_labels, labels_beside
@@ -29,6 +28,7 @@ from ganforge.data.labels.columns import (
 from ganforge.data.labels.files import Rows, read_rows
 from ganforge.data.labels.matching import Matcher, has_image_suffix
 from ganforge.errors import UserError
+from ganforge.file_kinds import is_pattern
 
 # The earliest that a table has is used.
 _IMAGE_COLUMNS = (

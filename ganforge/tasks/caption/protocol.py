@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from ganforge.metrics.protocol import AnyProtocol
+from ganforge.protocol import AnyProtocol
 
 
 @dataclasses.dataclass(frozen=True)

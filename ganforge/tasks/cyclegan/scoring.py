@@ -13,8 +13,8 @@ from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.metrics.generated import Draw, draw_stored, quantize
-from ganforge.metrics.protocol import Protocol
 from ganforge.metrics.scorer import Scorer
+from ganforge.protocol import Protocol
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.world import World
 

@@ -140,7 +140,7 @@ def _real_images(batches: Mapping[str, Batches], context: Context) -> Pair:
 
 def _check(spec: Spec) -> None:
     Augmentation(spec.objective.diff_aug)
-    if (loss := LOSSES[spec.objective.loss]).regularizers or loss.relativistic:
+    if spec.objective.loss_traits.regularizers or LOSSES[spec.objective.loss].relativistic:
         raise UserError(
             f"--task cyclegan has no --loss {spec.objective.loss}. Choose lsgan, hinge or standard."
         )

@@ -11,7 +11,6 @@ from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.isolation import isolated
-from ganforge.objectives.losses import LOSSES
 from ganforge.world import World
 
 
@@ -42,7 +41,7 @@ def _score_two(discriminator: nn.Module, spec: Spec, device: torch.device) -> An
 def check_scores(discriminator: nn.Module, spec: Spec, device: torch.device) -> None:
     """Check that the discriminator gives several values for each image, if the loss compares vectors."""
     loss = spec.objective.loss
-    if LOSSES[loss].outputs == 1:
+    if spec.objective.loss_traits.outputs == 1:
         return
     found = _score_two(discriminator, spec, device)
     if any(output[0].numel() == 1 for output in ([found] if isinstance(found, Tensor) else found)):
@@ -77,7 +76,7 @@ def check_batches(
     objective, reasons = spec.objective, {}
     if "mode_seeking" in objective.penalties():
         reasons["gen_batch_size"] = "Mode seeking, as in --loss wgangp-mode, compares a batch's halves"
-    if LOSSES[objective.loss].outputs > 1:
+    if objective.loss_traits.outputs > 1:
         reasons |= dict.fromkeys(sizes, f"--loss {objective.loss} compares the images within a batch")
     trials = {
         "gen_model": (generator.network, lambda: generator(generator.inputs(range(2), seed=0))),

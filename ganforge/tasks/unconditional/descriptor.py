@@ -6,19 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ganforge.compat.model_names import model_copied_by
 from ganforge.config.catalog import families, models
 from ganforge.config.descriptors import Model, Network, TaskDescriptor
 from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
-from ganforge.config.groups.objective import ObjectiveSettings
+from ganforge.config.groups.objective import LOSS_TRAITS, ObjectiveSettings
 from ganforge.config.groups.training import default_warm_up
 from ganforge.config.model_files import users_file
+from ganforge.config.model_names import model_copied_by
 from ganforge.config.option import Values, names
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
-from ganforge.objectives.losses import LOSSES
 from ganforge.storage.migrations import MODEL_FILE_SETTINGS
 from models_search.families.autogan import AgainstAutoGan
 
@@ -62,7 +61,7 @@ class Unconditional(TaskDescriptor):
         if chosen.get("augment_p") or "augment_p" in (chosen.get("schedule") or {}):
             general["augment"] = "fixed"
         if "loss" in chosen:
-            general["d_outputs"] = LOSSES[chosen["loss"]].outputs
+            general["d_outputs"] = LOSS_TRAITS[chosen["loss"]].outputs
         return general | default_warm_up(chosen) | (recipe(chosen) if callable(recipe) else recipe)
 
     def network_settings(self, spec: "Spec") -> list[str]:

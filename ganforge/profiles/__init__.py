@@ -1,1 +1,0 @@
-"""Named YAML settings for `--config`."""
