@@ -48,9 +48,9 @@ LINES = [
     "--gen_model mine.py --model_options '{hidden: 3}'",
 ]
 SMALL = "--data_path images.npy --img_size 8 --latent_dim 4 -gen_bs 4 -dis_bs 4 --max_iter 1 --metrics none"
-# Whole runs, whose names also hold their data, length, code and first weights.
+# Whole runs, whose names also hold their data, length and first weights. A new run of a user's model file is
+# not among them: its name now holds the code too, so that an edited file cannot join the row of the old one.
 RUNS = [
-    f"{SMALL} --gen_model mine.py",
     f"{SMALL} --gen_model dcgan --gf_dim 2 --df_dim 2 --conditional --labels labels.txt",
     f"{SMALL} --init_from expected/autogan_c/checkpoint.pth",
 ]
