@@ -106,6 +106,12 @@ def evaluate(
         return displayed(command.evaluate(flags, **options, **sources))
 
 
+def status(*dirs: PathLike) -> list[dict[str, Any]]:
+    """What ran under `dirs` (default: logs): each `run_dir`, `kind`, `state`, `checkpoint` and `command`."""
+    command = importlib.import_module("ganforge.commands.status")
+    return [entry.to_json() for entry in command.status([checked_path("A folder", each) for each in dirs])]
+
+
 def load_generator(path: PathLike, **settings: Any) -> "nn.Module":
     """A checkpoint's averaged generator in eval mode, on the CPU unless `device` is given.
 

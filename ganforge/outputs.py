@@ -23,7 +23,10 @@ _EXTENSION = re.compile(r"\.(?=.*[a-z])([a-z][a-z0-9]*|\d[a-z]{1,2})")
 _SIGNS_OF_A_RUN = ("Model/checkpoint*.pth", "Log/train.log", "study.db", "best_model.json", "unranked.json")
 # In a run, a search or a comparison: the names that are taken even before they exist, and the other places
 # where it writes.
-_RECORDS = ("result.json", "profile.csv", "best_arch.json", "best_model.json", "tuning.json", "unranked.json")
+_RECORDS = (
+    *("launch.json", "result.json", "profile.csv"),
+    *("best_arch.json", "best_model.json", "tuning.json", "unranked.json"),
+)
 _PLACES = ("model", "log", "samples", "finals", "trials", "front", "runs", "leaderboard.html")
 
 

@@ -1,9 +1,13 @@
 """Fixtures that the whole suite shares. Every test runs in a scratch folder, on one thread."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
 import runpy
+import shlex
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -122,5 +126,23 @@ def cli(capfd):
         captured = capfd.readouterr()
         assert found == status, captured.err
         return captured
+
+    return run
+
+
+@pytest.fixture
+def in_shell(cli):
+    """Gives a printed command to a real shell in another folder, and runs the `ganforge` that it starts.
+
+    That runs in this process, which saves importing PyTorch again.
+    """
+
+    def run(line):
+        spy = """ganforge() { printf '%s\\0' "$PWD" "$@"; }; """
+        line = line.replace(shlex.join([sys.executable, "-m", "ganforge"]), "ganforge")
+        seen = subprocess.check_output(["sh", "-c", spy + line], cwd=Path.cwd().anchor, text=True)
+        folder, *words = seen.split("\0")[:-1]
+        with contextlib.chdir(folder):
+            return cli(*words)
 
     return run

@@ -172,6 +172,11 @@ COMMANDS = {
         options=_TABLE_OUT | _JSON,
         words=("dirs", "DIR", "folders of runs, searches or comparisons (default: logs)"),
     ),
+    "status": Command(
+        "Show what ran in a folder, its state, its best model, and the command that continues it.",
+        options=_JSON,
+        words=("dirs", "DIR", "folders of runs, searches or comparisons (default: logs)"),
+    ),
     "export": Command(
         "Write a checkpoint's averaged generator, to share it or to use it without ganforge.",
         ("load_path",),

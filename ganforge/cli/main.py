@@ -56,6 +56,10 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
         case "stats":
             _module("commands.stats").write_statistics(flags, **options)
             return None, f"Wrote {options['out']}"
+        case "status":
+            module = _module("commands.status")
+            entries = module.status(**options)
+            return [entry.to_json() for entry in entries], module.describe(entries)
         case "leaderboard":
             tables = _module("commands.leaderboard").leaderboard(**options)
             return _module("leaderboard.output").to_json(tables), _module("leaderboard.text").to_text(tables)

@@ -3,6 +3,8 @@
 import glob
 import json
 import shlex
+import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -71,9 +73,16 @@ def command_line(spec: Spec, genotype: Path | None = None) -> str:
     return as_command(["python", "train_derived.py"], flags)
 
 
-def as_command(program: list[str], flags: Mapping[str, Any]) -> str:
+def program() -> list[str]:
+    """Return the words that start this ganforge. `scripts/search.sh` does not put it on the user's path."""
+    found = shutil.which("ganforge")
+    on_path = found and Path(found).parent == Path(sys.executable).parent
+    return ["ganforge"] if on_path else [sys.executable, "-m", "ganforge"]
+
+
+def as_command(start: list[str], flags: Mapping[str, Any]) -> str:
     """Spell settings out as flags, quoted for a shell."""
-    words = list(program)
+    words = list(start)
     for name, value in flags.items():
         text = json.dumps(value) if isinstance(value, dict) else str(value)
         if isinstance(value, tuple):

@@ -2,13 +2,13 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ganforge.leaderboard.table import Row, Table
+from ganforge.leaderboard.table import Row, Table, protocol_of
 from ganforge.leaderboard.verdict import beaten, neighbours
 from ganforge.metrics.flattery import flattery_note
-from ganforge.storage.results import SCORE_SIGNS
+from ganforge.storage.results import SCORE_SIGNS, Result
 
 MISSING = "-"
 LEGEND = (
@@ -78,6 +78,17 @@ def _ranks(places: list[int]) -> str:
 def score(row: Row, metric: str) -> str:
     spread = row.spread(metric)
     return _rounded(row.mean(metric), metric) + ("" if spread is None else f" ± {_rounded(spread, metric)}")
+
+
+def describe_scores(result: Result) -> str:
+    """Spell out the score that ranks a result, each judge's, and any reason not to trust them."""
+    texts = []
+    for each in (result, *(replace(result, **vars(judge)) for judge in result.judges.values())):
+        if metric := next((metric for metric in SCORE_SIGNS if metric in each.scores), None):
+            text = protocol_of(each, result.name).counted(metric, _rounded(each.scores[metric], metric))
+            texts.append(text + " (flattered)" * bool(each.flattered_by))
+    flaw = [f"but it {result.disqualified}"] if result.disqualified else []
+    return ", ".join([*dict.fromkeys(texts), *flaw])
 
 
 def _rounded(value: float | None, metric: str) -> str:

@@ -7,15 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.console import log
 from ganforge.data.finding.folders import walk_files
 from ganforge.errors import UserError
-from ganforge.files import validated
-from ganforge.leaderboard.table import Row, Table, rank_key
+from ganforge.leaderboard.table import Row, Table, protocol_of, rank_key
 from ganforge.leaderboard.unranked import FILE_NAME as UNRANKED
 from ganforge.leaderboard.unranked import Unranked, read_unranked
-from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result
 
 
@@ -76,11 +73,6 @@ def result_files(dirs: Sequence[Path]) -> list[Path]:
     return sorted({path.resolve() for path in found if path.is_file()})
 
 
-def _protocol_of(result: Result, source: Path | str) -> AnyProtocol:
-    task = tasks().get(str(result.protocol.get("task")), tasks()[DEFAULT_TASK])
-    return validated(result.protocol, task.protocol, f"The protocol of {source}")
-
-
 def _read(path: Path) -> list[Result]:
     """The result with absolute paths, then as each judge saw it. Nothing if the run computed no score."""
     result = Result.read(path)
@@ -93,7 +85,7 @@ def _read(path: Path) -> list[Result]:
     own = dataclasses.replace(result, checkpoint=checkpoint, samples=samples, judges={})
     judged = [dataclasses.replace(own, **vars(judge)) for judge in result.judges.values()]
     return [
-        dataclasses.replace(each, protocol=_protocol_of(each, path).to_dict())
+        dataclasses.replace(each, protocol=protocol_of(each, path).to_dict())
         for each in (own, *judged)
         if SCORE_SIGNS.keys() & each.scores.keys()
     ]
@@ -149,5 +141,5 @@ def _table(results: list[Result], unranked: list[Unranked], notices: set[str]) -
         )
     # Comparisons on the same images have the same floor.
     apart = {(each.kind == "floor", each.name, each.note): each for each in unranked if each.design is None}
-    protocol = _protocol_of(results[0], results[0].name)
+    protocol = protocol_of(results[0], results[0].name)
     return Table(protocol, tuple(rows), tuple(apart[key] for key in sorted(apart)))

@@ -5,8 +5,11 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from ganforge.config.catalog import DEFAULT_TASK, tasks
+from ganforge.files import validated
 from ganforge.leaderboard.unranked import Unranked
 from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result, reason_to_disqualify
@@ -123,6 +126,11 @@ class Table:
         title = f"{label} on {', '.join(datasets)}" if datasets else label
         sizes = sorted({size for row in self.rows if (size := _image_size(row.best))})
         return ", ".join([title, *sizes]) + ", conditional" * all(row.conditional for row in self.rows)
+
+
+def protocol_of(result: Result, source: Path | str) -> AnyProtocol:
+    task = tasks().get(str(result.protocol.get("task")), tasks()[DEFAULT_TASK])
+    return validated(result.protocol, task.protocol, f"The protocol of {source}")
 
 
 def _image_size(run: Result) -> str | None:

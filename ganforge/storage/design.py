@@ -24,7 +24,8 @@ def _in_effect(spec: Spec, wanted: Iterable[str]) -> Values:
     return {name: effective[name] for name in wanted if name in effective}
 
 
-def _defining(spec: Spec) -> Values:
+def defining_values(spec: Spec) -> Values:
+    """Return the resolved values of the settings that affect training."""
     engine = names(StepSettings, OptimizerSettings, AverageSettings)
     if spec.steps.n_critic * spec.steps.accumulated_times == 1:
         engine.remove("ema_warmup_unit")
@@ -38,7 +39,7 @@ def _defining(spec: Spec) -> Values:
 
 def design_values(spec: Spec) -> Values:
     """Return the resolved values of the settings that affect training, besides its length."""
-    values = without(_defining(spec), "max_iter", "max_epoch")
+    values = without(defining_values(spec), "max_iter", "max_epoch")
     return without(values, *(name for name, before in ADDED_SETTINGS.items() if values.get(name) == before))
 
 
@@ -66,5 +67,5 @@ def _set_by(flag: str, value: Any) -> Iterable[str]:
 def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
     possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SearchSettings)}
-    unread = possible - _defining(spec).keys() - {"max_params", "max_macs"}
+    unread = possible - defining_values(spec).keys() - {"max_params", "max_macs"}
     return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

@@ -9,12 +9,13 @@ from typing import Any
 from ganforge import clock
 from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import run_name
-from ganforge.config.spec import Spec
+from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.launches import recorded
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.preflight import check_run
 from ganforge.tasks.registry import build_task
@@ -29,6 +30,8 @@ from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 
+_FLAGS_TO_REPEAT = ("device", "gpu", "log_dir", "stats_dir", "tracker", "trust_source")
+
 
 def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> dict[str, Any]:
     """Run `ganforge train`. `--time_budget` counts from `started`, by `clock.now`."""
@@ -36,7 +39,10 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
     with opening_once():
         spec = training_spec(flags)
         check_run(flags, spec)
-        return run_on_all_ranks(spec.machine, functools.partial(train_rank, spec, started=started), dry_run)
+        # The folder's checkpoints keep all other settings.
+        again = {name: spec.value(name) for name in _FLAGS_TO_REPEAT if spec.value(name) != DEFAULTS[name]}
+        work = functools.partial(train_rank, spec, started=started, flags_to_repeat=again)
+        return run_on_all_ranks(spec.machine, work, dry_run)
 
 
 def train_rank(
@@ -47,10 +53,12 @@ def train_rank(
     started: float | None = None,
     advise: bool = True,
     branch: bool = False,
+    flags_to_repeat: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """This rank's part of a run. Returns the run's folder, last step and best score, or a dry run's plan.
 
     With `branch`, a run that `spec` resumes is left as it is, and training goes on in a new folder.
+    With `flags_to_repeat` it is a user's own run, and `ganforge status` continues it with those.
     """
     started = clock.now() if started is None else started
     try:
@@ -62,6 +70,8 @@ def train_rank(
             if world.dry_run:
                 return describe_plan(engine, earlier, own)
             folder = own or world.on_main(lambda: _claim_new_folder(engine.spec, claim))
+            if flags_to_repeat is not None:
+                world.on_main(lambda: claim.enter_context(recorded(folder.path, ["train"], flags_to_repeat)))
             run = Run(engine, pacer, folder, earlier, continues=own is not None)
             if world.on_main(run.is_finished):
                 more = "--time_budget" if spec.run.time_budget else "--max_iter"

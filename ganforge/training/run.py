@@ -20,6 +20,7 @@ from ganforge.errors import Diverged
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.launches import update_launch
 from ganforge.storage.saves import whole
 from ganforge.training.best import Best
 from ganforge.training.checkpoint import capture, write_checkpoint
@@ -143,7 +144,10 @@ class Run:
             signal_number, overdue = self._agree(stop, event)
             regular = event.step % save_iter == 0 if save_iter else overdue
             if event.scores is not None:
-                self._save(best=self._best.improves(event.step, event.scores, is_flawed))
+                self._save(best=(best := self._best.improves(event.step, event.scores, is_flawed)))
+                if best and self._world.is_main:
+                    scores = describe(self._task, event.scores)
+                    update_launch(self._folder.path, best=scores and f"{scores}, at step {event.step:,}")
             elif event.about_to_score or regular or signal_number:
                 # Scoring can take long. With the step saved first, a signal need not wait for it.
                 self._save()
