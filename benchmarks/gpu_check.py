@@ -4,7 +4,11 @@ python -m benchmarks.gpu_check --out gpu_check.json [--only PART ...] [--seconds
 
 It runs offline on the embedded data, in under eight minutes. Each part has its own process, and all start at
 once. A part that is timed first warms up, and then waits until it can have the machine to itself. The JSON
-file is written again as each part ends.
+file is written again as each part ends, with its `status` (ok, failed, timed out or not finished) and its
+`result`. A part that is not ok also has the end of its `output`. The exit status is 0 if all are ok.
+
+The extractors get random weights, so the speeds are real and the scores mean nothing. Use --only if the GPU's
+memory cannot hold all parts at once.
 """
 
 import argparse

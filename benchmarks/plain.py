@@ -1,4 +1,10 @@
-"""The peer: AutoGAN's and TransGAN's work, in the plain PyTorch that one would write first."""
+"""The peer: AutoGAN's and TransGAN's work, in the plain PyTorch that one would write first.
+
+It has ganforge's weights, and a test shows that it computes the same scores and gradients. It uses contiguous
+tensors, builds and detaches the generator's graph, passes real and generated images separately, and takes the
+discriminator's weight gradients in the generator's step. Its attention is explicit, with the position bias
+gathered on each call.
+"""
 
 import math
 from collections.abc import Callable

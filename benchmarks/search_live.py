@@ -17,7 +17,13 @@ what is there. Each repeat has seeds of its own, and these arms:
   time that is lost to choosing from a pick that falls behind in a longer training.
 
 The first five are designs, which are retrained on three fresh seeds at equal compute. All results are judged
-by DINOv2, which the searches do not use and no discriminator has seen.
+by DINOv2, which the searches do not use and no discriminator has seen. The designs get the compute of 500
+steps of the starting design. A reported change is the geometric mean over paired repeats.
+
+The stored results are for 1,067 horses, 2,500 images each of CIFAR-10's and Fashion-MNIST's test sets, and
+the syllables of `benchmarks.hangul`:
+
+    horses=horse2zebra/trainA,1.2e5 cifar10=cifar10-jpeg/test clothes=t10k.npy hangul=hangul.npy
 """
 
 import argparse

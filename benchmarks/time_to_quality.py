@@ -9,6 +9,10 @@ do not depend on what else the machine is doing. Start-up and scoring are in nob
 
 A run's time is its steps times the step's. To move to another machine, delete the `StepTime` lines and time
 again: the scores stay true. When a contender changes, delete its scores too.
+
+A published recipe is reported at the best of its three widths under DINOv2, at the longest time that all
+three ran. It keeps its constant rates, and gets the flags in `PUBLISHED` because the runs are so short. The
+stored results are for 1,067 horses and 1,334 zebras at 64 px, and CIFAR-10's test set and the demo set at 32.
 """
 
 import argparse

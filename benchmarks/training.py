@@ -1,6 +1,11 @@
 """Training speed and peak memory, against a plain PyTorch loop that does the same work.
 
 python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--profile]
+
+Each side has a process of its own, and images are the real ones that the discriminator sees. The peak is a
+large convolution's rate, or for TransGAN a matrix product's, measured in the same run. The share of it counts
+the operations that ganforge really does, after its rewrites. TransGAN's share is low because its last stage
+attends over 1,024 tokens with heads four numbers wide.
 """
 
 import functools

@@ -35,7 +35,7 @@ fi
 
 if [ "$(.venv/bin/python -c 'import platform; print(platform.system(), platform.machine())')" = "Darwin x86_64" ] &&
   ! .venv/bin/python -c 'import torch' 2>/dev/null; then
-  echo "error: PyTorch has no wheel past 2.2 for an Intel Mac, and ganforge needs 2.9. See docs/platforms.md."
+  echo "error: PyTorch has no wheel past 2.2 for an Intel Mac, and ganforge needs 2.9. See docs/walkthrough.md."
   exit 2
 fi
 

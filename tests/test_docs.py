@@ -1,4 +1,4 @@
-"""The walk-through's commands work as the page gives them."""
+"""The manual's commands and examples work as it gives them, and its links and names lead somewhere."""
 
 import re
 import shlex
@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
 from tests.support import ROOT
 
+MANUAL = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = [*MANUAL, "CHANGELOG.md", "fid_stat/README.md"]
 _SHORT_RUN = "--max_iter 1 --img_size 16 --gf_dim 4 --df_dim 4 --feature_extractor pixels --num_eval_imgs 16"
 # A later flag overrides an earlier one, so these shrink a command without hiding a mistake in it.
 _SHRINK = {
@@ -21,11 +24,25 @@ _SHRINK = {
 }
 
 
+def read(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
 def commands_in(page):
     """Return the words after `ganforge` of each command in a page's shell blocks."""
-    blocks = re.findall(r"```bash\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    blocks = re.findall(r"```bash\n(.*?)```", read(page), re.S)
     lines = [shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines()]
-    return [words[1:] for words in lines if words[:1] == ["ganforge"]]
+    return [words[1:] for words in lines if words and words[0].endswith("ganforge")]
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", read(page), flags=re.S)
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def expand(word):
@@ -52,7 +69,36 @@ def test_the_walkthrough_leads_from_labelled_folders_to_a_shared_model(cli, tiny
     assert list(Path("logs").glob("tuned_*/result.json"))
 
 
-@pytest.mark.parametrize("page", ["docs/sampling.md", "docs/sharing.md"])
-def test_a_pages_commands_have_only_flags_that_exist(page):
-    commands = commands_in(page)
-    assert commands and all(parse(words[0], words[1:]).flags for words in commands)
+def test_the_example_of_a_users_model_trains(cli, tiny_images):
+    Path("mlp.py").write_text(re.search(r"```python\n(.*?)```", read("docs/models.md"), re.S)[1])
+    (words,) = (words for words in commands_in("docs/models.md") if "mlp.py" in words)
+    cli(*words, *_SHORT_RUN.split(), "--dataset", "folder", "--data_path", tiny_images)
+    assert list(Path("logs").glob("*/result.json"))
+
+
+def test_every_command_has_an_example_that_parses():
+    commands = [words for page in MANUAL for words in commands_in(page)]
+    for name, *flags in commands:
+        parse(name, flags)
+    assert {words[0] for words in commands} == set(COMMANDS)
+
+
+def test_every_flag_that_the_text_names_is_explained_by_a_command(cli):
+    explained = set(re.findall(r"--(\w+)", "".join(cli(name, "--help-all").out for name in COMMANDS)))
+    spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose_of(page))]
+    ours = [span for span in spans if span.startswith(("--", "ganforge "))]
+    named = {flag.replace("-", "_") for span in ours for flag in re.findall(r"--([\w-]+)", span)}
+    assert len(named) > 50 and named <= explained
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings_that_exist(page):
+    for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"]+)', prose_of(page)):
+        name, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
+def test_the_readme_links_every_page():
+    assert all(f"]({page})" in read("README.md") for page in [*MANUAL[1:], "CHANGELOG.md"])

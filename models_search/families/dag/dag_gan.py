@@ -1,6 +1,18 @@
 """AdversarialNAS's and EAGAN's networks: three cells, each a small graph with an operation on every edge.
 
-An edge that is absent, or that leads nowhere, gets no parameters.
+A genotype has a row of seven integers for each cell:
+
+    generator      up0 up1 c0..c4       n0 = up0(x); n1 = up1(x); n2 = c0(n0) + c1(n1) + earlier cells' n2;
+                                        out = c2(n0) + c3(n1) + c4(n2)
+    discriminator  c0..c4 down0 down1   n1 = c0(x); n2 = c1(x) + c2(n1); n3 = c3(n1) + c4(x);
+                                        out = down0(n2) + down1(n3)
+
+    c     0 none, 1 identity, 2-4 convolution 1×1, 3×3, 5×5, 5-6 dilated 3×3, 5×5
+    up    0 nearest, 1 bilinear, 2 depthwise transposed convolution; each ends in a 1×1 convolution
+    down  0 average pool, 1 max pool, 2-3 convolution 3×3, 5×5, 4-5 dilated; -1 in both keeps the size
+
+An edge that is absent, or that leads nowhere, gets no parameters. The cells follow the papers, but the
+skips between them and the discriminator's stem are ganforge's, so the authors' weights do not load.
 """
 
 from argparse import Namespace
