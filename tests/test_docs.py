@@ -10,6 +10,8 @@ from PIL import Image
 
 from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
+from ganforge.config.groups.inert import InertSettings
+from ganforge.config.option import names
 from tests.support import ROOT
 
 MANUAL = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
@@ -83,9 +85,14 @@ def test_every_command_has_an_example_that_parses():
     assert {words[0] for words in commands} == set(COMMANDS)
 
 
-def test_every_flag_that_the_text_names_is_explained_by_a_command(cli):
-    explained = set(re.findall(r"--(\w+)", "".join(cli(name, "--help-all").out for name in COMMANDS)))
-    spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose_of(page))]
+def test_every_flag_that_the_text_names_is_explained_by_a_command(capsys):
+    for name in COMMANDS:
+        with pytest.raises(SystemExit):
+            parse(name, ["--help-all"])
+    explained = set(re.findall(r"--(\w+)", capsys.readouterr().out))
+    explained |= set(names(InertSettings))  # Upstream's flags without effect, which the help leaves out.
+    pages = set(PAGES) - {"docs/architecture.md"}  # It names the flag of a family that its reader adds.
+    spans = [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
     ours = [span for span in spans if span.startswith(("--", "ganforge "))]
     named = {flag.replace("-", "_") for span in ours for flag in re.findall(r"--([\w-]+)", span)}
     assert len(named) > 50 and named <= explained
