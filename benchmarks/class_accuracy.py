@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from ganforge.data.batches import Batches
-from ganforge.data.finding.named import DATASETS
 from ganforge.data.images import ImageSet
+from ganforge.data.named import DATASETS
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.metrics.generated import Draw, draw_from, draw_stored
 from ganforge.tasks.unconditional.stored import open_generator

@@ -23,13 +23,13 @@ Images: TypeAlias = "PathLike | ArrayLike | Tensor"
 
 def _flags(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
     if _is_in_memory(images := settings.get("data_path")):
-        from ganforge.data.containers.passed import kept_file
+        from ganforge.data.in_memory import cached_file
 
-        settings = {"dataset": "folder", **settings, "data_path": kept_file("data_path", images)}
+        settings = {"dataset": "folder", **settings, "data_path": cached_file("data_path", images)}
     if _is_in_memory(labels := settings.get("labels")):
-        from ganforge.data.containers.passed import kept_labels
+        from ganforge.data.in_memory import cached_labels
 
-        settings = {**settings, "labels": kept_labels(labels)}
+        settings = {**settings, "labels": cached_labels(labels)}
     return coerce(settings) | ({} if config is None else {"config": checked_path("config", config)})
 
 
@@ -40,9 +40,9 @@ def _is_in_memory(images: Any) -> bool:
 def _source(name: str, images: Any, files: contextlib.ExitStack) -> str | None:
     """Return a path to the images. Those in memory get a file until `files` closes."""
     if _is_in_memory(images):
-        from ganforge.data.containers.passed import passing_file
+        from ganforge.data.in_memory import temporary_file
 
-        images = files.enter_context(passing_file(name, images))
+        images = files.enter_context(temporary_file(name, images))
     return None if images is None else checked_path(name, images)
 
 

@@ -8,8 +8,8 @@ import shutil
 import msgspec
 
 from ganforge import clock
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.console import progress
+from ganforge.loading import read_checkpoint
 from ganforge.training.pacing import SavedPace
 
 from . import outset

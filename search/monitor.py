@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ganforge.console import Bar, log
 from ganforge.protocol import AnyProtocol
-from ganforge.training.journal import read_metrics
+from ganforge.storage.metrics_log import read_metrics
 
 from .jobs import Outcome, Scores
 from .rates import KEY_PREFIX

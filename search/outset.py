@@ -16,7 +16,7 @@ from ganforge.config.resolve import FINAL_SETTINGS
 from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.leaderboard.cells import duration
-from ganforge.metrics.flattery import flattered_by
+from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.tasks import auto
 from ganforge.tasks.registry import build_task
 from ganforge.training.costs import extractor_seconds
@@ -69,7 +69,7 @@ def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values],
         return values
     # No design may be chosen on a flattered score alone.
     extractor = plan.spec.scoring.feature_extractor
-    if extractor != "pixels" and (plan.search.space == AUTO or flattered_by(plan.spec, extractor)):
+    if extractor != "pixels" and (plan.search.space == AUTO or leaked_backbone(plan.spec, extractor)):
         values["judges"] = "pixels"
     if not (plan.is_timed or plan.search.space == AUTO):
         return values

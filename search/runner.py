@@ -6,21 +6,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ganforge import clock
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.groups.training import MachineSettings
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
 from ganforge.errors import UserError
+from ganforge.loading import read_checkpoint
 from ganforge.metrics.extractors import forget_extractors
-from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
 from ganforge.storage.results import Result
+from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks.launch import train_rank
 from ganforge.tasks.registry import build_task, task_class
-from ganforge.training.checkpoint import capture, load_networks, restore, write_checkpoint
+from ganforge.training.checkpoint import capture, load_networks, restore
 from ganforge.training.devices import gpu_count, pick_device, release
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
-from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs
 from ganforge.world import World
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ganforge.errors import UserError
 from ganforge.storage.results import Result
+from ganforge.storage.run_folder import RunFolder
 from ganforge.storage.saves import whole
-from ganforge.training.run_folder import RunFolder
 
 from .jobs import Job, Outcome
 

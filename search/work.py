@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganforge.console import quiet
 from ganforge.training.engine import Engine
-from ganforge.training.operations import step_operations
+from ganforge.training.flops import step_operations
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ganforge
-from ganforge.data.cache import passing_folder
+from ganforge.data.cache import temporary_folder
 from tests.support import ROOT
 
 CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32, "metrics": "fid"}
@@ -46,7 +46,7 @@ def test_arrays_and_tensors_score_as_their_files_do_and_leave_nothing_behind(tin
         {"generated": floats, "reference": list(pixels[20:40]), "value_range": (0, 1)},
     ):
         assert ganforge.evaluate(**given, **CHEAP) == expected
-    assert not list(passing_folder().glob("*/generated.npy"))
+    assert not list(temporary_folder().glob("*/generated.npy"))
 
 
 @pytest.mark.parametrize(

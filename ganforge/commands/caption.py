@@ -8,9 +8,9 @@ import torch
 
 from ganforge.compat.weights import load_weights
 from ganforge.config.resolve import explicit
-from ganforge.data.finding.listing import printable
-from ganforge.data.finding.splits import ALL
+from ganforge.data.names import printable
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import ALL
 from ganforge.generator import latents
 from ganforge.metrics.extractors import load_extractor
 from ganforge.tasks.caption.corpus import image_names

@@ -24,12 +24,12 @@ from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.finding.listing import printable
+from ganforge.data.names import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded
 from ganforge.marks import write_sealed_json, written_by
 from ganforge.metrics.class_distance import split_per_class
-from ganforge.metrics.flattery import flattered_by, flattery_note
+from ganforge.metrics.feature_leakage import leakage_note, leaked_backbone
 from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.memorization import check_memorization
@@ -143,7 +143,9 @@ def _judge(
 
     def judgement(judge: Protocol | None) -> Judgement:
         protocol = judge or primary
-        backbone = flattered_by(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
+        backbone = (
+            leaked_backbone(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
+        )
         whole, per_class = split_per_class(scores_of(judge, scores))
         return Judgement(protocol.to_dict(), whole, flattered_by=backbone, per_class=per_class)
 
@@ -161,7 +163,7 @@ def _describe_scores(report: Mapping[str, Any]) -> str:
     protocol = Protocol(**report["protocol"])
     labels = {key: protocol.label(key) for key in _REPORTED if key in report and key != "is_std"}
     width = max(map(len, labels.values()))
-    mark = f"  ({flattery_note(report['flattered_by'])})" if "flattered_by" in report else ""
+    mark = f"  ({leakage_note(report['flattered_by'])})" if "flattered_by" in report else ""
     lines = []
     for key, label in labels.items():
         spread = f" ± {report['is_std']:.2g}" if key == "is" else ""

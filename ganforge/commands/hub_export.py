@@ -15,16 +15,16 @@ from torchvision.transforms.functional import to_pil_image
 from ganforge.commands.load import overview
 from ganforge.commands.model_card import SAMPLES, model_card
 from ganforge.commands.writing import inputs_of, remove
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import models
 from ganforge.config.model_files import users_file
 from ganforge.config.option import Values
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import FIELDS, METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
-from ganforge.data.finding.named import DATASETS
+from ganforge.data.named import DATASETS
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
+from ganforge.loading import read_checkpoint
 from ganforge.marks import png_mark, write_sealed_json
 from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.storage import shared as hub

@@ -17,21 +17,21 @@ from ganforge.config.record import command_line
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import DEFAULTS, Spec, marked
 from ganforge.console import log, quiet
-from ganforge.data.finding.named import DATASETS
+from ganforge.data.named import DATASETS
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.leaderboard.cells import count, visible
 from ganforge.leaderboard.text import escape_markdown
-from ganforge.metrics.flattery import flattery_note
+from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.metrics.memorization import MIN_IMAGES
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.protocol import Protocol
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS, Result
+from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks.pictures import class_rows
 from ganforge.tasks.unconditional.stored import StoredGenerator
 from ganforge.training.checkpoint import settings_of
-from ganforge.training.run_folder import RunFolder
 
 SAMPLES = "samples.png"
 _TEMPLATE = Path(__file__).with_suffix(".md.j2")
@@ -127,7 +127,7 @@ def _score_rows(reports: list[Report]) -> Iterator[tuple[str, str, str]]:
     """Yield each score's name, its value and its protocol."""
     for report in reports:
         protocol = Protocol(**report["protocol"])
-        note = f" ({flattery_note(report['flattered_by'])})" if report.get("flattered_by") else ""
+        note = f" ({leakage_note(report['flattered_by'])})" if report.get("flattered_by") else ""
         for metric in (metric for metric in SCORE_SIGNS if metric in report):
             better = "lower" if SCORE_SIGNS[metric] > 0 else "higher"
             name = f"{protocol.counted(metric)}, {better} is better"

@@ -13,9 +13,9 @@ from ganforge.commands.drawing import classes_flag, parse_classes
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
 from ganforge.config.resolve import explicit
 from ganforge.console import Bar, progress
-from ganforge.data.finding.splits import ALL
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_images, style_of
+from ganforge.data.splits import ALL
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInput, GeneratorInterface
@@ -35,7 +35,7 @@ _SLACK = 2.0
 _MOST_COMPARED, _MOST_IN_A_COMMAND = 64, 20
 
 
-class Projection(NamedTuple):
+class Projected(NamedTuple):
     """Holds, for N photos, the latents, their class numbers (0 without classes) and their uint8 images."""
 
     latents: Tensor
@@ -69,7 +69,7 @@ def project(
         for start in range(0, len(photos), size):
             part = range(start, min(start + size, len(photos)))
             found.append(_project(stored, torch.from_numpy(photos.pixels[part]), part, allowed, steps, bar))
-    whole = Projection(*map(torch.cat, zip(*found, strict=True)))
+    whole = Projected(*map(torch.cat, zip(*found, strict=True)))
     rows = _write(whole, photos, stored.classes, pictures, writer)
     return _summary(rows, flags, folder)
 
@@ -94,7 +94,7 @@ def _open_photos(source: str, stored: StoredGenerator, flags: Mapping[str, Any])
 
 def _project(
     stored: StoredGenerator, photos: Tensor, numbers: range, classes: Sequence[int], steps: int, bar: Bar
-) -> Projection:
+) -> Projected:
     """Minimise the squared difference of pixels, over latents no longer than those that training drew."""
     generator, seed, count = stored.generator, stored.spec.run.random_seed, len(photos)
     targets = photos.to(generator.device) / 127.5 - 1
@@ -120,7 +120,7 @@ def _project(
             bar.advance(count)
         winners = least.view(count, _STARTS).argmin(1) + _STARTS * torch.arange(count, device=z.device)
         chosen: GeneratorInput = inputs._replace(latent=best).map(lambda each: each[winners])
-        return Projection(chosen.latent.cpu(), labels[winners].cpu(), quantize(generator(chosen)).cpu())
+        return Projected(chosen.latent.cpu(), labels[winners].cpu(), quantize(generator(chosen)).cpu())
 
 
 def _starts(
@@ -139,7 +139,7 @@ def _starts(
 
 
 def _write(
-    found: Projection, photos: ImageSet, names: Sequence[str], pictures: list[Path], writer: ImageWriter
+    found: Projected, photos: ImageSet, names: Sequence[str], pictures: list[Path], writer: ImageWriter
 ) -> list[dict[str, Any]]:
     """Write the pictures, the latents, and an index that says which belong to which photo."""
     folder, rows = pictures[0].parent, []

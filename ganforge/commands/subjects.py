@@ -13,9 +13,9 @@ from ganforge.commands.stats import open_as_given
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec
 from ganforge.console import log, quiet
-from ganforge.data.finding.splits import AS_IS, HELD_OUT, split_named
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import dataset_source, open_dataset
+from ganforge.data.splits import AS_IS, HELD_OUT, split_named
 from ganforge.errors import UserError
 from ganforge.file_kinds import is_pattern
 from ganforge.files import expanded

@@ -86,7 +86,7 @@ def cached_json(key: str, stamp: str, make: Callable[[], Any]) -> Any:
     return json.loads(cached(key, stamp, fill)[0].tobytes())
 
 
-def passing_folder() -> Path:
+def temporary_folder() -> Path:
     """Return where sources lie that last for one call. Their pixels are kept beside them."""
     return cache_dir() / "passing"
 

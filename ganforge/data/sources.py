@@ -13,30 +13,24 @@ import numpy as np
 
 from ganforge.config.groups.data import DataSettings
 from ganforge.console import log
-from ganforge.data.cache import Index, cached, cached_json, passing_folder
+from ganforge.data import named
+from ganforge.data.cache import Index, cached, cached_json, temporary_folder
 from ganforge.data.containers.formats import pictures_of_file, pictures_of_files
-from ganforge.data.decoding.convert import READ_AS_SAMPLES, bad_image_error, convert
+from ganforge.data.convert import READ_AS_SAMPLES, bad_image_error, convert
 from ganforge.data.decoding.decode import to_pixels
 from ganforge.data.decoding.opening import BadImage, Picture, formats, open_bytes, quietly
 from ganforge.data.decoding.style import Style
-from ganforge.data.finding import named
 from ganforge.data.finding.folders import matching_files, read_file, stamp, walk_files
-from ganforge.data.finding.listing import (
-    Pictures,
-    choose_images,
-    left_out,
-    no_images,
-    some_of,
-    without_outputs,
-)
-from ganforge.data.finding.named import DATASETS
-from ganforge.data.finding.splits import ALL, AS_IS, HELD_OUT, split_named
+from ganforge.data.finding.listing import Pictures, choose_images, no_images, without_outputs
 from ganforge.data.finding.strays import READ_AS_IS
 from ganforge.data.images import ImageSet
-from ganforge.data.labels.claims import Labels
+from ganforge.data.label_files import open_labels
 from ganforge.data.labels.classes import number_classes
 from ganforge.data.labels.matching import Matcher, without_labels_of
-from ganforge.data.labels.tables import open_labels
+from ganforge.data.labels.raw import Labels
+from ganforge.data.named import DATASETS
+from ganforge.data.names import left_out, some_of
+from ganforge.data.splits import ALL, AS_IS, HELD_OUT, split_named
 from ganforge.errors import UserError, suggestion
 from ganforge.file_kinds import data_kind, is_pattern
 from ganforge.files import expanded
@@ -140,7 +134,7 @@ def open_images(
     # Published statistics are found by a data set's name, and describe its training split.
     is_default = split in (None, AS_IS, HELD_OUT, "train", "labelled train")
     name = found.name if is_default else f"{found.name}-{split}"
-    beside = found.place.parent if found.place.is_relative_to(passing_folder()) else None
+    beside = found.place.parent if found.place.is_relative_to(temporary_folder()) else None
     # Labels are read first, because a fault in them should not wait for the decoding.
     labels_of = _open_labels(labels, label_column, found, split) if labels else None
     decoded_now = False

@@ -62,7 +62,7 @@ def notes(table: Table) -> list[str]:
     found = []
     for place, row in enumerate(table.rows):
         noise = "one seed" if row.seeds == 1 else f"within noise of #{place + 2}" if place in tied else ""
-        flattery = flattery_note(visible(row.flattered_by)) if row.flattered_by else ""
+        flattery = leakage_note(visible(row.flattered_by)) if row.flattered_by else ""
         marks = (row.disqualified, "conditional" * row.conditional, visible(row.lost), flattery, noise)
         found.append("; ".join(filter(None, marks)))
     return found

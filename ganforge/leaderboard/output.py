@@ -6,7 +6,6 @@ from pathlib import Path
 from ganforge import outputs
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
-from ganforge.leaderboard import unranked
 from ganforge.leaderboard.latex import to_latex
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.records import to_csv, to_json
@@ -14,6 +13,7 @@ from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.text import to_markdown
 from ganforge.marks import sealed, write_sealed_json
+from ganforge.storage import unranked
 
 _SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", ".pdf", ".svg")
 

@@ -13,6 +13,7 @@ from ganforge.files import validated
 from ganforge.leaderboard.unranked import Unranked
 from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result, reason_to_disqualify
+from ganforge.storage.unranked import Unranked
 
 
 @dataclass(frozen=True)

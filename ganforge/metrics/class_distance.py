@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ganforge.console import log
-from ganforge.data.finding.listing import some_of
 from ganforge.data.images import ImageSet
+from ganforge.data.names import some_of
 from ganforge.errors import UserError
 
 # A covariance needs two images.

@@ -15,7 +15,7 @@ from ganforge.world import World
 
 
 @dataclasses.dataclass(frozen=True)
-class Summary:
+class FeatureSummary:
     """What is kept of the images. `features` (N×D, on the CPU) is None unless a metric needs it."""
 
     gaussian: Gaussian
@@ -28,7 +28,7 @@ def needs_features(metrics: Collection[str]) -> bool:
     return not {"kid", "pr", "dc", "class_fid"}.isdisjoint(metrics)
 
 
-class Tally:
+class FeatureAccumulator:
     """Collects, a batch at a time, what `metrics` need of `count` images under one extractor."""
 
     def __init__(self, extractor: Extractor, metrics: Collection[str], count: int) -> None:
@@ -49,8 +49,8 @@ class Tally:
         if self._kept is not None:
             self._kept[indices.start : indices.stop] = features
 
-    def summary(self, world: World) -> Summary:
-        return Summary(
+    def summary(self, world: World) -> FeatureSummary:
+        return FeatureSummary(
             self._moments.gaussian(self._count, world),
             self._score.result(world) if self._score else {},
             None if self._kept is None else world.sum(self._kept),
@@ -58,22 +58,27 @@ class Tally:
 
 
 def summarize_each(
-    tallies: Sequence[Tally], draw: Draw, count: int, batch_size: int, world: World, label: str = "scoring"
-) -> list[Summary]:
-    """Draw images 0 to `count - 1` once, for every tally. Every rank calls this, and gets the same answer."""
+    accumulators: Sequence[FeatureAccumulator],
+    draw: Draw,
+    count: int,
+    batch_size: int,
+    world: World,
+    label: str = "scoring",
+) -> list[FeatureSummary]:
+    """Draw images 0 to `count - 1` once for all. Every rank calls this, and gets the same answer."""
     mine = world.share(count)
 
     def extract() -> None:
-        with isolated(tallies[0].extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
+        with isolated(accumulators[0].extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
             for start in range(0, len(mine), batch_size):
                 indices = mine[start : start + batch_size]
                 images = draw(indices)
-                for tally in tallies:
-                    tally.add(indices, images)
+                for each in accumulators:
+                    each.add(indices, images)
                 bar.advance(len(indices))
 
     world.on_all(extract)
-    return [tally.summary(world) for tally in tallies]
+    return [each.summary(world) for each in accumulators]
 
 
 def summarize(
@@ -84,6 +89,6 @@ def summarize(
     metrics: Collection[str] = (),
     world: World = World(),
     label: str = "scoring",
-) -> Summary:
+) -> FeatureSummary:
     """Summarise images 0 to `count - 1` under one extractor."""
-    return summarize_each([Tally(extractor, metrics, count)], draw, count, 100, world, label)[0]
+    return summarize_each([FeatureAccumulator(extractor, metrics, count)], draw, count, 100, world, label)[0]

@@ -16,7 +16,7 @@ from ganforge.files import expanded
 from ganforge.metrics.cache import statistics_of
 from ganforge.metrics.class_distance import Classes, check_generated, class_distances, scored_classes
 from ganforge.metrics.extractors import NETWORKS, load_extractor
-from ganforge.metrics.features import Summary, Tally, summarize_each
+from ganforge.metrics.features import FeatureAccumulator, FeatureSummary, summarize_each
 from ganforge.metrics.frechet import frechet_distance
 from ganforge.metrics.generated import Draw, draw_stored
 from ganforge.metrics.isolation import isolated
@@ -105,8 +105,8 @@ class Scorer:
 
     def _score(self, draw: Draw, classes: Classes | None) -> dict[str, float]:
         count, comparisons = self.protocol.num_generated, self._comparisons
-        tallies = [Tally(each.extractor, each.metrics, count) for each in comparisons]
-        summaries = summarize_each(tallies, draw, count, self._batch_size, self.world)
+        accumulators = [FeatureAccumulator(each.extractor, each.metrics, count) for each in comparisons]
+        summaries = summarize_each(accumulators, draw, count, self._batch_size, self.world)
         scores = self.world.on_main(
             lambda: [each.scores(found, classes) for each, found in zip(comparisons, summaries, strict=True)]
         )
@@ -195,7 +195,7 @@ class _Comparison:
         if "fid" in self.metrics and fewest < self.extractor.network.width:
             _warn_of_few_images(fewest, self.extractor.network.width)
 
-    def scores(self, generated: Summary, classes: Classes | None) -> dict[str, float]:
+    def scores(self, generated: FeatureSummary, classes: Classes | None) -> dict[str, float]:
         reference, device = self._reference, self.extractor.device
         if reference is None:
             return generated.inception_score

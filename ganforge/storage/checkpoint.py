@@ -1,16 +1,21 @@
 """Defines a checkpoint as a typed record, and its layout on disk, which keeps upstream's keys."""
 
+import copy
 import dataclasses
+import io
 import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import torch
 from msgspec import Meta
 from torch import Tensor
 
 from ganforge.config.option import Values
-from ganforge.files import validated
+from ganforge.errors import UserError
+from ganforge.files import check_format_version, validated, write_bytes
 from ganforge.source import Source
+from ganforge.storage.migrations import upgrade_checkpoint
 
 T = TypeVar("T")
 FORMAT_VERSION = 2
@@ -69,6 +74,9 @@ class Checkpoint:
     def task_state(self, record: type[T]) -> T:
         return validated(self.extras, record, self.path)
 
+    def without_weights(self) -> "Checkpoint":
+        return dataclasses.replace(self, networks={}, averages={}, optimizers={}, stateful={}, rank_states=[])
+
     def to_stored(self) -> dict[str, Any]:
         stored = {name: value for name, value in vars(self).items() if name not in ("path", "extras", *_KEYS)}
         for field, key in _KEYS.items():
@@ -79,6 +87,12 @@ class Checkpoint:
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any], path: Path) -> "Checkpoint":
+        """Check a checkpoint of any release so far, or the entries that were kept of another tool's."""
+        if is_ours(stored):
+            check_format_version(stored["format_version"], FORMAT_VERSION, path)
+            if not isinstance(stored.get("settings"), dict):
+                raise UserError(f"{path} has no settings, so it is not a ganforge checkpoint.")
+            stored = upgrade_checkpoint(stored)
         content: dict[str, Any] = {field: {} for field in ("extras", *_KEYS)}
         for key, value in stored.items():
             matches = (
@@ -89,3 +103,26 @@ class Checkpoint:
             else:
                 (content if key in cls.__dataclass_fields__ else content["extras"])[key] = value
         return validated(content | {"path": path}, cls, path)
+
+
+def is_ours(content: Any) -> bool:
+    return isinstance(content, dict) and "format_version" in content
+
+
+def _on_cpu(value: Any) -> Any:
+    """Copy nested tensors to the CPU, so that a plain `torch.load` works on a machine without a GPU."""
+    if isinstance(value, dict):
+        # A copy keeps a state dict's `_metadata`.
+        value = copy.copy(value)
+        value.update({key: _on_cpu(item) for key, item in value.items()})
+    elif isinstance(value, list):
+        return [_on_cpu(item) for item in value]
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
+    # Serialised in memory first: torch.save reports a full disk as an unrelated RuntimeError.
+    content = io.BytesIO()
+    torch.save(_on_cpu(checkpoint.to_stored()), content)
+    for path in paths:
+        write_bytes(path, content.getbuffer())

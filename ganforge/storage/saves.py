@@ -10,12 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ganforge.errors import UserError
-from ganforge.files import read_json
+from ganforge.files import expanded, read_json
+from ganforge.storage.checkpoint import is_ours
 from ganforge.storage.weight_files import read_weight_file
 
 LATEST, BEST = "checkpoint.pth", "checkpoint_best.pth"
 # TransGAN's name for its latest.
 _BARE = "checkpoint"
+# In a search's folder, this names the model that it found.
+BEST_MODEL = "best_model.json"
+_WHAT_TO_GIVE = (
+    "Give a run folder, a finished search's folder, a checkpoint file, an exported folder or hf://OWNER/NAME."
+)
 
 
 class Save(NamedTuple):
@@ -52,7 +58,7 @@ def _read(path: Path, _version: tuple[int, ...]) -> Save | None:
         with path.open("rb") as file:
             hashlib.file_digest(file, "sha1")
         return None
-    if not (isinstance(content, dict) and "format_version" in content and type(content.get("step")) is int):
+    if not (is_ours(content) and type(content.get("step")) is int):
         return Save(path)
     return Save(path, True, content["step"], content.get("best_score") is not None, content.get("best_step"))
 
@@ -97,3 +103,23 @@ def reported_save(folder: Path) -> Save | None:
             f"--load_path {folder.parent}."
         )
     return best if best and newest and best.step >= newest.step else newest
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """Return `path` if it is a file, and for a run's or a search's folder the checkpoint that it reported."""
+    path = expanded(path)
+    if (pointer := path / BEST_MODEL).is_file():
+        named = read_json(pointer)
+        if not isinstance(named, dict) or not isinstance(named.get("checkpoint"), str):
+            raise UserError(f"{pointer} is damaged. Run the search's command again, which writes it anew.")
+        path = (path / named["checkpoint"]).parent
+    if path.is_file():
+        return path
+    for folder in (path / "Model", path):
+        if save := reported_save(folder):
+            return save.path
+        if unreadable := save_files(folder):
+            return unreadable[0]  # Reading it will say what is wrong.
+    if path.is_dir():
+        raise UserError(f"{path} holds no Model/checkpoint.pth. {_WHAT_TO_GIVE}")
+    raise UserError(f"There is no checkpoint at {path}. {_WHAT_TO_GIVE}")

@@ -5,7 +5,6 @@ It may come from a stranger, so it holds only tensors, and the settings of built
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import re
 from pathlib import Path
@@ -19,7 +18,7 @@ from ganforge.config.option import Values
 from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, marked
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce
 from ganforge.errors import UserError
-from ganforge.files import check_format_version, expanded, read_json, validated
+from ganforge.files import check_format_version, expanded, read_json, sha256_of, validated
 from ganforge.source import MODEL_SETTINGS
 from ganforge.storage.checkpoint import FORMAT_VERSION as CHECKPOINT_VERSION
 from ganforge.storage.checkpoint import Checkpoint, Weights
@@ -130,11 +129,6 @@ def _check_settings(settings: Values, source: Path) -> None:
                 f"{source} means ganforge's own {model}, but here that name would run {file}. "
                 "Run the command from another folder."
             )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _weights(path: Path, config: HubConfig) -> Weights:

@@ -13,10 +13,10 @@ from ganforge.files import expanded
 from ganforge.leaderboard.cells import count, duration
 from ganforge.outputs import check_writable
 from ganforge.storage.checkpoint import Checkpoint
+from ganforge.storage.run_folder import RunFolder
 from ganforge.training import costs
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
-from ganforge.training.run_folder import RunFolder
 
 _TIMED_STEPS = 3
 

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from ganforge import clock
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import run_name
 from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.launches import recorded
+from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks.dry_run import describe_plan
 from ganforge.tasks.preflight import check_run
 from ganforge.tasks.registry import build_task
@@ -26,7 +27,6 @@ from ganforge.training.distributed import run_on_all_ranks
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import Pacer
 from ganforge.training.run import Run
-from ganforge.training.run_folder import RunFolder
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 

@@ -3,10 +3,10 @@
 import importlib
 import math
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.design import design
 from ganforge.training.seeds import seeded

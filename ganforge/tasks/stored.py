@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.model_files import source_of, with_source
 from ganforge.config.option import Values
 from ganforge.config.resolve import Layers
@@ -12,6 +11,7 @@ from ganforge.config.spec import Spec, TrustSettings
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import digest
+from ganforge.loading import read_checkpoint
 from ganforge.source import MODEL_SETTINGS, ModelFile, model_path
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.checkpoint import settings_of

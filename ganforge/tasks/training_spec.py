@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.groups.data import GRAYSCALE_DATASETS
 from ganforge.config.model_files import with_sources
@@ -17,14 +16,15 @@ from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.files import expanded
-from ganforge.metrics.flattery import flattered_by
+from ganforge.loading import read_checkpoint
+from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.storage.run_folder import RunFolder
 from ganforge.storage.shared import at_its_commit
 from ganforge.tasks import auto
 from ganforge.tasks.cyclegan.domains import open_domain
 from ganforge.tasks.stored import with_kept_sources
 from ganforge.training.checkpoint import settings_of
-from ganforge.training.run_folder import RunFolder
 
 _INSPECTED_IMAGES = 1000
 # JPEG leaves a gray picture's colours a level or two apart.
@@ -113,6 +113,6 @@ def _with_fair_judge(spec: Spec) -> Spec:
     """Add a judge to a new run whose only extractor would flatter it, to help pick its best checkpoint."""
     scoring = spec.scoring
     alone = scoring.judges is None and spec.run.task == DEFAULT_TASK
-    if alone and flattered_by(spec, scoring.feature_extractor) and "fid" in wanted_metrics(scoring):
+    if alone and leaked_backbone(spec, scoring.feature_extractor) and "fid" in wanted_metrics(scoring):
         return spec.replace(judges="pixels")
     return spec

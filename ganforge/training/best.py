@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from ganforge.metrics.flattery import flattered_by
+from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.metrics.merit import merit
 from ganforge.protocol import Protocol
 from ganforge.storage.checkpoint import Checkpoint
@@ -33,7 +33,7 @@ class Best:
         earlier = earlier if earlier.monitor in (None, task.monitor) else Checkpoint()
         self.score: float | None = earlier.best_score
         protocols = [task.protocol, *task.protocol.judges] if isinstance(task.protocol, Protocol) else []
-        flattered = [bool(flattered_by(task.spec, protocol.extractor)) for protocol in protocols]
+        flattered = [bool(leaked_backbone(task.spec, protocol.extractor)) for protocol in protocols]
         self._flattered = any(flattered[:1])
         self._has_fair_judge = self._monitor == "fid" and not all(flattered)
         # Merits compare only under the same judges.

@@ -1,11 +1,7 @@
-"""Saves an engine's whole state as a checkpoint, and restores it. Upstream's checkpoints load here too."""
+"""Captures an engine's whole state as a checkpoint, and restores it. Upstream's checkpoints load here too."""
 
-import copy
-import io
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
@@ -17,11 +13,10 @@ from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, digest
+from ganforge.files import digest, sha256_of
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
 from ganforge.storage.design import design
-from ganforge.storage.shared import sha256_of
 from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
@@ -65,26 +60,6 @@ def capture(engine: Engine) -> Checkpoint:
         **task.identity(),
         monitor=task.monitor,
     )
-
-
-def _on_cpu(value: Any) -> Any:
-    """Copy nested tensors to the CPU, so that a plain `torch.load` works on a machine without a GPU."""
-    if isinstance(value, dict):
-        # A copy keeps a state dict's `_metadata`.
-        value = copy.copy(value)
-        value.update({key: _on_cpu(item) for key, item in value.items()})
-    elif isinstance(value, list):
-        return [_on_cpu(item) for item in value]
-    return value.cpu() if isinstance(value, torch.Tensor) else value
-
-
-def write_checkpoint(checkpoint: Checkpoint, *paths: Path) -> None:
-    # Serialised in memory first: torch.save reports a full disk as an unrelated RuntimeError.
-    content = io.BytesIO()
-    torch.save(_on_cpu(checkpoint.to_stored()), content)
-    for path in paths:
-        with atomic_write(path) as file:
-            file.write(content.getbuffer())
 
 
 def settings_of(checkpoint: Checkpoint) -> Values:

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ganforge import clock
 from ganforge.console import log
 from ganforge.errors import Diverged
-from ganforge.training.clock import Clock
 from ganforge.training.devices import prepare_for_training
 from ganforge.training.ema import Average, ema_beta
 from ganforge.training.optim import check_param_groups, learning_rate
@@ -21,6 +20,7 @@ from ganforge.training.schedule import Schedule
 from ganforge.training.seeds import derive_seed, reseed, seeded
 from ganforge.training.stepper import Stepper
 from ganforge.training.task import Task
+from ganforge.training.timer import SectionTimer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Engine:
     def __init__(self, task: Task) -> None:
         self.task, self.spec, self.world = task, task.spec, task.world
         self.step = self.scored_at = self.images_seen = 0
-        self.clock = Clock(self.world.device, synchronize=self.spec.run.profile)
+        self.clock = SectionTimer(self.world.device, synchronize=self.spec.run.profile)
         prepare_for_training(self.world.device, 0 if self.spec.run.budget_seconds else task.total_steps)
         owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
         check_param_groups(self.spec.optimizer.param_groups, owned)

@@ -2,14 +2,12 @@
 
 import contextlib
 import io
-import json
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import RecordWriter
 from torch import Tensor
@@ -20,34 +18,13 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import atomic_write
-from ganforge.storage.migrations import upgrade_metrics_line
-from ganforge.training.run_folder import RunFolder
+from ganforge.storage.metrics_log import LogLine, read_metrics
+from ganforge.storage.run_folder import RunFolder
 from ganforge.training.trackers import Tracker
 
 # Protocol buffers make their classes at run time.
 _events: Any = event_pb2
 _summaries: Any = summary_pb2
-
-
-class LogLine(msgspec.Struct):
-    """Holds one line of `metrics.jsonl`, where the `values` stand beside the step and the kind."""
-
-    step: int
-    kind: Literal["training", "validation"]
-    values: dict[str, float]
-
-    def encode(self) -> bytes:
-        return json.dumps({"step": self.step, "kind": self.kind, **self.values}).encode() + b"\n"
-
-
-def read_metrics(path: Path) -> Iterator[LogLine]:
-    """Read a `metrics.jsonl` a line at a time, leaving out any that a crash tore."""
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
-                values = upgrade_metrics_line(msgspec.json.decode(line, type=dict[str, Any]))
-                step, kind = values.pop("step", None), values.pop("kind")
-                yield msgspec.convert({"step": step, "kind": kind, "values": values}, LogLine)
 
 
 def write_picture(picture: Tensor, path: Path) -> bytes:

@@ -6,22 +6,23 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.option import without
 from ganforge.config.record import command_line, run_name
 from ganforge.config.spec import NETWORK_SETTINGS
 from ganforge.console import log
+from ganforge.loading import read_checkpoint
 from ganforge.metrics.class_distance import split_per_class
-from ganforge.metrics.flattery import flattered_by, flattery_note
+from ganforge.metrics.feature_leakage import leakage_note, leaked_backbone
 from ganforge.metrics.flaws import Flaws
 from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.design import architecture, design_values
+from ganforge.storage.metrics_log import read_metrics
 from ganforge.storage.results import Judgement, Result
+from ganforge.storage.run_folder import RunFolder
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
-from ganforge.training.journal import read_metrics, write_picture
-from ganforge.training.operations import training_operations
-from ganforge.training.run_folder import RunFolder
+from ganforge.training.flops import training_operations
+from ganforge.training.journal import write_picture
 from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
 
@@ -43,7 +44,7 @@ def describe(task: Task, scores: Mapping[str, float]) -> str:
         for name, value in split_per_class(scores_of(judge, scores))[0].items():
             text = f"{value:.4g}{'*' if backbone else ''}"
             texts.append(protocol.counted(name, text) if protocol else f"{name} {text}")
-        notes |= {f"(* {flattery_note(backbone)})"} if backbone else set()
+        notes |= {f"(* {leakage_note(backbone)})"} if backbone else set()
     return "  ".join([*dict.fromkeys(texts), *notes])
 
 
@@ -53,7 +54,7 @@ def _judges(task: Task) -> tuple[Protocol, ...]:
 
 def _flattered_by(task: Task, judge: Protocol | None) -> str | None:
     protocol = judge or task.protocol
-    return flattered_by(task.spec, protocol.extractor) if isinstance(protocol, Protocol) else None
+    return leaked_backbone(task.spec, protocol.extractor) if isinstance(protocol, Protocol) else None
 
 
 def _judgement(task: Task, judge: Protocol | None, scores: Mapping[str, float], metrics: Path) -> Judgement:

@@ -13,23 +13,24 @@ import torch
 import yaml
 
 from ganforge import clock
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged
 from ganforge.files import write_text
 from ganforge.leaderboard.cells import duration
-from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.launches import update_launch
+from ganforge.loading import read_checkpoint
+from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
+from ganforge.storage.metrics_log import LogLine
+from ganforge.storage.run_folder import RunFolder
 from ganforge.storage.saves import whole
 from ganforge.training.best import Best
-from ganforge.training.checkpoint import capture, write_checkpoint
+from ganforge.training.checkpoint import capture
 from ganforge.training.costs import scoring_warning
 from ganforge.training.engine import Engine, Progress
-from ganforge.training.journal import Journal, LogLine, open_journal
+from ganforge.training.journal import Journal, open_journal
 from ganforge.training.pacing import Pacer
 from ganforge.training.report import describe, report, samples
-from ganforge.training.run_folder import RunFolder
 from ganforge.training.signals import StopRequest, handling_signals
 
 _SECONDS_BETWEEN_SAVES = 600
@@ -66,10 +67,9 @@ class Run:
 
     def _read_best(self) -> Checkpoint:
         """Return the folder's best checkpoint without its weights, or an empty one if none is whole."""
-        if not whole(self._folder.best):
-            return Checkpoint()
-        best = read_checkpoint(self._folder.best)
-        return dataclasses.replace(best, networks={}, averages={}, optimizers={}, stateful={}, rank_states=[])
+        return (
+            read_checkpoint(self._folder.best).without_weights() if whole(self._folder.best) else Checkpoint()
+        )
 
     def summary(self) -> dict[str, Any]:
         best = {"best_fid": None} | {f"best_{self._task.monitor}": self._best.score}

@@ -11,7 +11,7 @@ from ganforge.tasks.registry import build_task
 from ganforge.training.costs import drawing_seconds
 from ganforge.training.devices import release
 from ganforge.training.engine import Engine
-from ganforge.training.operations import step_operations
+from ganforge.training.flops import step_operations
 
 from ..jobs import Job, Outcome
 from ..runner import Runner

@@ -10,9 +10,9 @@ import numpy as np
 from ganforge import clock
 from ganforge.config.spec import Spec
 from ganforge.console import quiet
-from ganforge.data.finding.splits import HELD_OUT
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import dataset_source, open_dataset, open_images, style_of
+from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.scorer import Scorer, wanted_metrics

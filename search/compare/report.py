@@ -9,9 +9,9 @@ from ganforge.errors import Diverged, UserError
 from ganforge.files import validated, write_json
 from ganforge.leaderboard import Table, gather
 from ganforge.leaderboard.cells import count, duration, visible
-from ganforge.leaderboard.unranked import FILE_NAME, Unranked, write_unranked
 from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.results import Result, StoredProtocol
+from ganforge.storage.unranked import FILE_NAME, Unranked, write_unranked
 
 from ..jobs import History, Job, Outcome
 from ..runs import fetch_result

@@ -18,7 +18,7 @@ from ganforge.data.sources import open_images
 from ganforge.errors import Diverged, UserError
 from ganforge.generator import latents
 from ganforge.metrics.generated import quantize
-from ganforge.training.run_folder import RunFolder
+from ganforge.storage.run_folder import RunFolder
 from models_search.registry import build_generator
 
 CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32}

@@ -11,12 +11,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ganforge.compat.checkpoints import find_checkpoint, read_checkpoint
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import load_weights
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import FORMAT_VERSION
+from ganforge.storage.saves import find_checkpoint
 from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import EAGAN_G
 from models_search.registry import build_discriminator, build_generator

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from ganforge.cli.parser import parse
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.resolve import resolve
+from ganforge.loading import read_checkpoint
 from tests.support import CHEAP_SCORES, UPSTREAM_CHECKPOINTS
 from tests.training.helpers import assert_identical, contents, latest, records
 

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.compat.weights import load_weights
 from ganforge.errors import UserError
+from ganforge.loading import read_checkpoint
 
 LIGHTNING = {"pytorch-lightning_version": "2.6.0", "epoch": 3, "global_step": 9}
 

@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ganforge.data.decoding import convert
+from ganforge.data import convert
 from ganforge.data.sources import open_images
 from ganforge.errors import UserError
 
 # Opens the set, and holds each decoding until the file `go` exists.
 READER = """
 import pathlib, time
-from ganforge.data.decoding import convert
+from ganforge.data import convert
 from ganforge.data import sources
 
 def gated(*args, decode=convert.to_pixels):

@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 from torchvision.utils import make_grid
 
 from ganforge.config.groups.data import DataSettings
+from ganforge.data.decoding.grids import looks_like_grid
 from ganforge.data.decoding.style import Style
-from ganforge.data.finding.grids import looks_like_grid
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.errors import UserError
 

@@ -22,7 +22,7 @@ from PIL import Image
 from torchvision.datasets.mnist import read_image_file
 
 from ganforge.data.containers import limits
-from ganforge.data.containers.classics import idx_pictures
+from ganforge.data.containers.cifar_mnist import idx_pictures
 from ganforge.data.containers.parquet import parquet_pictures
 from ganforge.data.containers.tensors import tensor_pictures
 from ganforge.data.sources import open_images
@@ -315,7 +315,7 @@ def test_the_limits_on_one_image_hold_inside_other_files(monkeypatch):
 
 @pytest.mark.parametrize("name", ["big.tar.gz", "big.parquet", "big.h5", "big-idx3-ubyte"])
 def test_a_file_is_never_held_in_memory(name, monkeypatch):
-    monkeypatch.setattr("ganforge.data.decoding.convert._CHECKED_FOR_GRIDS", 0)
+    monkeypatch.setattr("ganforge.data.convert._CHECKED_FOR_GRIDS", 0)
     images = np.zeros((100, 400, 400), np.uint8)
     images[:, 0, 0] = np.arange(100)
     if name == "big.tar.gz":

@@ -16,9 +16,9 @@ import torch
 from torchvision.datasets import ImageFolder
 
 from ganforge.config.groups.data import DataSettings
+from ganforge.data import convert
 from ganforge.data.containers import tars
-from ganforge.data.containers.passed import kept_file, kept_labels
-from ganforge.data.decoding import convert
+from ganforge.data.in_memory import cached_file, cached_labels
 from ganforge.data.sources import open_dataset, open_images
 from ganforge.errors import UserError
 from tests.data.test_formats import encoded, idx, put, tar
@@ -298,10 +298,10 @@ def test_the_labels_of_an_array_go_by_order_or_by_row_number(text):
 
 @pytest.mark.parametrize(("labels", "names"), [(NAMES, NAMES), (torch.tensor(NUMBERS), DIGITS)])
 def test_labels_in_memory_go_with_images_in_memory(labels, names):
-    images = open_images(kept_file("data_path", IMAGES), labels=kept_labels(labels))
+    images = open_images(cached_file("data_path", IMAGES), labels=cached_labels(labels))
     assert classes_by_image(images) == dict(enumerate(names))
     with pytest.raises(UserError, match="a number or name for each image"):
-        kept_labels({"a.png": "cat"})
+        cached_labels({"a.png": "cat"})
 
 
 def test_a_whole_number_is_one_class_in_any_spelling_but_a_thousand_is_not_one():

@@ -15,9 +15,9 @@ from torchvision.utils import make_grid
 
 from ganforge.config.record import restored
 from ganforge.config.resolve import resolve
-from ganforge.data.finding.splits import HELD_OUT
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset, open_images
+from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.marks import png_mark
 from ganforge.metrics.held_out import check_held_out

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from ganforge.data.decoding import convert
+from ganforge.data import convert
 from ganforge.data.sources import list_images, open_images
 from ganforge.errors import UserError
 

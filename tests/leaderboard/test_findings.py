@@ -10,9 +10,9 @@ from ganforge.leaderboard import to_json, to_text
 from ganforge.leaderboard.findings import cautions, recipe_differences
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.text import to_markdown
-from ganforge.leaderboard.unranked import Unranked, write_unranked
 from ganforge.protocol import NO_WEIGHTS, Protocol
 from ganforge.storage.results import Judgement, Result
+from ganforge.storage.unranked import Unranked, write_unranked
 
 PIXELS = Protocol("pixels", NO_WEIGHTS, 8, "area", "abc", 50_000, 50_000).to_dict()
 COSTS = {"train_flops": 2e12, "train_seconds": 60, "train_images": 6400, "train_steps": 100}

@@ -11,8 +11,8 @@ import pytest
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
 from ganforge.leaderboard.figure import draw
-from ganforge.leaderboard.unranked import Unranked, write_unranked
 from ganforge.storage.results import Result
+from ganforge.storage.unranked import Unranked, write_unranked
 from tests.support import require
 
 PAPER = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"

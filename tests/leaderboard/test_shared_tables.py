@@ -9,8 +9,8 @@ import pytest
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.leaderboard import SearchReport, to_json, to_text, write
 from ganforge.leaderboard.plots import table_charts
-from ganforge.leaderboard.unranked import Unranked, write_unranked
 from ganforge.storage.results import Result
+from ganforge.storage.unranked import Unranked, write_unranked
 
 SHARED = ["html", "md", "tex", "csv", "svg"]
 

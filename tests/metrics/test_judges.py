@@ -13,7 +13,7 @@ from ganforge.config.descriptors import Model, Network
 from ganforge.config.resolve import resolve
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
-from ganforge.metrics.flattery import flattered_by
+from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import Scorer
 from ganforge.protocol import scores_of
@@ -108,7 +108,7 @@ def test_a_model_is_flattered_by_its_backbone_and_by_its_kin(with_backbone, back
     if backbone:
         with_backbone(backbone)
     spec = resolve({"dis_model": "conv_dis"})
-    marks = {name: flattered_by(spec, name) for name in ("inception", "resnet18", "dinov2", "pixels")}
+    marks = {name: leaked_backbone(spec, name) for name in ("inception", "resnet18", "dinov2", "pixels")}
     assert {name: mark for name, mark in marks.items() if mark} == dict.fromkeys(flattering, backbone)
 
 

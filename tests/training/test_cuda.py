@@ -9,7 +9,7 @@ import torch
 
 from ganforge.cli.main import main
 from ganforge.config.catalog import models
-from ganforge.training.clock import Clock
+from ganforge.training.timer import SectionTimer
 from ganforge.world import World
 from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import EAGAN_G
@@ -136,7 +136,7 @@ def test_attention_with_a_bias_has_the_gradients_of_the_formula(tokens, learned_
 
 
 def test_the_clock_counts_work_that_is_still_queued():
-    clock, x = Clock(torch.device("cuda", 0)), torch.randn(8192, 8192, device="cuda")
+    clock, x = SectionTimer(torch.device("cuda", 0)), torch.randn(8192, 8192, device="cuda")
     (x @ x).sum().item()
     started = time.perf_counter()
     with clock.section("train"):

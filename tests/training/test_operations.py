@@ -9,7 +9,7 @@ import torch
 from ganforge.config.resolve import resolve
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
-from ganforge.training.operations import _Counter, step_operations
+from ganforge.training.flops import _Counter, step_operations
 from ganforge.world import World
 
 MODEL = """

@@ -14,10 +14,11 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX.record_writer import RecordWriter
 
+from ganforge.storage import run_folder
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
-from ganforge.training import journal, run_folder
+from ganforge.training import journal
 from ganforge.training.engine import Progress
 from ganforge.training.run import Run
 from ganforge.training.signals import StopRequest

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import torch
 
+from ganforge.storage import run_folder
+from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks import launch
 from ganforge.tasks.unconditional.task import UnconditionalTask
-from ganforge.training import run_folder
-from ganforge.training.run_folder import RunFolder
 from ganforge.training.signals import handling_signals
 from tests.training.helpers import (
     MLP,

@@ -11,8 +11,8 @@ from unittest import mock
 
 import pytest
 
+from ganforge.storage.metrics_log import read_metrics
 from ganforge.training import trackers
-from ganforge.training.journal import read_metrics
 
 SCORED = (
     "--metrics fid --feature_extractor pixels --judges pixels --num_eval_imgs 8 --print_freq 1 "

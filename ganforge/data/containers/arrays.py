@@ -16,17 +16,18 @@ from ganforge.data.containers.archives import check_members, open_zip
 from ganforge.data.containers.limits import reading
 from ganforge.data.containers.stacks import Shape, choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.data.decoding.opening import Picture, check_file_size
-from ganforge.data.finding.listing import Pictures, joined, left_out, no_images
-from ganforge.data.finding.splits import require_unsplit
+from ganforge.data.finding.listing import Pictures, joined, no_images
 from ganforge.data.labels.arrays import labels_beside, labels_of_shards
 from ganforge.data.labels.folders import subfolder_labels
+from ganforge.data.names import left_out
+from ganforge.data.splits import require_unsplit
 from ganforge.errors import UserError
 from ganforge.files import cache_dir
 
 _reading = functools.partial(reading, kind="a NumPy file", advice="Save it again with numpy.save.")
 
 
-class _Header(NamedTuple):
+class _NpyHeader(NamedTuple):
     shape: Shape
     fortran_order: bool
     dtype: np.dtype
@@ -103,7 +104,7 @@ def read_slabs(file: IO[bytes], shape: Shape, dtype: np.dtype) -> Iterator[np.nd
 
 
 def _pictures(
-    path: Path, header: _Header, opener: Callable[[], AbstractContextManager[IO[bytes]]]
+    path: Path, header: _NpyHeader, opener: Callable[[], AbstractContextManager[IO[bytes]]]
 ) -> Pictures:
     def slabs() -> Iterator[np.ndarray]:
         with _reading(path), opener() as file:
@@ -154,7 +155,7 @@ def _open_member(path: Path, key: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _npz_headers(path: Path) -> dict[str, _Header]:
+def _npz_headers(path: Path) -> dict[str, _NpyHeader]:
     with _reading(path), open_zip(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         check_members(path, members)
@@ -165,15 +166,15 @@ def _npz_headers(path: Path) -> dict[str, _Header]:
     return headers
 
 
-def _npy_header(path: Path) -> _Header:
+def _npy_header(path: Path) -> _NpyHeader:
     with _reading(path), path.open("rb") as file:
         return _header(file)
 
 
-def _header(file: IO[bytes]) -> _Header:
+def _header(file: IO[bytes]) -> _NpyHeader:
     is_first_version = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    header = _Header(*read(file))
+    header = _NpyHeader(*read(file))
     if min(header.shape, default=0) < 0:
         raise ValueError(f"its shape is {header.shape}")
     return header

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ganforge.data.containers.archives import zip_pictures
 from ganforge.data.containers.arrays import npy_folder_pictures, npy_pictures, npz_pictures
-from ganforge.data.containers.classics import IDX_IMAGES, cifar_pictures, idx_pictures
+from ganforge.data.containers.cifar_mnist import IDX_IMAGES, cifar_pictures, idx_pictures
 from ganforge.data.containers.hdf5 import hdf5_pictures
 from ganforge.data.containers.limits import reading
 from ganforge.data.containers.parquet import parquet_pictures
@@ -19,13 +19,12 @@ from ganforge.data.finding.listing import (
     Pictures,
     choose_images,
     file_pictures,
-    in_natural_order,
     joined,
-    left_out,
     no_images,
     set_pictures,
 )
-from ganforge.data.finding.splits import AS_IS, choose_files, require_unsplit
+from ganforge.data.names import in_natural_order, left_out
+from ganforge.data.splits import AS_IS, choose_files, require_unsplit
 from ganforge.errors import UserError
 from ganforge.file_kinds import DATA_KINDS, IMAGE_SUFFIXES, data_kind
 

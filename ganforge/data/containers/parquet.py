@@ -14,9 +14,7 @@ from PIL import Image
 from ganforge.console import log
 from ganforge.data.containers.limits import check_expansion, reading
 from ganforge.data.decoding.opening import BadImage, Picture, check_file_size, open_bytes
-from ganforge.data.finding.listing import Pictures, joined, left_out, some_of
-from ganforge.data.finding.splits import choose_rows, splits_of_rows
-from ganforge.data.labels.claims import Labels, listed
+from ganforge.data.finding.listing import Pictures, joined
 from ganforge.data.labels.columns import (
     attribute_classes,
     column_called,
@@ -25,6 +23,9 @@ from ganforge.data.labels.columns import (
     usual_column,
     which_column,
 )
+from ganforge.data.labels.raw import Labels, listed
+from ganforge.data.names import left_out, some_of
+from ganforge.data.splits import choose_rows, splits_of_rows
 from ganforge.errors import UserError, import_extra
 
 _USUAL_COLUMNS = ("image", "img", "jpg", "png")

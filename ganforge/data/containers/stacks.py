@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ganforge.data.decoding.opening import MAX_PIXELS, Picture
-from ganforge.data.finding.listing import Pictures, left_out, some_of
-from ganforge.data.finding.splits import ALL, choose_files, require_unsplit, split_of_file
+from ganforge.data.finding.listing import Pictures
+from ganforge.data.names import left_out, some_of
+from ganforge.data.splits import ALL, choose_files, require_unsplit, split_of_file
 from ganforge.errors import UserError
 
 Shape = tuple[int, ...]

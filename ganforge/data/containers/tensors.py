@@ -16,9 +16,9 @@ from ganforge.data.containers.archives import check_members, open_zip
 from ganforge.data.containers.limits import check_expansion, reading
 from ganforge.data.containers.stacks import choose_array, is_stack, rows_per_slab, stack_pictures
 from ganforge.data.finding.listing import Pictures
-from ganforge.data.finding.splits import require_unsplit
 from ganforge.data.labels.arrays import labels_beside
-from ganforge.data.labels.claims import Labels, no_labels
+from ganforge.data.labels.raw import Labels, no_labels
+from ganforge.data.splits import require_unsplit
 from ganforge.errors import UserError
 
 # The pages of a mapped file stay in memory until it is unmapped, so it is mapped anew after this much.

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageColor, ImageOps
 
 from ganforge.data.decoding.levels import SIXTEEN_BITS, ValueRange, to_levels
 from ganforge.data.decoding.opening import BadImage
-from ganforge.data.decoding.style import Seen, Style
+from ganforge.data.decoding.style import Observations, Style
 
 EIGHT_BIT_MODES = ("L", "LA", "RGB", "RGBA")
 
@@ -19,7 +19,7 @@ def is_gray(image: Image.Image) -> bool:
     return image.mode in ("1", "L", "LA") or image.mode.startswith("I")
 
 
-def from_array(values: np.ndarray, style: Style, seen: Seen) -> Image.Image:
+def from_array(values: np.ndarray, style: Style, seen: Observations) -> Image.Image:
     if values.dtype == np.uint8:
         return Image.fromarray(values)
     if not (value_range := (0, 1) if values.dtype == np.bool_ else style.value_range):
@@ -27,7 +27,7 @@ def from_array(values: np.ndarray, style: Style, seen: Seen) -> Image.Image:
     return Image.fromarray(_scaled(values, value_range, seen))
 
 
-def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, seen: Seen) -> None:
+def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, seen: Observations) -> None:
     """Put a picture's 16-bit H×W×3 `values` in place of their high bytes, which is all that Pillow keeps."""
     levels = _scaled(values, style.value_range or SIXTEEN_BITS, seen)
     if seen.value_range != SIXTEEN_BITS:
@@ -35,7 +35,7 @@ def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, see
         image.paste(Image.fromarray(np.concatenate([levels, alpha], axis=2)))
 
 
-def as_shown(image: Image.Image, style: Style, seen: Seen) -> Image.Image:
+def as_shown(image: Image.Image, style: Style, seen: Observations) -> Image.Image:
     """The first frame, upright, in 8-bit sRGB or gray, over the background."""
     image.load()
     # A viewer shows a picture whose EXIF data is damaged.
@@ -62,7 +62,7 @@ def as_shown(image: Image.Image, style: Style, seen: Seen) -> Image.Image:
     return flat
 
 
-def _scaled(values: np.ndarray, value_range: ValueRange, seen: Seen) -> np.ndarray:
+def _scaled(values: np.ndarray, value_range: ValueRange, seen: Observations) -> np.ndarray:
     seen.marks.add("scaled")
     seen.value_range, seen.extremes = value_range, (float(values.min()), float(values.max()))
     if not np.isfinite(seen.extremes).all():
@@ -74,7 +74,7 @@ def _scaled(values: np.ndarray, value_range: ValueRange, seen: Seen) -> np.ndarr
     return to_levels(values, value_range)
 
 
-def _eight_bit(image: Image.Image, value_range: ValueRange | None, seen: Seen) -> Image.Image:
+def _eight_bit(image: Image.Image, value_range: ValueRange | None, seen: Observations) -> Image.Image:
     """Scale 12-bit, 16-bit and float gray, which Pillow's own conversion would clip."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     bits = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]

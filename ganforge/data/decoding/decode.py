@@ -6,18 +6,22 @@ import numpy as np
 from PIL import Image
 
 from ganforge.data.decoding.appearance import as_shown, from_array, scale_deep_colours
+from ganforge.data.decoding.grids import looks_like_grid
 from ganforge.data.decoding.opening import Picture, as_bad_image, deep_colours
-from ganforge.data.decoding.style import Seen, Style
-from ganforge.data.finding.grids import looks_like_grid
+from ganforge.data.decoding.style import Observations, Style
 
 _LARGE_PHOTO_PIXELS = 4_000_000
 
 
 def to_pixels(
-    picture: Picture, size: int | None, channels: int, style: Style | None = None, seen: Seen | None = None
+    picture: Picture,
+    size: int | None,
+    channels: int,
+    style: Style | None = None,
+    seen: Observations | None = None,
 ) -> np.ndarray:
     """uint8 C×H×W: a square of side `size`, or the whole image at its own size. Raises `BadImage`."""
-    style, seen = style or Style(), seen or Seen()
+    style, seen = style or Style(), seen or Observations()
     with as_bad_image():
         opened = picture.open()
         opened = from_array(opened, style, seen) if isinstance(opened, np.ndarray) else opened
@@ -42,7 +46,7 @@ def to_pixels(
     return pixels
 
 
-def _squared(image: Image.Image, size: int, style: Style, seen: Seen) -> Image.Image:
+def _squared(image: Image.Image, size: int, style: Style, seen: Observations) -> Image.Image:
     side, longer = sorted(image.size)
     if side < longer:
         seen.marks.add("not square")

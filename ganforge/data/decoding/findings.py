@@ -12,7 +12,7 @@ from ganforge.data.decoding.levels import (
     likely_range,
     usual_range,
 )
-from ganforge.data.decoding.style import Seen, Style
+from ganforge.data.decoding.style import Observations, Style
 from ganforge.errors import UserError
 
 
@@ -27,8 +27,8 @@ class _Values(NamedTuple):
 
 
 @dataclasses.dataclass
-class Findings:
-    """Adds up what was `Seen` of each image."""
+class DecodingReport:
+    """Adds up what was `Observations` of each image."""
 
     style: Style
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -36,7 +36,7 @@ class Findings:
     # By the range that they were read with.
     values: dict[ValueRange, _Values] = dataclasses.field(default_factory=dict)
 
-    def add(self, seen: Seen) -> None:
+    def add(self, seen: Observations) -> None:
         self.counts.update(seen.marks | {"image"})
         self.off_square += seen.off_square
         low, high = seen.extremes

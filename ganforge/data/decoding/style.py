@@ -33,7 +33,7 @@ class Style:
 
 
 @dataclasses.dataclass
-class Seen:
+class Observations:
     """Collects what decoding notices about one picture.
 
     `off_square` is the share of it that lies outside its central square. `extremes` are its lowest and

@@ -1,1 +1,1 @@
-"""Finds the files that make up a data set: folders, patterns, splits and named sets."""
+"""Finds the files that make up a data set: in folders, patterns and archives."""

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +9,12 @@ from typing import NamedTuple
 from PIL import Image
 
 from ganforge.data.decoding.opening import BadImage, Picture, as_bad_image, looks_like_image, open_bytes
-from ganforge.data.finding.splits import AS_IS, choose_places
 from ganforge.data.finding.strays import Read, strays
-from ganforge.data.labels.claims import Labels, joined_labels, no_labels
 from ganforge.data.labels.folders import file_labels
 from ganforge.data.labels.matching import without_labels_of
+from ganforge.data.labels.raw import Labels, joined_labels, no_labels
+from ganforge.data.names import in_order, left_out, some_of
+from ganforge.data.splits import AS_IS, choose_places
 from ganforge.errors import UserError
 from ganforge.file_kinds import IMAGE_SUFFIXES, data_kind, is_litter
 from ganforge.own_outputs import PEEK_BYTES, own_outputs
@@ -63,16 +62,6 @@ def joined(parts: Sequence[Pictures]) -> Pictures:
         lambda name: joined_labels([part.column(name) for part in parts]),
         tuple(name for part in parts for name in part.passed_over),
     )
-
-
-def in_order(names: Iterable[str]) -> list[str]:
-    # macOS stores accents apart from their letters, which would change the order.
-    return sorted(names, key=lambda name: (unicodedata.normalize("NFC", name), name))
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sort shards as they were written, with 2 before 10, which is the order of their labels."""
-    return sorted(in_order(names), key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))
 
 
 def choose_images(names: Iterable[str], read: Read) -> tuple[list[str], list[str]]:
@@ -168,24 +157,10 @@ def without_outputs(
     return kept, left_out(sorted(outputs), "ganforge's own output")
 
 
-def left_out(names: Sequence[str], reason: str = "not images") -> tuple[str, ...]:
-    return (f"left out, as {reason}: {some_of(names)}",) if names else ()
-
-
 def no_images(source: Path | str, others: Sequence[str], advice: str | None = None) -> UserError:
     holds = f"only {some_of(others)}" if others else "no visible files"
     advice = advice or "Name a folder or archive of JPEG, PNG or similar files, or a file of arrays."
     return UserError(f"Found no images in {source}: it holds {holds}. {advice}")
-
-
-def some_of(names: Sequence[str], most: int = 3) -> str:
-    shown = ", ".join(map(printable, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def printable(name: str) -> str:
-    """Escape the control characters and undecodable bytes in a file's name."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in name)
 
 
 def _is_image(name: str, read: Read) -> bool:

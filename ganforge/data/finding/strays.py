@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
+from ganforge.data.decoding.grids import GUTTERS, SMALLEST_TILE, looks_like_grid
 from ganforge.data.decoding.opening import BadImage, as_bad_image, open_bytes, quietly
-from ganforge.data.finding.grids import GUTTERS, SMALLEST_TILE, looks_like_grid
-from ganforge.data.finding.splits import AS_IS
+from ganforge.data.names import sample_key
+from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 from ganforge.marks import GRID, mark
 
@@ -51,12 +52,6 @@ def strays(source: object, images: Sequence[str], read: Read, as_is: bool) -> di
     for reason, find in () if as_is else finders.items():
         found |= dict.fromkeys(find([name for name in images if name not in found]), reason)
     return found
-
-
-def sample_key(name: str) -> str:
-    """Return a file's WebDataset key, which ends at the first dot of its own name."""
-    folder, slash, file = name.rpartition("/")
-    return folder + slash + file.partition(".")[0]
 
 
 def _own_pictures(source: object, heads: dict[str, bytes], read: Read, as_is: bool) -> list[str]:

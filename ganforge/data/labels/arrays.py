@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ganforge.data.finding.listing import some_of
-from ganforge.data.labels.claims import Labels, joined_labels, listed, no_labels
 from ganforge.data.labels.columns import column_called
+from ganforge.data.labels.raw import Labels, joined_labels, listed, no_labels
+from ganforge.data.names import some_of
 from ganforge.errors import UserError
 
 # A tuple from `torch.save` has the keys 0 and 1, and `numpy.savez` without names arr_0 and arr_1.

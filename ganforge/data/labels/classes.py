@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from ganforge.console import log
-from ganforge.data.finding.listing import in_order, some_of
-from ganforge.data.finding.splits import AS_IS
-from ganforge.data.labels.claims import Labels
+from ganforge.data.labels.raw import Labels
+from ganforge.data.names import in_order, some_of
+from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 
 _FEWEST_CLASSES_TO_DOUBT = 20

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ganforge.data.finding.listing import printable
+from ganforge.data.names import printable
 from ganforge.errors import UserError, suggestion
 
 # The headings of a column of classes, as `heading` writes them. The earliest that a table has is used.

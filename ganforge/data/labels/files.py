@@ -1,4 +1,4 @@
-"""Turns the file that `--labels` names into rows of cells, from CSV, JSON or JSON Lines."""
+"""Turns the table that `--labels` names into rows of cells, from CSV, JSON or JSON Lines."""
 
 import csv
 import io
@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ganforge.data.labels.claims import class_name
 from ganforge.data.labels.matching import has_image_suffix
+from ganforge.data.labels.raw import class_name
 from ganforge.errors import UserError
 from ganforge.file_kinds import IMAGE_SUFFIXES
 from ganforge.files import read_text

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from ganforge.data.decoding.opening import BadImage, as_bad_image
-from ganforge.data.finding.strays import sample_key
-from ganforge.data.labels.claims import Labels, class_name, no_labels
 from ganforge.data.labels.matching import Matcher
+from ganforge.data.labels.raw import Labels, class_name, no_labels
+from ganforge.data.names import sample_key
 from ganforge.errors import UserError
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev)(?:ing|id|idation)?(?![a-z])")

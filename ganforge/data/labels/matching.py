@@ -8,7 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from ganforge.data.labels.claims import Labels
+from ganforge.data.labels.raw import Labels
 from ganforge.errors import UserError
 from ganforge.file_kinds import IMAGE_SUFFIXES
 

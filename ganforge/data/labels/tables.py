@@ -1,18 +1,10 @@
-"""Reads `--labels FILE`: finds the column of images and the column of classes, and pairs them up."""
+"""Finds a table's column of images and its column of classes, and pairs them up."""
 
 import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
-from ganforge.data.containers.arrays import load_npy, load_npz, npz_shapes
-from ganforge.data.finding.folders import matching_files
-from ganforge.data.finding.listing import in_natural_order, some_of
-from ganforge.data.finding.splits import split_of_file, splits_of_rows
-from ganforge.data.labels.arrays import array_labels, labels_beside
-from ganforge.data.labels.claims import Labels, class_name, listed
 from ganforge.data.labels.columns import (
     LABEL_COLUMNS,
     attribute_classes,
@@ -25,10 +17,12 @@ from ganforge.data.labels.columns import (
     usual_column,
     which_column,
 )
-from ganforge.data.labels.files import Rows, read_rows
+from ganforge.data.labels.files import Rows
 from ganforge.data.labels.matching import Matcher, has_image_suffix
+from ganforge.data.labels.raw import Labels, class_name, listed
+from ganforge.data.names import some_of
+from ganforge.data.splits import splits_of_rows
 from ganforge.errors import UserError
-from ganforge.file_kinds import is_pattern
 
 # The earliest that a table has is used.
 _IMAGE_COLUMNS = (
@@ -40,41 +34,8 @@ _ROWS_BEFORE_HEADER = 20
 _ROWS_LOOKED_AT = 2000
 
 
-def open_labels(path: Path, column: str | None = None) -> Callable[[Matcher], Labels]:
-    """Read the file now, so that it fails before images are decoded, and return what pairs it with them."""
-    if path.suffix.lower() == ".npz":
-        shapes = npz_shapes(path)
-        arrays = {key: load_npz(path, key) for key, shape in shapes.items() if len(shape) in (1, 2)}
-        return lambda images: _from_arrays(path, arrays, images, column)
-    if path.suffix.lower() == ".npy":
-        folder, names = matching_files(path) if is_pattern(path) else (path.parent, [path.name])
-        parts = [np.atleast_1d(load_npy(folder / name)) for name in in_natural_order(names)]
-        if len({part.shape[1:] for part in parts}) > 1:
-            raise UserError(f"The arrays of {path} differ in shape. Let it match only the labels.")
-        array = np.concatenate(parts)
-        if column:
-            numbers = [str(number + 1) for number in range(array[0].size)]
-            array = array.reshape(len(array), -1)[:, column_called(path, numbers, column)]
-        return lambda images: array_labels(str(path), array, _count_unnamed(path, images))
-    rows = read_rows(path)
-    return lambda images: _from_table(path, rows, images, column)
-
-
-def _from_arrays(path: Path, arrays: dict[str, np.ndarray], images: Matcher, column: str | None) -> Labels:
-    """Read the arrays of a `.npz` as a table if one of them names the images, and else by their order."""
-    texts = [array for array in arrays.values() if array.ndim == 1 and array.dtype.kind in "SU"]
-    if images.has_names and (names := [a for a in texts if any(map(has_image_suffix, a[:1].astype(str)))]):
-        table = {
-            key: array.astype(str).tolist() for key, array in arrays.items() if array.shape == names[0].shape
-        }
-        return _from_table(path, [list(table), *map(list, zip(*table.values(), strict=True))], images, column)
-    own = f"{split_of_file(images.folder) or 'train'} images"
-    shapes = {key: array.shape for key, array in arrays.items()} | {own: (_count_unnamed(path, images),)}
-    only = next(iter(arrays)) if len(arrays) == 1 else None
-    return labels_beside(path, own, shapes, arrays.__getitem__, column or only)
-
-
-def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> Labels:
+def table_labels(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> Labels:
+    """Return the labels in a table's rows. `wanted` is `--label_column`."""
     header, body = _split_header(rows, images)
     filled = [row for row in body if any(row) and not _is_comment(row, images)]
     used = sorted({column for row in filled for column, cell in enumerate(row) if cell})
@@ -116,7 +77,7 @@ def _from_table(path: Path, rows: Rows, images: Matcher, wanted: str | None) -> 
         absent = set(found.unmatched)
         read = [row for name, row in zip(names, filled, strict=True) if name not in absent]
         return found._replace(declared=declared, splits=_splits_in(header, read, label))
-    total = _count_unnamed(path, images)
+    total = count_unnamed(path, images)
     if others := [
         column
         for column in used
@@ -217,7 +178,7 @@ def _image_column(
     return best if likeness(best)[1] or (likeness(best)[2] and len(set(cells)) == len(cells)) else None
 
 
-def _count_unnamed(path: Path, images: Matcher) -> int:
+def count_unnamed(path: Path, images: Matcher) -> int:
     """Return the number of images, if labels may go by their order, which only an array makes plain."""
     if images.has_names:
         raise UserError(

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ganforge.console import log
-from ganforge.data.finding.listing import printable, some_of
 from ganforge.data.images import ImageSet
+from ganforge.data.names import printable, some_of
 from ganforge.errors import UserError
 from ganforge.files import digest, expanded
 from ganforge.tasks.caption.descriptor import CaptionDataSettings

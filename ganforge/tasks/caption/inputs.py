@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.finding.splits import AS_IS
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 from ganforge.files import digest
+from ganforge.loading import read_checkpoint
 from ganforge.metrics.extractors import load_extractor
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.caption.corpus import Captioned, Corpus, image_names, load_corpus, read_files

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from ganforge.config.groups.data import DataSettings
 from ganforge.console import log
-from ganforge.data.finding.splits import ALL, AS_IS
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
+from ganforge.data.splits import ALL, AS_IS
 from ganforge.errors import UserError
 from ganforge.file_kinds import data_kind
 from ganforge.files import expanded

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from ganforge.compat import cyclegan as foreign
-from ganforge.compat.checkpoints import read_checkpoint
 from ganforge.compat.weights import load_weights
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
 from ganforge.tasks.stored import open_checkpoint

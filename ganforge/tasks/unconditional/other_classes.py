@@ -10,7 +10,7 @@ from torch import nn
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.data.finding.listing import some_of
+from ganforge.data.names import some_of
 from ganforge.errors import UserError
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from models_search.families.stylegan2.stylegan2 import Dense

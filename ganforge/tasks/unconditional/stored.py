@@ -10,10 +10,10 @@ from ganforge.compat.weights import load_weights
 from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.files import sha256_of
 from ganforge.generator import GeneratorInterface
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.design import architecture, design
-from ganforge.storage.shared import sha256_of
 from ganforge.tasks.stored import open_checkpoint
 from ganforge.tasks.unconditional.task import SavedState
 from ganforge.training.devices import pick_device
@@ -90,6 +90,4 @@ def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGe
     if not checkpoint.format_version:
         spec = _as_drawn(network, spec)
         check_range(network, spec.networks)
-    return StoredGenerator(
-        generator, spec, dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={})
-    )
+    return StoredGenerator(generator, spec, checkpoint.without_weights())

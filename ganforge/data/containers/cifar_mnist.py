@@ -17,7 +17,7 @@ from ganforge.data.containers.limits import check_expansion, reading
 from ganforge.data.containers.stacks import stack_pictures
 from ganforge.data.decoding.opening import MAX_FILE_BYTES
 from ganforge.data.finding.listing import Pictures
-from ganforge.data.labels.claims import Labels, listed, no_labels
+from ganforge.data.labels.raw import Labels, listed, no_labels
 from ganforge.errors import UserError
 from ganforge.files import read_text
 

@@ -1,4 +1,4 @@
-"""Where the time went."""
+"""Times the sections of a run, for its result and for `--profile`."""
 
 import contextlib
 from collections import Counter, defaultdict, deque
@@ -15,7 +15,7 @@ def _event() -> torch.cuda.Event:
     return event
 
 
-class Clock:
+class SectionTimer:
     """Counts seconds by section. A GPU's sections are timed by its own events, so that none waits for it.
 
     With `synchronize` each section does wait, and so cannot overlap the next.

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ganforge.data.cache import passing_folder
+from ganforge.data.cache import temporary_folder
 from ganforge.data.containers.stacks import array_pictures
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, cache_dir
 
 
-def kept_file(name: str, images: Any) -> Path:
+def cached_file(name: str, images: Any) -> Path:
     """Return a file that is named after its content and stays, so that a run on it can be resumed."""
     return _kept(_as_array(name, images))
 
 
-def kept_labels(labels: Any) -> Path:
+def cached_labels(labels: Any) -> Path:
     """Return such a file for a list, array or tensor that has each image's class, as a number or a name."""
     try:
         array = np.array(labels.tolist() if hasattr(labels, "tolist") else labels)
@@ -37,12 +37,12 @@ def kept_labels(labels: Any) -> Path:
 
 
 @contextlib.contextmanager
-def passing_file(name: str, images: Any) -> Iterator[Path]:
+def temporary_file(name: str, images: Any) -> Iterator[Path]:
     """Give a file that goes afterwards, with its decoded pixels, so that scoring in a loop fills no disk."""
     array = _as_array(name, images)
     try:
-        passing_folder().mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(dir=passing_folder(), ignore_cleanup_errors=True)
+        temporary_folder().mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(dir=temporary_folder(), ignore_cleanup_errors=True)
     except OSError as error:
         raise UserError(f"Cannot write in {cache_dir()}: {error.strerror}. Set GANFORGE_CACHE.") from error
     with folder:

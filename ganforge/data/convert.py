@@ -15,12 +15,13 @@ from ganforge.console import log, progress
 from ganforge.data.cache import Index, require_room
 from ganforge.data.decoding.appearance import EIGHT_BIT_MODES, is_gray
 from ganforge.data.decoding.decode import to_pixels
-from ganforge.data.decoding.findings import Findings
+from ganforge.data.decoding.findings import DecodingReport
 from ganforge.data.decoding.levels import SIGNED, is_signed, likely_range
 from ganforge.data.decoding.opening import BadImage, Picture, as_bad_image, deep_colours, quietly
-from ganforge.data.decoding.style import Seen, Style
-from ganforge.data.finding.listing import Pictures, printable
+from ganforge.data.decoding.style import Observations, Style
+from ganforge.data.finding.listing import Pictures
 from ganforge.data.images import fingerprint
+from ganforge.data.names import printable
 from ganforge.errors import UserError
 
 READ_AS_SAMPLES = "floats read from -1 to 1, as `sample` writes them (--value_range)"
@@ -35,7 +36,7 @@ class _Decoded(NamedTuple):
     name: str
     label: str
     pixels: np.ndarray | str
-    seen: Seen
+    seen: Observations
 
 
 def convert(
@@ -51,7 +52,7 @@ def convert(
 ) -> Index:
     """Write each picture's uint8 C×H×W pixels to `out`. None keeps the pictures' own size or channels."""
     names, skipped, shape = list[str](), list[str](), list[int]()
-    skipped_at, findings = list[tuple[int, str]](), Findings(style)
+    skipped_at, findings = list[tuple[int, str]](), DecodingReport(style)
 
     def write_each(decoded: Iterator[_Decoded]) -> Iterator[np.ndarray]:
         first = ""
@@ -162,7 +163,7 @@ def _decode_all(
     pictures: Pictures, size: int | None, channels: int, style: Style, workers: int
 ) -> Generator[_Decoded, None, None]:
     def decode(number: int, picture: Picture) -> _Decoded:
-        seen = Seen({"checked for grid"} if number < _CHECKED_FOR_GRIDS else set())
+        seen = Observations({"checked for grid"} if number < _CHECKED_FOR_GRIDS else set())
         label = printable(picture.name) or f"image {number}"
         try:
             return _Decoded(picture.name, label, to_pixels(picture, size, channels, style, seen), seen)

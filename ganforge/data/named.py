@@ -15,8 +15,8 @@ from ganforge.data.containers.arrays import npz_pictures
 from ganforge.data.containers.stacks import array_pictures
 from ganforge.data.finding.folders import stamp, walk_files
 from ganforge.data.finding.listing import Pictures, joined
-from ganforge.data.finding.splits import ALL, AS_IS, HELD_OUT
-from ganforge.data.labels.claims import Labels, listed
+from ganforge.data.labels.raw import Labels, listed
+from ganforge.data.splits import ALL, AS_IS, HELD_OUT
 from ganforge.errors import UserError
 from ganforge.file_kinds import IMAGE_SUFFIXES, holds_images
 
@@ -26,7 +26,7 @@ class _Download(NamedTuple):
     folder: str
 
 
-_DEMO = Path(__file__).parent.with_name("demo.npz")
+_DEMO = Path(__file__).with_name("demo.npz")
 _DOWNLOADS = {
     "cifar10": _Download("CIFAR10", "cifar-10-batches-py"),
     "cifar100": _Download("CIFAR100", "cifar-100-python"),

@@ -1,4 +1,4 @@
-"""Finds the scores that flatter a model, because its discriminator judged by the same kind of features.
+"""Finds feature leakage: a score flatters a model whose discriminator used the same kind of features.
 
 A generator can lower its distance under an ImageNet classifier by matching ImageNet's classes, without
 looking any better.
@@ -11,7 +11,7 @@ from ganforge.config.spec import Spec
 _IMAGENET_CLASSIFIERS = {"inception", "resnet18"}
 
 
-def flattered_by(spec: Spec, extractor: str) -> str | None:
+def leaked_backbone(spec: Spec, extractor: str) -> str | None:
     """Name the network whose features the model trained against, if that flatters it under `extractor`."""
     model = models().get(name := str(spec.networks.dis_model))
     if not (model and model.discriminator and model.discriminator.backbone) or users_file(name):
@@ -20,5 +20,5 @@ def flattered_by(spec: Spec, extractor: str) -> str | None:
     return backbone if backbone == extractor or {backbone, extractor} <= _IMAGENET_CLASSIFIERS else None
 
 
-def flattery_note(backbone: str) -> str:
+def leakage_note(backbone: str) -> str:
     return f"flattered: trained against {backbone} features"
