@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ganforge.leaderboard.table import Row, Table, protocol_of
 from ganforge.leaderboard.verdict import beaten, neighbours
-from ganforge.metrics.flattery import flattery_note
+from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.storage.results import SCORE_SIGNS, Result
 
 MISSING = "-"

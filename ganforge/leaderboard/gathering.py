@@ -11,8 +11,6 @@ from ganforge.console import log
 from ganforge.data.finding.folders import walk_files
 from ganforge.errors import UserError
 from ganforge.leaderboard.table import Row, Table, protocol_of, rank_key
-from ganforge.leaderboard.unranked import FILE_NAME as UNRANKED
-from ganforge.leaderboard.unranked import Unranked, read_unranked
 from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.storage.unranked import FILE_NAME as UNRANKED
 from ganforge.storage.unranked import Unranked, read_unranked

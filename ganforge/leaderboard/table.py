@@ -10,7 +10,6 @@ from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.files import validated
-from ganforge.leaderboard.unranked import Unranked
 from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import SCORE_SIGNS, Result, reason_to_disqualify
 from ganforge.storage.unranked import Unranked

@@ -211,8 +211,10 @@ def test_an_averaged_generator_alone_serves_as_the_generator():
 
 
 def test_our_checkpoints_open_up_to_this_format_version():
-    torch.save({"format_version": FORMAT_VERSION, "settings": {"gf_dim": 8}}, "ours.pth")
-    assert read_checkpoint("ours.pth").settings == {"gf_dim": 8}
+    torch.save({"format_version": FORMAT_VERSION, "settings": {"gf_dim": 8, "fit": "pad"}}, "ours.pth")
+    # A setting that it predates has the value that matches what was done then, not today's default.
+    expected = {"gf_dim": 8, "fit": "pad", "split": "as_is", "ema_warmup_unit": "batch"}
+    assert expected.items() <= read_checkpoint("ours.pth").settings.items()
     torch.save({"format_version": FORMAT_VERSION + 1, "settings": {}}, "newer.pth")
     with pytest.raises(UserError, match="Upgrade ganforge"):
         read_checkpoint("newer.pth")
