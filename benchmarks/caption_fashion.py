@@ -4,6 +4,13 @@
 
 The captions are templates filled with each image's label, so a caption is right when it names that class
 and no other. The IDX files come from Debian's package dataset-fashion-mnist.
+
+The manual's two COCO figures come from this command, on a sample of 80 training images. It is scored on
+those with `--val_share 0`, and on 79 others with `--val_captions coco/annotations/captions_val2017.json`:
+
+    ganforge train --task caption --data_path coco --captions coco/annotations/captions_train2017.json
+        --gf_dim 128 --df_dim 128 -gen_bs 32 -dis_bs 32 --g_lr 0.003 --rollouts 2
+        --max_iter 1000 --likelihood_iter 0.75 --val_iter 250
 """
 
 import argparse
