@@ -101,7 +101,9 @@ class Diagram:
 
 def settings_box(role: str, model: str, settings: Mapping[str, Any]) -> Diagram:
     """Return one box that lists the settings, for a network with no drawing of its own."""
-    listed = [f"{key} {value}" for key, value in settings.items() if value not in (None, model)]
+    options = settings.get("model_options")
+    flat = {**options, **settings, "model_options": None} if isinstance(options, dict) else settings
+    listed = [f"{key} {value}" for key, value in flat.items() if value not in (None, model)]
     diagram = Diagram(f"{role}: {model}")
     diagram.then(*(line for text in (model, *listed[:24]) for line in textwrap.wrap(text, 42, max_lines=3)))
     return diagram

@@ -18,7 +18,7 @@ from ganforge.config.record import command_line
 from ganforge.errors import Diverged, UserError
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
-from ganforge.leaderboard.search_report import SearchReport, TrialPoint
+from ganforge.leaderboard.search_report import SearchReport, TrialSummary
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import compare
@@ -217,7 +217,7 @@ def _command(session: Session, pick: Final, genotype: Path, steps: int) -> str:
     return shlex.join([*words, "train", *shlex.split(command_line(spec, genotype))[2:]])
 
 
-def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:
+def _points(trials: Sequence[FrozenTrial]) -> list[TrialSummary]:
     on_front = {trial.number for trial in front(trials)}
     points = []
     for trial in trials:
@@ -225,8 +225,16 @@ def _points(trials: Sequence[FrozenTrial]) -> list[TrialPoint]:
             step, score = last_score(trial) or (None, None)
             macs, params = trial_record(trial).macs, trial_record(trial).params
             points.append(
-                TrialPoint(
-                    trial.number, STATES[trial.state], score, step, macs, params, trial.number in on_front
+                TrialSummary(
+                    trial.number,
+                    STATES[trial.state],
+                    "",
+                    "",
+                    score,
+                    step,
+                    macs,
+                    params,
+                    trial.number in on_front,
                 )
             )
     return points

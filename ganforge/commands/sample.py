@@ -76,7 +76,9 @@ def sample(
         first = drawing.inputs(range(1)).latent.tolist() if latents else None
         loop = interpolate and [interpolate, drawing.count // drawing.turns, listed]
         seed = None if listed else stored.spec.run.random_seed
-        source = source_of(stored.generator.network, architecture(stored.spec), psi, seed, first, loop)
+        source = source_of(
+            stored.generator.network, architecture(stored.spec, in_full=True), psi, seed, first, loop
+        )
         writer = ImageWriter("sample", source, check_out(out, "sample", files(), inputs, overwrite, source))
     else:
         check_out(out, "sample", [path], inputs, overwrite)

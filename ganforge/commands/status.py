@@ -169,8 +169,8 @@ def _best_run(study: Path) -> Path | None:
     """Return the run whose model a search handed over, or else the one that leads the leaderboard."""
     if (pointer := study / "best_model.json").is_file():
         return (study / validated(read_json(pointer), _Pointer, pointer).checkpoint).parent.parent
-    rows = [row for table in gather([study])[:1] for row in table.rows if row.checkpoint]
-    return Path(str(rows[0].checkpoint)).parent.parent if rows else None
+    found = (row.best.checkpoint for table in gather([study])[:1] for row in table.rows)
+    return next((Path(checkpoint).parent.parent for checkpoint in found if checkpoint), None)
 
 
 @dataclasses.dataclass(frozen=True)

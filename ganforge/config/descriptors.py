@@ -70,6 +70,10 @@ class TaskDescriptor:
         """Name the settings that its networks read."""
         raise NotImplementedError
 
+    def shown_settings(self, spec: "Spec") -> list[str]:
+        """Name those of them that describe the networks to a person."""
+        return self.network_settings(spec)
+
     def recipe_settings(self, spec: "Spec") -> list[str]:
         """Name the settings that its phases read, besides those of the engine."""
         raise NotImplementedError

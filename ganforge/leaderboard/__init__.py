@@ -3,7 +3,7 @@
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
 from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.search_report import SearchReport, TrialPoint
+from ganforge.leaderboard.search_report import SearchReport, TrialSummary
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.text import to_text
 from ganforge.leaderboard.verdict import Verdict, compare
@@ -12,7 +12,7 @@ __all__ = [
     "Row",
     "SearchReport",
     "Table",
-    "TrialPoint",
+    "TrialSummary",
     "Verdict",
     "compare",
     "gather",

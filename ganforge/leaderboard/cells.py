@@ -1,20 +1,25 @@
 """A table as people read it: the headings and cells that text, Markdown and HTML share."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Row, Table, protocol_of
 from ganforge.leaderboard.verdict import beaten, neighbours
 from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.storage.results import SCORE_SIGNS, Result
 
 MISSING = "-"
-LEGEND = (
+ON_COLUMNS = (
     "Scores are the mean ± standard deviation over seeds, and n counts the generated images behind each. "
     "Parameters and MACs are the generator's. "
-    "FLOPs are those of training both networks. Rows are compared by Welch's t-test at 5%, "
+    "FLOPs are those of training both networks."
+)
+LEGEND = (
+    f"{ON_COLUMNS} Rows are compared by Welch's t-test at 5%, "
     "with Bonferroni's correction for all the pairs in their table."
 )
 _DECIMALS = {"fid": 2, "class_fid": 2, "is": 2, "kid": 4, "bleu": 2}
@@ -39,8 +44,7 @@ def columns(table: Table) -> list[Column]:
     rows, others = table.rows, table.unranked
 
     def numbers(heading: str, values: Sequence[float | None], show: Callable[[float], str]) -> Column:
-        padded = [*values, *[None] * len(others)]
-        return Column(heading, [MISSING if value is None else show(value) for value in padded], padded)
+        return _numbers(heading, [*values, *[None] * len(others)], show)
 
     found = [numbers("#", range(1, len(rows) + 1), str)]
     names = [row.name for row in rows] + [each.name for each in others]
@@ -50,8 +54,9 @@ def columns(table: Table) -> list[Column]:
         texts = [*(score(row, metric) for row in rows), *(_rounded(value, metric) for value in plain)]
         means = [*(row.mean(metric) for row in rows), *plain]
         found.append(Column(table.protocol.counted(metric), texts, means, SCORE_SIGNS[metric]))
+    found.append(numbers("seeds", [row.seeds for row in rows], str))
     for heading, attribute, show in (*_SIZES, *COMPUTE):
-        found.append(numbers(heading, [getattr(row, attribute) for row in rows], show))
+        found.append(numbers(heading, [row.cost(attribute) for row in rows], show))
     found.append(Column("beats", [*map(_ranks, beaten(table)), *[""] * len(others)]))
     found.append(Column("note", [*notes(table), *(visible(each.note) for each in others)]))
     return [column for column in found if set(column.texts) - {MISSING, ""} or column.heading == "name"]
@@ -91,6 +96,25 @@ def describe_scores(result: Result) -> str:
     return ", ".join([*dict.fromkeys(texts), *flaw])
 
 
+def trial_columns(search: SearchReport) -> list[Column]:
+    """What each trial changed and what that did, then its score and size."""
+    trials = search.trials
+    return [
+        _numbers("trial", [each.number for each in trials], str),
+        Column("what changed", [visible(each.change) for each in trials]),
+        Column("what that did", [visible(each.effect) for each in trials]),
+        _numbers(search.score_label, [each.score for each in trials], "{:.2f}".format),
+        _numbers("steps", [each.step for each in trials], "{:,}".format),
+        _numbers("params", [each.params for each in trials], count),
+        Column("state", [each.state for each in trials]),
+    ]
+
+
+def _numbers(heading: str, values: Sequence[float | None], show: Callable[[float], str]) -> Column:
+    finite = [value if value is not None and math.isfinite(value) else None for value in values]
+    return Column(heading, [MISSING if value is None else show(value) for value in finite], finite)
+
+
 def _rounded(value: float | None, metric: str) -> str:
     return MISSING if value is None else f"{value:.{_DECIMALS.get(metric, 3)}f}"
 
@@ -111,14 +135,14 @@ def duration(seconds: float) -> str:
 
 
 class Measure(NamedTuple):
-    """Describes a column of costs: its heading, the row's attribute that fills it, and how that is shown."""
+    """Describes a column of costs: its heading, the results' field that fills it, and how that is shown."""
 
     heading: str
     attribute: str
     show: Callable[[float], str]
 
 
-_SIZES = (Measure("seeds", "seeds", str), Measure("params", "params", count), Measure("MACs", "macs", count))
+_SIZES = (Measure("params", "params", count), Measure("MACs", "macs", count))
 COMPUTE = (
     Measure("FLOPs", "train_flops", count),
     Measure("time", "train_seconds", duration),

@@ -65,7 +65,7 @@ def draw(tables: Sequence[Table]) -> Figure:
             measures := [
                 measure
                 for measure in COMPUTE
-                if measure.heading in _AXES and any(getattr(row, measure.attribute) for row in table.rows)
+                if measure.heading in _AXES and any(row.cost(measure.attribute) for row in table.rows)
             ]
         )
     ][:_MOST_TABLES]

@@ -42,14 +42,14 @@ def compute_warning(table: Table) -> str | None:
     """
     equal, unequal, extremes = [], [], []
     for measure in COMPUTE:
-        known = [(amount, row.name) for row in table.rows if (amount := getattr(row, measure.attribute))]
+        known = [(amount, row.name) for row in table.rows if (amount := row.cost(measure.attribute))]
         if len(known) < 2:
             continue
         (least, poorest), (most, richest) = min(known), max(known)
         if most > _TOLERANCE * least:
             unequal.append(measure.heading)
             extremes.append(f"{richest} had {most / least:,.2f} times the {measure.heading} of {poorest}")
-        elif len(known) == sum(any(getattr(row, each.attribute) for each in COMPUTE) for row in table.rows):
+        elif len(known) == sum(any(row.cost(each.attribute) for each in COMPUTE) for row in table.rows):
             equal.append(measure.heading)
     if not unequal or "FLOPs" in equal or ("time" in equal and "FLOPs" in unequal):
         return None

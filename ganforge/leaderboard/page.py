@@ -3,16 +3,18 @@
 import base64
 import functools
 import io
-from collections import Counter
 from collections.abc import Sequence
 
 import jinja2
 from PIL import Image
 
 from ganforge import diagram
+from ganforge.config.catalog import DEFAULT_TASK, tasks
+from ganforge.config.descriptors import TaskDescriptor
+from ganforge.config.option import Values
+from ganforge.config.spec import DEFAULTS
 from ganforge.console import log
 from ganforge.leaderboard import cells, charts, findings, plots, published
-from ganforge.leaderboard.networks import diagrams
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.sharing import shareable, shareable_search
 from ganforge.leaderboard.table import Table
@@ -33,8 +35,14 @@ def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
         tables=shareable(tables),
         grids=grids,
         search=search and shareable_search(search),
-        states=Counter(trial.state.lower() for trial in search.trials) if search else {},
+        picture=search and _grid(search.samples),
     )
+
+
+def diagrams(architecture: Values) -> list[diagram.Diagram]:
+    """Draw the networks that a result describes, by asking its task's descriptor."""
+    task = tasks().get(str(architecture.get("task") or DEFAULT_TASK), TaskDescriptor())
+    return task.diagrams(architecture, DEFAULTS)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import math
 
 from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
-from ganforge.leaderboard.search_report import SearchReport, TrialPoint
+from ganforge.leaderboard.search_report import SearchReport, TrialSummary
 from ganforge.leaderboard.table import Table
 from ganforge.storage.results import SCORE_SIGNS
 
@@ -49,15 +49,15 @@ def _against_size(table: Table) -> Chart:
     label, sign = table.protocol.counted(metric), SCORE_SIGNS[metric]
     dots = [
         Dot(
-            row.params,
+            params,
             mean,
             colour(place),
-            f"{row.name}: {score(row, metric)}, {count(row.params)} parameters",
+            f"{row.name}: {score(row, metric)}, {count(params)} parameters",
             label=str(place + 1),
             spread=row.spread(metric) or 0,
         )
         for place, row in enumerate(table.rows)
-        if row.params and not row.disqualified and (mean := row.mean(metric)) is not None
+        if (params := row.best.params) and not row.disqualified and (mean := row.mean(metric)) is not None
     ]
     best = front([(dot.x, sign * dot.y) for dot in dots])
     line = Line(stairs([(x, sign * y) for x, y in best]), "front")
@@ -82,14 +82,14 @@ def _against_macs(search: SearchReport) -> Chart:
     return Chart("Score against cost", "generator MACs", search.score_label, dots, [line], legend, log_x=True)
 
 
-def _scored(search: SearchReport) -> list[tuple[TrialPoint, float]]:
+def _scored(search: SearchReport) -> list[tuple[TrialSummary, float]]:
     """Return the trials that have a finite score, with that score."""
     return [(t, t.score) for t in search.trials if t.score is not None and math.isfinite(t.score)]
 
 
-def _trial_dot(trial: TrialPoint, x: float, value: float) -> Dot:
-    tip = f"trial {trial.number}, {trial.state.lower()}: {value:.2f} at step {trial.step}"
-    style = "complete" if trial.state.lower() == "complete" else "stopped"
+def _trial_dot(trial: TrialSummary, x: float, value: float) -> Dot:
+    tip = f"trial {trial.number}, {trial.state}: {value:.2f} at step {trial.step}"
+    style = "complete" if trial.state == "complete" else "stopped"
     return Dot(x, value, style, tip, label=str(trial.number) if trial.on_front else "")
 
 

@@ -52,6 +52,6 @@ def _is_about(table: Table, name: str) -> bool:
     # Upstream's statistics do not say how many images they came from, and the Inception Score uses none.
     return getattr(table.protocol, "num_reference", None) in (known.images, None, 0) and any(
         row.best.dataset == name
-        and (row.architecture.get("img_size"), row.architecture.get("channels")) == (known.side, 3)
+        and tuple(map(row.best.architecture.get, ("img_size", "channels"))) == (known.side, 3)
         for row in table.rows
     )

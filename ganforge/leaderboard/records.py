@@ -13,6 +13,7 @@ from ganforge.leaderboard.verdict import Verdict, beaten, neighbours
 from ganforge.storage.results import SCORE_SIGNS
 
 _NESTED = ("architecture", "recipe", "runs", "beats")
+_OF_A_RUN = ("name", "seed", "scores", "checkpoint")
 
 
 def to_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
@@ -53,22 +54,14 @@ def _records(table: Table) -> list[dict[str, Any]]:
         record: dict[str, Any] = {"rank": place + 1, "name": row.name}
         for metric in SCORE_SIGNS:
             record |= {metric: row.mean(metric), f"{metric}_std": row.spread(metric)}
-        for key in ("seeds", "params", "macs", "train_images", "train_seconds", "checkpoint", "design"):
-            record[key] = getattr(row, key)
-        record |= {
-            "distinct_from_next": verdict.distinct,
-            "note": note,
-            "dataset": row.best.dataset,
-            "command": row.best.command,
-            "architecture": row.architecture,
-            "recipe": row.best.recipe,
-            "runs": [
-                {"name": run.name, "seed": run.seed, "scores": run.scores, "checkpoint": run.checkpoint}
-                for run in row.runs
-            ],
-        }
-        for key in ("flattered_by", "conditional", "train_flops", "train_steps"):
-            record[key] = getattr(row, key)
+        record["seeds"] = row.seeds
+        record |= {key: row.cost(key) for key in ("params", "macs", "train_images", "train_seconds")}
+        record |= {"checkpoint": row.best.checkpoint, "design": row.design}
+        record |= {"distinct_from_next": verdict.distinct, "note": note}
+        record |= {key: getattr(row.best, key) for key in ("dataset", "command", "architecture", "recipe")}
+        record["runs"] = [{key: getattr(run, key) for key in _OF_A_RUN} for run in row.runs]
+        record |= {"flattered_by": row.flattered_by, "conditional": row.conditional}
+        record |= {key: row.cost(key) for key in ("train_flops", "train_steps")}
         low, high = verdict.interval or (None, None)
         record |= {"p_value": verdict.p_value, "lead_low": low, "lead_high": high}
         record |= {"more_seeds": verdict.more_seeds, "beats": [n + 1 for n in beats[place]]}

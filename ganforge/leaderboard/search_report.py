@@ -1,18 +1,20 @@
-"""What a search tells its leaderboard page, as plain data."""
+"""What a search tells its page, as plain data."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
-class TrialPoint:
-    """Describes one trial for the charts.
+class TrialSummary:
+    """Describes one trial: its `change` from an earlier one, and the `effect` of that, in words.
 
     `state` is complete, pruned, failed or running. `score` is the one at `step`, its last rung.
     """
 
     number: int
     state: str
+    change: str = ""
+    effect: str = ""
     score: float | None = None
     step: int | None = None
     macs: int | None = None
@@ -22,11 +24,17 @@ class TrialPoint:
 
 @dataclass(frozen=True)
 class SearchReport:
+    """Holds the page's parts, in their order: the model that is handed over, the trials, the statistics."""
+
     summary: list[str] = field(default_factory=list)
+    # The model's grid of samples, its `architecture`, and the command that continues it.
+    samples: str | None = None
+    winner: dict[str, Any] = field(default_factory=dict)
     command: str = ""
     score_label: str = "score"
-    trials: list[TrialPoint] = field(default_factory=list)
+    trials: list[TrialSummary] = field(default_factory=list)
+    # One for each pair of designs, then anything else that a reader of the finals should know.
+    verdicts: list[str] = field(default_factory=list)
     importances: dict[str, float] = field(default_factory=dict)
     # (earlier step, later step, their scores' correlation if it is defined, trials scored at both)
     rung_correlations: list[tuple[int, int, float | None, int]] = field(default_factory=list)
-    winner: dict[str, Any] = field(default_factory=dict)

@@ -47,6 +47,11 @@ def shareable_search(search: SearchReport) -> SearchReport:
     return dataclasses.replace(
         search,
         summary=list(map(_in_text, search.summary)),
+        verdicts=list(map(_in_text, search.verdicts)),
+        trials=[
+            dataclasses.replace(each, change=_in_text(each.change), effect=_in_text(each.effect))
+            for each in search.trials
+        ],
         command=_in_command(search.command),
         winner=_in_value(search.winner),
     )

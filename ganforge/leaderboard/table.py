@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.files import validated
@@ -51,22 +50,6 @@ class Row:
         return len(self.runs)
 
     @property
-    def params(self) -> int | None:
-        return self.best.params
-
-    @property
-    def macs(self) -> int | None:
-        return self.best.macs
-
-    @property
-    def checkpoint(self) -> str | None:
-        return self.best.checkpoint
-
-    @property
-    def architecture(self) -> dict[str, Any]:
-        return self.best.architecture
-
-    @property
     def flattered_by(self) -> str | None:
         return next((run.flattered_by for run in self.runs if run.flattered_by), None)
 
@@ -79,25 +62,12 @@ class Row:
 
     @property
     def conditional(self) -> bool:
-        return bool(self.architecture.get("conditional"))
+        return bool(self.best.architecture.get("conditional"))
 
-    @property
-    def train_flops(self) -> float | None:
-        return _mean(run.train_flops for run in self.runs)
-
-    @property
-    def train_steps(self) -> int | None:
-        mean = _mean(run.train_steps for run in self.runs)
-        return None if mean is None else round(mean)
-
-    @property
-    def train_images(self) -> int | None:
-        mean = _mean(run.train_images for run in self.runs)
-        return None if mean is None else round(mean)
-
-    @property
-    def train_seconds(self) -> float | None:
-        return _mean(run.train_seconds for run in self.runs)
+    def cost(self, name: str) -> float | None:
+        """Return the mean over seeds of a result's field, such as `params` or `train_seconds`."""
+        mean = _mean(getattr(run, name) for run in self.runs)
+        return mean if mean is None or name in ("train_seconds", "train_flops") else round(mean)
 
 
 @dataclass(frozen=True)
@@ -113,6 +83,8 @@ class Table:
     only_judged: bool = False
     # Result files that could not be read. Any of them may belong here.
     unread: int = 0
+    # Off in a search's report, which tests each pair of designs once, under all its judges together.
+    has_verdicts: bool = True
 
     @functools.cached_property
     def metrics(self) -> list[str]:

@@ -71,6 +71,8 @@ def compare(first: Row, second: Row, metric: str = "fid", tries: int = 1, pairs:
 
 def neighbours(table: Table) -> list[Verdict]:
     """Each row against the one below it."""
+    if not table.has_verdicts:
+        return [Verdict("")] * (len(table.rows) - 1)
     pairs = _pairs(table)
     return [compare(*rows, table.metrics[0], pairs=pairs) for rows in itertools.pairwise(table.rows)]
 
@@ -78,7 +80,7 @@ def neighbours(table: Table) -> list[Verdict]:
 def sentences(table: Table) -> list[str]:
     """Say how each sound row compares with the next, and why each of the others cannot win."""
     verdicts = zip(neighbours(table), table.rows[1:], strict=True)
-    leads = [verdict.sentence for verdict, lower in verdicts if not lower.disqualified]
+    leads = [verdict.sentence for verdict, lower in verdicts if verdict.sentence and not lower.disqualified]
     return leads + [_cannot_win(row) for row in table.rows if row.disqualified]
 
 
@@ -104,7 +106,8 @@ def _pairs(table: Table) -> int:
 
 
 def _tested(table: Table) -> list[list[float]]:
-    return [[] if row.disqualified else row.values(table.metrics[0]) for row in table.rows]
+    metric = table.metrics[0]
+    return [row.values(metric) if table.has_verdicts and not row.disqualified else [] for row in table.rows]
 
 
 def _figure(value: float) -> str:

@@ -48,10 +48,11 @@ def design(spec: Spec, **facts: Any) -> str:
     return digest(design_values(spec) | facts)
 
 
-def architecture(spec: Spec) -> Values:
-    """Return the settings that shape the networks, for people to read."""
+def architecture(spec: Spec, in_full: bool = False) -> Values:
+    """Return the settings that shape the networks, for people to read, or `in_full` all that might."""
     task = [] if spec.run.task == DEFAULT_TASK else ["task"]
-    shown = [name for name in spec.task.network_settings(spec) if name in NETWORK_SETTINGS]
+    read = spec.task.network_settings(spec) if in_full else spec.task.shown_settings(spec)
+    shown = [name for name in read if name in NETWORK_SETTINGS]
     values = _in_effect(spec, [*task, *shown, "img_size", "channels", *spec.task.tied_to_weights])
     values |= {"conditional": True} if spec.data.has_classes else {}
     return {name: value for name, value in values.items() if value is not None}

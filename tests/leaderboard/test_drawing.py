@@ -1,11 +1,16 @@
 """Charts put points where they belong, and diagrams show the real wiring."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ganforge.config.model_files import with_sources
+from ganforge.config.resolve import resolve
 from ganforge.leaderboard.charts import Axis, front
-from ganforge.leaderboard.networks import diagrams
+from ganforge.leaderboard.page import diagrams
+from ganforge.storage.design import architecture
 from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import EAGAN_G
 
@@ -74,3 +79,16 @@ def test_transformer_and_convolutional_stages_follow_their_settings():
 def test_an_unknown_model_or_genotype_gets_a_box_of_its_settings(model):
     (generator,) = diagrams({"gen_model": model, "arch": [7], "gf_dim": 5, "df_dim": 6})
     assert texts(generator) == [model, "arch [7]", "gf_dim 5"]
+
+
+@pytest.mark.parametrize(
+    ("source", "read"),
+    [("args.gf_dim * args.depth", ["gf_dim 64"]), ("import models_search.dcgan", ["g_heads 2"])],
+)
+def test_a_users_model_is_described_by_its_options_and_the_settings_that_it_can_read(source, read):
+    Path("mine.py").write_text(source)
+    flags = {"gen_model": "mine.py", "dis_model": "conv_dis", "g_heads": 2, "model_options": {"depth": 3}}
+    generator, _ = diagrams(architecture(resolve(with_sources(flags))))
+    shown = set(texts(generator))
+    assert {"depth 3", *read} <= shown and not any(line.startswith(("g_mlp", "dropout")) for line in shown)
+    assert ("g_heads 2" in shown) is ("g_heads 2" in read)

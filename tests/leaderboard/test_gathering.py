@@ -36,8 +36,13 @@ def test_seeds_form_one_row_ranked_by_their_mean(record):
     (table,) = leaderboard()
     steady, lucky = table.rows
     assert (steady.name, steady.mean("fid"), steady.spread("fid"), steady.seeds) == ("steady", 12, None, 1)
-    assert (lucky.mean("fid"), lucky.spread("fid"), lucky.seeds, lucky.train_seconds) == (15, 10, 3, 10)
-    assert lucky.checkpoint == str(Path("logs/run1/Model/best.pth").resolve())
+    assert (lucky.mean("fid"), lucky.spread("fid"), lucky.seeds, lucky.cost("train_seconds")) == (
+        15,
+        10,
+        3,
+        10,
+    )
+    assert lucky.best.checkpoint == str(Path("logs/run1/Model/best.pth").resolve())
 
 
 def test_a_repeated_seed_counts_once_as_its_newest_run(record):

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard import SearchReport, TrialPoint, write
+from ganforge.leaderboard import SearchReport, TrialSummary, write
 from tests.support import require
 
 MARKUP = "<img src=x onerror='top.ran=1'></script>\"&amp;"
@@ -38,6 +38,8 @@ function visit(page) {
   all("details").forEach((details) => (details.open = true));
   seen.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
   seen.pictures = all("img").map((picture) => picture.naturalWidth);
+  seen.order = all("section").map((section) => section.id);
+  seen.firstTrial = all("#trials tbody tr:first-child td").map((cell) => cell.textContent);
   seen.command = all("header pre")[0].textContent;
   seen.trials = all("#search .chart").map((chart) => chart.querySelectorAll("circle").length);
   seen.winner = all("#winner .diagram").length;
@@ -57,12 +59,14 @@ def page(record):
         )  # fmt: skip
         Image.new("RGB", (fid, fid)).save(path.with_name("grid.png"))
     trials = [
-        TrialPoint(0, "complete", 30, 450, 1000, 10, True),
-        TrialPoint(1, "pruned", 90, 50, None, None, False),
-        TrialPoint(2, "complete", float("inf"), 50, 2000, 10, False),
-        TrialPoint(3, "failed", None, None, 2000, 10, False),
+        TrialSummary(0, "complete", MARKUP, MARKUP, 30, 450, 1000, 10, True),
+        TrialSummary(1, "pruned", score=90, step=50),
+        TrialSummary(2, "complete", score=float("inf"), step=50, macs=2000),
+        TrialSummary(3, "failed", macs=2000),
     ]
-    report = SearchReport([MARKUP], MARKUP, "FD", trials, {MARKUP: 1.0}, [(50, 450, None, 1)], architecture)
+    Image.new("RGB", (600, 600)).save("model.png")
+    statistics = {"importances": {MARKUP: 1.0}, "rung_correlations": [(50, 450, None, 1)]}
+    report = SearchReport([MARKUP], "model.png", architecture, MARKUP, "FD", trials, [MARKUP], **statistics)
     write(leaderboard(), Path("board.html"), report)
     return Path("board.html").read_text(encoding="utf-8")
 
@@ -86,7 +90,9 @@ def test_in_a_narrow_browser_the_page_sorts_fits_and_keeps_names_as_text(page):
         "byIs": [MARKUP, long, "a"],
         "opened": [f"2. {MARKUP}"],
         "overflow": 0,
-        "pictures": [10, 20, 30],
+        "pictures": [600, 10, 20, 30],
+        "order": ["trials", "verdicts", "table1", "search"],
+        "firstTrial": ["0", MARKUP, MARKUP, "30.00", "450", "10", "complete"],
         "command": MARKUP,
         "trials": [2, 1],
         "winner": 2,

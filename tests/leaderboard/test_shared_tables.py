@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard import SearchReport, to_json, to_text, write
+from ganforge.leaderboard import SearchReport, TrialSummary, to_json, to_text, write
 from ganforge.leaderboard.plots import table_charts
 from ganforge.storage.results import Result
 from ganforge.storage.unranked import Unranked, write_unranked
@@ -44,7 +44,8 @@ def test_a_shared_table_names_no_local_path(record, tmp_path, suffix):
     notes = [f"Cannot read {folder}/mine.py: no such file." for folder in folders]
     write_unranked([Unranked("lost", "gone", " ".join(notes), Result.read(path).protocol)], Path("logs"))
 
-    text = written(suffix, SearchReport(notes, command, winner=settings))
+    trials = [TrialSummary(0, "failed", f"a {folders[0]}/mine.py generator", notes[0])]
+    text = written(suffix, SearchReport(notes, None, settings, command, trials=trials, verdicts=notes))
     for private in ("hush", "ann lee", "/ann", "Users", tmp_path.name, "logs/"):
         assert private not in text
     assert "photos" in text

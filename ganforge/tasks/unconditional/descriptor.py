@@ -1,8 +1,9 @@
 """Describes the default task, whose networks, defaults and spaces come from the model families."""
 
 import contextlib
+import re
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,9 +13,9 @@ from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.objective import LOSS_TRAITS, ObjectiveSettings
 from ganforge.config.groups.training import default_warm_up
-from ganforge.config.model_files import users_file
+from ganforge.config.model_files import source_of, users_file
 from ganforge.config.model_names import model_copied_by
-from ganforge.config.option import Values, names
+from ganforge.config.option import Group, Values, names
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from ganforge.config.spec import Spec
 
 _ROLES = {"gen_model": "generator", "dis_model": "discriminator"}
+_FAMILY_GROUPS = [group for family in families() for group in family.options]
 # How the settings begin that a plain box leaves out, as the other network's.
 _OF_THE_OTHER = {
     "generator": ("d_", "df_", "dis_"),
@@ -36,12 +38,33 @@ def _network(name: str, role: str) -> Network | None:
     return getattr(models().get(name), role, None)
 
 
-def _read_by_a_users_file(args: Namespace) -> list[str]:
+def _not_at_default(args: Namespace, *groups: type[Group]) -> list[str]:
+    return [name for group in groups for name, value in vars(group()).items() if getattr(args, name) != value]
+
+
+def _read_by_a_users_file(args: Namespace, _model: str) -> list[str]:
     """Name every setting that a model file might read. Later families' count only where they are set."""
-    options = [group for family in families() for group in family.options]
-    defaults = {name: value for group in options for name, value in vars(group()).items()}
-    later = [name for name in defaults if getattr(args, name) != defaults[name]]
-    return [*MODEL_FILE_SETTINGS, "gen_range", *later]
+    return [*MODEL_FILE_SETTINGS, "gen_range", *_not_at_default(args, *_FAMILY_GROUPS)]
+
+
+def _named_by_a_users_file(args: Namespace, model: str) -> list[str]:
+    """Name those that a model's source mentions. If it may pass its `args` on, add those that were set."""
+    texts = [each.text for each in source.modules.values()] if (source := source_of(model)) else []
+    words = {"model_options", *re.findall(r"\w+", " ".join(texts))}
+    if not texts or words & {"models_search", "vars", "__dict__"}:
+        words.update(_not_at_default(args, NetworkSettings, *_FAMILY_GROUPS))
+    return [name for name in _read_by_a_users_file(args, model) if name in words]
+
+
+def _read_by_networks(spec: "Spec", by_a_users: Callable[[Namespace, str], list[str]]) -> list[str]:
+    args, found = spec.args(), [*_ROLES, "latent_dim"]
+    for setting, role in _ROLES.items():
+        name = getattr(args, setting)
+        if network := None if users_file(name) else _network(name, role):
+            found += network.reads(args) if callable(network.reads) else network.reads
+        else:
+            found += by_a_users(args, name)
+    return found
 
 
 class Unconditional(TaskDescriptor):
@@ -65,13 +88,10 @@ class Unconditional(TaskDescriptor):
         return general | default_warm_up(chosen) | (recipe(chosen) if callable(recipe) else recipe)
 
     def network_settings(self, spec: "Spec") -> list[str]:
-        args, found = spec.args(), [*_ROLES, "latent_dim"]
-        for setting, role in _ROLES.items():
-            name = getattr(args, setting)
-            network = None if users_file(name) else _network(name, role)
-            reads = network.reads if network else _read_by_a_users_file
-            found += reads(args) if callable(reads) else reads
-        return found
+        return _read_by_networks(spec, _read_by_a_users_file)
+
+    def shown_settings(self, spec: "Spec") -> list[str]:
+        return _read_by_networks(spec, _named_by_a_users_file)
 
     def recipe_settings(self, spec: "Spec") -> list[str]:
         found = ["flip", "conditional", "balance_classes", *names(ObjectiveSettings)]
