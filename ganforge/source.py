@@ -79,6 +79,11 @@ class BuiltIn(str):
     """A name that means ganforge's own model, whatever lies in `./models_search/`."""
 
 
+def source_of(name: str) -> Source | None:
+    """Return the source that a model's name carries, if it carries one."""
+    return name.source if isinstance(name, ModelFile) else None
+
+
 def model_path(name: str) -> Path:
     """Return where a user's model of this name would be."""
     return Path(os.path.expanduser(name)) if name.endswith(".py") else Path(MODELS, f"{name}.py")  # noqa: PTH111

@@ -14,14 +14,13 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
-from ganforge.config.model_files import source_of, with_source
+from ganforge.config.model_files import with_source
 from ganforge.config.spec import NETWORK_SETTINGS, Spec, TrustSettings
 from ganforge.errors import UserError, suggestion
-from ganforge.generator import GeneratorInterface
 from ganforge.host import memory_bytes
-from ganforge.source import HOME, MODELS, ModelFile, built_in_modules
+from ganforge.source import HOME, MODELS, ModelFile, built_in_modules, source_of
 from ganforge.trust import import_model
-from models_search.adapters.calls import construct, fit_labels, fit_latents
+from models_search.adapters.calls import construct, fit_labels, fit_latents, trial_run
 from models_search.adapters.images import fit_input, fit_output
 from models_search.layers import RewrittenConv
 from models_search.layers.growth import Growing
@@ -40,8 +39,8 @@ def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
     # In ganforge's own folder, the path `models_search/dcgan.py` is one more name of a built-in model.
     if name.endswith(".py") and Path(name).resolve().parent == HOME / MODELS and Path(name).stem in models():
         name = Path(name).stem
-    if model := models().get(name):
-        return importlib.import_module(model.module or f"{MODELS}.{name}")
+    if name in models():
+        return importlib.import_module(f"{MODELS}.{name}")
     if name.endswith(".py"):
         raise UserError(f"{flag} {name}: there is no such file.")
     local = [file.stem for file in Path(MODELS).glob("*.py") if file.stem not in built_in_modules()]
@@ -148,32 +147,25 @@ def set_epoch(network: nn.Module, epoch: float) -> None:
 
 def measure(generator: nn.Module, latent_dim: int) -> tuple[int, int]:
     """Parameters, and multiply-accumulates per full-size image, of the architecture as defined."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    parameters = list(generator.parameters())
-    interface = GeneratorInterface(generator, latent_dim, parameters[0].device)
-    inputs = interface.inputs(range(2), seed=0)
-    modes = {module: module.training for module in generator.modules()}
-    rewritten = [layer for layer in modes if isinstance(layer, RewrittenConv) and layer.rewrite]
     epoch = _epoch(generator)
     try:
-        generator.eval()
         set_epoch(generator, math.inf)
-        for layer in rewritten:
-            layer.rewrite = False
-        with (
-            torch.no_grad(),
-            torch.random.fork_rng([interface.device] if inputs.latent.is_cuda else []),
-            sdpa_kernel(SDPBackend.MATH),
-            FlopCounterMode(display=False) as counter,
-        ):
-            interface(inputs)
+        return measure_call(generator, lambda: trial_run(generator, latent_dim))
     finally:
         set_epoch(generator, epoch)
+
+
+def measure_call(network: nn.Module, run: Callable[[], torch.Tensor]) -> tuple[int, int]:
+    """Return what `measure` does, for any network. `run` calls it, and returns a batch of its output."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    rewritten = [layer for layer in network.modules() if isinstance(layer, RewrittenConv) and layer.rewrite]
+    try:
+        for layer in rewritten:
+            layer.rewrite = False
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            count = len(run())
+    finally:
         for layer in rewritten:
             layer.rewrite = True
-        for module, training in modes.items():
-            module.training = training
-    return sum(parameter.numel() for parameter in parameters), counter.get_total_flops() // (
-        2 * len(inputs.latent)
-    )
+    return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // (2 * count)

@@ -16,7 +16,7 @@ from ganforge.commands.load import overview
 from ganforge.commands.model_card import SAMPLES, model_card
 from ganforge.commands.writing import inputs_of, remove
 from ganforge.config.catalog import models
-from ganforge.config.model_files import users_file
+from ganforge.config.model_names import users_file
 from ganforge.config.option import Values
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import FIELDS, METHOD_SETTINGS, NETWORK_SETTINGS, Spec
@@ -114,7 +114,7 @@ def _settings(spec: Spec, checkpoint: Checkpoint, with_discriminator: bool) -> V
 
     The loss and the rates go along with the discriminator that they suit, for fine-tuning.
     """
-    read = [name for name in spec.task.network_settings(spec) if name in NETWORK_SETTINGS]
+    read = [name for name in spec.task.network_settings(spec.args()) if name in NETWORK_SETTINGS]
     read += sorted(METHOD_SETTINGS) if with_discriminator else []
     values = {name: spec.value(name) for name in (*read, "img_size", "channels", "random_seed")}
     values["dataset"] = spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else "folder"

@@ -2,16 +2,13 @@
 
 import dataclasses
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from ganforge.config.option import Group, Values
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.protocol import AnyProtocol, Protocol
-
-if TYPE_CHECKING:
-    from ganforge.config.spec import Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +31,6 @@ class Model:
     recipe: Values | Callable[[Values], Values] = dataclasses.field(default_factory=dict)
     # The space that a search uses when it is given this generator. Without one, the generator is held fixed.
     space: str | None = None
-    # The module with `Generator(args)` and `Discriminator(args)`, if no file has the model's name.
-    module: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +49,10 @@ class TaskDescriptor:
     implementation: ClassVar[str]
     command: ClassVar[str]
     options: ClassVar[tuple[type[Group], ...]] = ()
+    # Its defaults, and the settings that its networks and its phases read, besides those of the engine.
+    recipe: ClassVar[Values] = {}
+    networks_read: ClassVar[tuple[str, ...]] = ()
+    phases_read: ClassVar[tuple[str, ...]] = ()
     protocol: ClassVar[type[AnyProtocol]] = Protocol
     # Settings from other groups that its trained weights depend on.
     tied_to_weights: ClassVar[tuple[str, ...]] = ()
@@ -64,28 +63,21 @@ class TaskDescriptor:
 
     def defaults(self, chosen: Values) -> Values:
         """Return the settings that follow from the `chosen` ones, where nothing else sets them."""
-        raise NotImplementedError
+        return self.recipe
 
-    def network_settings(self, spec: "Spec") -> list[str]:
-        """Name the settings that its networks read."""
-        raise NotImplementedError
+    def network_settings(self, args: Namespace) -> Sequence[str]:
+        """Name the settings that its networks read, where that depends on the settings."""
+        return self.networks_read
 
-    def shown_settings(self, spec: "Spec") -> list[str]:
+    def shown_settings(self, args: Namespace) -> Sequence[str]:
         """Name those of them that describe the networks to a person."""
-        return self.network_settings(spec)
-
-    def recipe_settings(self, spec: "Spec") -> list[str]:
-        """Name the settings that its phases read, besides those of the engine."""
-        raise NotImplementedError
+        return self.network_settings(args)
 
     def spaces(self) -> Mapping[str, type[Space]]:
         return {}
 
     def default_space(self, chosen: Values) -> str | None:
         return next(iter(self.spaces()), None)
-
-    def run_name(self, spec: "Spec") -> str:
-        return spec.run.task
 
     def diagrams(self, architecture: Values, defaults: Values) -> list[Diagram]:
         """Draw the networks that a result's `architecture` describes."""

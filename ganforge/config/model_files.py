@@ -1,55 +1,23 @@
-"""Tells a user's model file from a built-in model, and finds the source that a model's name means."""
+"""Reads the source of a user's model once, and attaches it to the model's name."""
 
 import contextlib
 import dataclasses
-import functools
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ganforge.config.catalog import models
+from ganforge.config.model_names import users_file
 from ganforge.config.option import Values
-from ganforge.console import log
+from ganforge.config.spec import Spec
 from ganforge.files import digest, read_json, validated, write_json
-from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, Source, model_path, read_source
+from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, Source, model_path, read_source, source_of
 from ganforge.trust import is_in_own_project
 
-if TYPE_CHECKING:
-    from ganforge.config.spec import Spec
-
-_UPSTREAM_NAMES = ("shared_gan", "autogan_cifar10_", "ViT_custom_")
-# Files by which AutoGAN's and TransGAN's `models_search/` is known.
-_UPSTREAM_FILES = ("building_blocks_search.py", "controller.py", "ViT_helper.py", "diff_aug.py", "../cfg.py")
 # The variable by which a command's workers find the folder of the sources that it has read.
 _HELD = "GANFORGE_HELD_SOURCES"
-
-
-def users_file(name: str) -> Path | None:
-    """Return the file that a model's name means: a path, or else `./models_search/NAME.py`.
-
-    In an AutoGAN or TransGAN checkout, the names of their own models mean ganforge's networks.
-    """
-    if isinstance(name, ModelFile) and name.source:
-        return name.file
-    if isinstance(name, BuiltIn) or not (path := model_path(name)).is_file():
-        return None
-    folder = path.resolve().parent
-    upstreams = name in models() and name.startswith(_UPSTREAM_NAMES)
-    if upstreams and any((folder / file).is_file() for file in _UPSTREAM_FILES):
-        _say_which_is_meant(name, folder)
-        return None
-    return path
-
-
-@functools.cache  # Once in a process.
-def _say_which_is_meant(name: str, _folder: Path) -> None:
-    log.warning(
-        f"{name} means ganforge's own network, which takes this checkout's flags and checkpoints. "
-        f"To use the file here instead, give its path: models_search/{name}.py"
-    )
 
 
 @contextlib.contextmanager
@@ -86,22 +54,17 @@ def with_source(name: str) -> str:
     return ModelFile.of(name, source, None if own else named_by)
 
 
-def source_of(name: str) -> Source | None:
-    """Return the source that a model's name carries, if it carries one."""
-    return name.source if isinstance(name, ModelFile) else None
-
-
 def with_sources(values: Mapping[str, Any]) -> Values:
     """Return settings whose models hold their source."""
     return {name: with_source(value) if name in MODEL_SETTINGS else value for name, value in values.items()}
 
 
-def sources_of(spec: "Spec") -> dict[str, Source]:
+def sources_of(spec: Spec) -> dict[str, Source]:
     """Return the source of each of the models that is a user's, by its setting."""
     found = {setting: source_of(with_source(spec.value(setting))) for setting in MODEL_SETTINGS}
     return {setting: source for setting, source in found.items() if source}
 
 
-def source_digests(spec: "Spec") -> list[str]:
+def source_digests(spec: Spec) -> list[str]:
     """Hash the source of each of the models that is a user's, with the neighbours that it imports."""
     return [source.digest for source in sources_of(spec).values()]

@@ -1,11 +1,43 @@
-"""Infers a family where upstream's command lines and files do not name one."""
+"""Says what a model's name means, and infers one where upstream's command lines and files give none."""
 
+import functools
 from pathlib import Path, PurePath
 
+from ganforge.config.catalog import models
 from ganforge.config.option import Values, without
+from ganforge.console import log
 from ganforge.errors import UserError
+from ganforge.source import BuiltIn, ModelFile, model_path
 
 _DAG_GENOTYPE_LENGTH = 21
+_UPSTREAM_NAMES = ("shared_gan", "autogan_cifar10_", "ViT_custom_")
+# Files by which AutoGAN's and TransGAN's `models_search/` is known.
+_UPSTREAM_FILES = ("building_blocks_search.py", "controller.py", "ViT_helper.py", "diff_aug.py", "../cfg.py")
+
+
+def users_file(name: str) -> Path | None:
+    """Return the file that a model's name means: a path, or else `./models_search/NAME.py`.
+
+    In an AutoGAN or TransGAN checkout, the names of their own models mean ganforge's networks.
+    """
+    if isinstance(name, ModelFile) and name.source:
+        return name.file
+    if isinstance(name, BuiltIn) or not (path := model_path(name)).is_file():
+        return None
+    folder = path.resolve().parent
+    upstreams = name in models() and name.startswith(_UPSTREAM_NAMES)
+    if upstreams and any((folder / file).is_file() for file in _UPSTREAM_FILES):
+        _say_which_is_meant(name, folder)
+        return None
+    return path
+
+
+@functools.cache  # Once in a process.
+def _say_which_is_meant(name: str, _folder: Path) -> None:
+    log.warning(
+        f"{name} means ganforge's own network, which takes this checkout's flags and checkpoints. "
+        f"To use the file here instead, give its path: models_search/{name}.py"
+    )
 
 
 def model_copied_by(name: str) -> str | None:

@@ -26,7 +26,9 @@ def stored(spec: Spec) -> Values:
 
 
 def run_name(spec: Spec) -> str:
-    return spec.run.exp_name or spec.task.run_name(spec)
+    """Return `--exp_name`, or else the name of the generator, or of a task that has its own networks."""
+    model = Path(spec.networks.gen_model).stem if spec.run.task == DEFAULT_TASK else spec.run.task
+    return spec.run.exp_name or model
 
 
 def restored(settings: Mapping[str, Any], typed_in: Path, checkpoint: Path) -> Values:

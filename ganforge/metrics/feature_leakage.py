@@ -5,7 +5,7 @@ looking any better.
 """
 
 from ganforge.config.catalog import models
-from ganforge.config.model_files import users_file
+from ganforge.config.model_names import users_file
 from ganforge.config.spec import Spec
 
 _IMAGENET_CLASSIFIERS = {"inception", "resnet18"}

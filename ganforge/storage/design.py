@@ -29,7 +29,9 @@ def defining_values(spec: Spec) -> Values:
     engine = names(StepSettings, OptimizerSettings, AverageSettings)
     if spec.steps.n_critic * spec.steps.accumulated_times == 1:
         engine.remove("ema_warmup_unit")
-    own = [*spec.task.network_settings(spec), *spec.task.recipe_settings(spec)]
+    own = [*spec.task.network_settings(spec.args()), *spec.task.phases_read]
+    if not spec.steps.equal_batches:
+        own = [name for name in own if name != "share_fakes"]
     if spec.run.time_budget:
         engine.remove("max_epoch")
     values = _in_effect(spec, ["task", "img_size", "channels", *engine, *own])
@@ -51,7 +53,7 @@ def design(spec: Spec, **facts: Any) -> str:
 def architecture(spec: Spec, in_full: bool = False) -> Values:
     """Return the settings that shape the networks, for people to read, or `in_full` all that might."""
     task = [] if spec.run.task == DEFAULT_TASK else ["task"]
-    read = spec.task.network_settings(spec) if in_full else spec.task.shown_settings(spec)
+    read = spec.task.network_settings(spec.args()) if in_full else spec.task.shown_settings(spec.args())
     shown = [name for name in read if name in NETWORK_SETTINGS]
     values = _in_effect(spec, [*task, *shown, "img_size", "channels", *spec.task.tied_to_weights])
     values |= {"conditional": True} if spec.data.has_classes else {}

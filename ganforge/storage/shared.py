@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ganforge.config.catalog import models
-from ganforge.config.model_files import users_file
+from ganforge.config.model_names import users_file
 from ganforge.config.option import Values
 from ganforge.config.spec import METHOD_SETTINGS, NETWORK_SETTINGS, marked
 from ganforge.config.values import GENOTYPE_SETTINGS, coerce

@@ -14,6 +14,7 @@ from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.loading import read_checkpoint
+from ganforge.outputs import check_writable
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.launches import recorded
 from ganforge.storage.run_folder import RunFolder
@@ -147,6 +148,7 @@ def _claim_own_folder(task: Task, claim: contextlib.ExitStack) -> RunFolder | No
 
 def _claim_new_folder(spec: Spec, claim: contextlib.ExitStack) -> RunFolder:
     log_dir, name = expanded(spec.run.log_dir), run_name(spec)
+    check_writable(log_dir, "--log_dir")
     # Two launches of one job must not each begin a run.
     source = expanded(spec.run.load_path or "").parents
     is_first = spec.run.resume and not any(run.path in source for run in RunFolder.named(log_dir, name))

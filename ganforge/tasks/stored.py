@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ganforge.config.model_files import source_of, with_source
+from ganforge.config.model_files import with_source
 from ganforge.config.option import Values
 from ganforge.config.resolve import Layers
 from ganforge.config.spec import Spec, TrustSettings
@@ -12,7 +12,7 @@ from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.loading import read_checkpoint
-from ganforge.source import MODEL_SETTINGS, ModelFile, model_path
+from ganforge.source import MODEL_SETTINGS, ModelFile, model_path, source_of
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.checkpoint import settings_of
 from ganforge.trust import trusted_folders

@@ -6,7 +6,8 @@ from typing import Any
 from ganforge.compat.optimizer_state import translate_optimizer_state
 from ganforge.compat.weights import Role, load_weights
 from ganforge.config.catalog import models
-from ganforge.config.model_files import source_digests, source_of, users_file, with_source
+from ganforge.config.model_files import source_digests, with_source
+from ganforge.config.model_names import users_file
 from ganforge.config.option import Values
 from ganforge.config.record import restored, stored
 from ganforge.config.resolve import resolve
@@ -14,7 +15,7 @@ from ganforge.config.spec import DEFAULTS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import digest, sha256_of
-from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path
+from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path, source_of
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
 from ganforge.storage.design import design
 from ganforge.training.colours import recoloured

@@ -1,13 +1,15 @@
 """Calls a user's network in the way that its own code expects."""
 
+import contextlib
 import functools
 import inspect
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.conv import _ConvNd
 
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
@@ -82,19 +84,30 @@ def _as_feature_map(_network: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, 
     return (inputs[0][..., None, None], *inputs[1:])
 
 
-def trial_run(network: nn.Module, latent_dim: int, count: int = 2, as_map: bool = False) -> torch.Tensor:
-    """Return a generator's output in eval mode, and leave its state and the random numbers as they were."""
+@contextlib.contextmanager
+def inspecting(network: nn.Module) -> Iterator[torch.device]:
+    """Run a network in eval mode, and leave its modes and the random numbers as they were."""
     device = next(network.parameters(), torch.empty(0)).device
-    interface = GeneratorInterface(network, latent_dim, device)
-    inputs = interface.inputs(range(count), seed=0)
     modes = {module: module.training for module in network.modules()}
     try:
         with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
             network.eval()
-            return interface(inputs._replace(latent=inputs.latent[..., None, None]) if as_map else inputs)
+            yield device
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def trial_run(network: nn.Module, latent_dim: int, count: int = 2, as_map: bool = False) -> torch.Tensor:
+    """Return a generator's output, without any effect on training."""
+    with inspecting(network) as device:
+        interface = GeneratorInterface(network, latent_dim, device)
+        inputs = interface.inputs(range(count), seed=0)
+        return interface(inputs._replace(latent=inputs.latent[..., None, None]) if as_map else inputs)
+
+
+def first_layer(network: nn.Module) -> nn.Linear | _ConvNd | None:
+    return next((layer for layer in network.modules() if isinstance(layer, nn.Linear | _ConvNd)), None)
 
 
 def _runs(network: nn.Module, latent_dim: int, as_map: bool) -> bool:
@@ -107,8 +120,7 @@ def _runs(network: nn.Module, latent_dim: int, as_map: bool) -> bool:
 
 def fit_latents(network: nn.Module, latent_dim: int, label: str) -> None:
     """Make a generator that wants N×z×1×1 take N×z. Refuse one that wants another z."""
-    first = next((m for m in network.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd)), None)
-    if first is None:
+    if (first := first_layer(network)) is None:
         return
     linear = isinstance(first, nn.Linear)
     width = first.in_features if isinstance(first, nn.Linear) else first.in_channels

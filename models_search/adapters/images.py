@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.data.decoding.levels import SIGNED, ValueRange, is_signed, likely_range, usual_range
 from ganforge.errors import UserError
-from models_search.adapters.calls import trial_run
+from models_search.adapters.calls import first_layer, trial_run
 
 _LAYERS = ("conv", "linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum")
 _SQUASHING = ("tanh", "sigmoid", "special_expit")
@@ -65,8 +65,7 @@ def check_range(network: nn.Module, settings: NetworkSettings) -> None:
 
 def fit_input(discriminator: nn.Module) -> None:
     """Let a discriminator that begins with a dense layer over flattened images take N×C×H×W."""
-    layers = (m for m in discriminator.modules() if isinstance(m, nn.Linear | nn.modules.conv._ConvNd))
-    if isinstance(first := next(layers, None), nn.Linear):
+    if isinstance(first := first_layer(discriminator), nn.Linear):
         first.register_forward_pre_hook(_flattened)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.errors import UserError
+from models_search.families.stages import stage_sides
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -45,12 +46,7 @@ def require_image_size(args: Namespace, factor: int) -> None:
 
 def halvings(img_size: int, model: str) -> int:
     """How often the side can be halved exactly while it stays at least 4."""
-    count = 0
-    while (side := img_size >> count) >= 8 and side % 2 == 0:
-        count += 1
-    if count == 0:
-        raise UserError(f"{model} needs an even --img_size of at least 8, not {img_size}.")
-    return count
+    return len(stage_sides(img_size, model)) - 1
 
 
 def stage_widths(base: int, stages: int) -> list[int]:

@@ -43,7 +43,7 @@ def through(layer: nn.Module, x: Tensor, label: Tensor | None) -> Tensor:
     return torch.addcmul(shift, x, 1 + scale)
 
 
-class Projection(nn.Linear):
+class ClassProjection(nn.Linear):
     """Scores N×width features by each image's own class (Miyato and Koyama 2018).
 
     As a linear layer it gets spectral norm wherever the rest of its network does.
@@ -56,8 +56,8 @@ class Projection(nn.Linear):
         return (features * self.weight[label]).sum(1, keepdim=True)
 
 
-def projection(n_classes: int, width: int) -> Projection | None:
-    return Projection(width, n_classes) if n_classes else None
+def projection(n_classes: int, width: int) -> ClassProjection | None:
+    return ClassProjection(width, n_classes) if n_classes else None
 
 
 def projected(scores: Tensor, by_class: nn.Module | None, features: Tensor, label: Tensor | None) -> Tensor:
@@ -77,7 +77,7 @@ def class_tables(network: nn.Module, n_classes: int) -> set[str]:
     return {
         f"{prefix}.{name}"
         for prefix, layer in network.named_modules()
-        if isinstance(layer, Projection)
+        if isinstance(layer, ClassProjection)
         or (isinstance(layer, nn.Embedding) and layer.num_embeddings == n_classes)
         for name, tensor in layer.state_dict().items()
         if len(tensor) == n_classes and name != "weight_v"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, models
-from ganforge.config.model_files import users_file
+from ganforge.config.model_names import users_file
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import Layers, explicit

@@ -1,11 +1,12 @@
-"""A family is one new file. This adds one to a copy of the families, and uses it through every door."""
+"""A family is one new folder. This adds one to a copy of the source, and uses it through every door."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import CHEAP_SCORES
+from tests.support import CHEAP_SCORES, ROOT
 
 FAMILY = """
 from dataclasses import dataclass
@@ -23,14 +24,6 @@ class ToySettings(Group):
     toy_rank: int = option(2, "rank of the toy generator", least=1)
 
 
-def Generator(args):
-    from torch import nn
-
-    shape = (args.channels, args.img_size, args.img_size)
-    middle = nn.Linear(args.toy_rank, args.channels * args.img_size**2)
-    return nn.Sequential(nn.Linear(args.latent_dim, args.toy_rank), middle, nn.Tanh(), nn.Unflatten(1, shape))
-
-
 class ToySpace(Space):
     def generator(self, trial):
         return {"gen_model": "toy", "toy_rank": choose(trial, "toy_rank", (3, 5))}
@@ -44,21 +37,20 @@ def draw(diagram, args):
 
 
 RECIPE = {"dis_model": "conv_dis", "loss": "lsgan"}
-TOY = Model(Network(("toy_rank",), draw), recipe=RECIPE, space="toy", module=__name__)
+TOY = Model(Network(("toy_rank",), draw), recipe=RECIPE, space="toy")
 FAMILY = Family({"toy": TOY}, options=(ToySettings,), spaces={"toy": ToySpace})
 """
-# `import ganforge` reads the families, so the new folder joins theirs as their package is imported.
+NETWORKS = """
+from torch import nn
+
+
+def Generator(args):
+    shape = (args.channels, args.img_size, args.img_size)
+    middle = nn.Linear(args.toy_rank, args.channels * args.img_size**2)
+    return nn.Sequential(nn.Linear(args.latent_dim, args.toy_rank), middle, nn.Tanh(), nn.Unflatten(1, shape))
+"""
 PROGRAM = """
-import contextlib, importlib.machinery, json, sys
-
-class Finder:
-    def find_spec(name, path, target=None):
-        if name == "models_search.families":
-            spec = importlib.machinery.PathFinder.find_spec(name, path)
-            spec.submodule_search_locations.append("more")
-            return spec
-
-sys.meta_path.insert(0, Finder)
+import contextlib, json, sys
 from ganforge.cli.main import main
 
 with contextlib.suppress(SystemExit):
@@ -69,9 +61,12 @@ for words in json.loads(sys.argv[1]):
 """
 
 
-def test_one_file_adds_a_family_with_its_own_option_recipe_space_and_diagram(tiny_images):
-    Path("more").mkdir()
-    Path("more/toy.py").write_text(FAMILY)
+def test_one_folder_adds_a_family_with_its_own_option_recipe_space_and_diagram(tiny_images):
+    for package in ("ganforge", "models_search", "search"):
+        shutil.copytree(ROOT / package, package)
+    (folder := Path("models_search/families/toy")).mkdir()
+    (folder / "__init__.py").write_text(FAMILY)
+    (folder / "toy.py").write_text(NETWORKS)
     common = ["--dataset", "folder", "--data_path", str(tiny_images), "--img_size", "8", *CHEAP_SCORES]
     commands = [
         "train --gen_model toy --toy_rank 7 --max_iter 1 --gf_dim 3",

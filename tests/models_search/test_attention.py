@@ -5,7 +5,7 @@ import torch
 
 from ganforge.config.spec import Spec
 from models_search.families.transgan.attention import Attention
-from models_search.families.transgan.transformer import Block, BlockStyle
+from models_search.families.transgan.transformer import BlockStyle, TransformerBlock
 from models_search.registry import build_discriminator, build_generator
 
 
@@ -49,7 +49,7 @@ def test_noise_is_one_value_per_token_even_in_eval_mode():
 
 
 def test_computing_the_class_token_alone_changes_nothing():
-    block, x = Block(8, None, BlockStyle(2, 4, "ln", "gelu", 0.0)), torch.randn(2, 5, 8)
+    block, x = TransformerBlock(8, None, BlockStyle(2, 4, "ln", "gelu", 0.0)), torch.randn(2, 5, 8)
     torch.testing.assert_close(block(x, queries=1), block(x)[:, :1])
 
 

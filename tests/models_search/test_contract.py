@@ -274,7 +274,7 @@ def test_baselines_have_their_usual_parameter_counts(settings, counts):
         ("a", {"img_size": 32}, "Set --bottom_width 4"),
         ("eagan", {"img_size": 28}, "--img_size that is a multiple of 8"),
         ("vit", {"g_depth": "1,1"}, "Set --bottom_width 8"),
-        ("dcgan", {"img_size": 15}, "even --img_size"),
+        ("dcgan", {"img_size": 15}, "dcgan needs an --img_size that is a multiple of 2"),
         ("r3gan", {"img_size": 15}, "r3gan needs an --img_size that is a multiple of 2"),
         ("fastgan", {"img_size": 12}, "multiple of 4 and at least 16"),
         ("deconv cells", {"arch": None}, "needs --arch with 14 integers"),

@@ -56,7 +56,7 @@ def test_full_size_networks_have_the_published_parameter_counts(flags, counts):
 
 def test_r3gans_blocks_start_as_identities_scaled_by_the_depth():
     generator, _ = networks(gen_model="r3gan")
-    blocks, x = [m for m in generator.modules() if isinstance(m, r3gan.Block)], torch.randn(1, 64, 4, 4)
+    blocks, x = [m for m in generator.modules() if isinstance(m, r3gan.Bottleneck)], torch.randn(1, 64, 4, 4)
     assert len(blocks) == 8 and all(torch.equal(block(x), x) for block in blocks)
     found = [blocks[0].branch[n].weight.std().item() for n in (0, 2)]
     gain = math.sqrt(2 / 1.04) / 8**0.25

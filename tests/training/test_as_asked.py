@@ -100,7 +100,6 @@ SCORED = "--metrics fid --feature_extractor pixels --num_eval_imgs 8"
     [
         "--init_from RUN --img_size 32",
         "--init_from RUN --gf_dim 16",
-        "--load_path RUN --max_iter 1",
         f"--load_path RUN {SCORED}",
         f"{SCORED} --fid_stat missing.npz",
         f"{SCORED} --metrics class_fid",

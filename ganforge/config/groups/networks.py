@@ -24,7 +24,7 @@ class NetworkSettings(Group):
     arch: tuple[int, ...] | None = option(None, "14 integers, a genotype .json, or a 3x7 .npy")
     dis_arch: tuple[int, ...] | None = option(None, "dag_gan's discriminator: 21 integers or a 3x7 .npy")
     latent_dim: int = option(128, "length of the generator's input", least=1, most=2**20)
-    gf_dim: int = option(64, "generator width", least=1, most=2**15)
+    gf_dim: int = option(64, "generator width; fastgan starts at 16 times it", least=1, most=2**15)
     df_dim: int = option(64, "discriminator width", least=1, most=2**15)
     bottom_width: int = option(
         4, "side of the first feature map; follows --img_size unless given", least=1, most=2**13
@@ -33,7 +33,7 @@ class NetworkSettings(Group):
     d_spectral_norm: bool = option(False, "spectral norm in the discriminator")
     dropout: float = option(0.0, "dropout probability, in transformers and CycleGAN", least=0, below=1)
     init_type: Literal["normal", "orth", "xavier_uniform", "kaiming", "false"] = option(
-        "normal", "initialisation of convolutions; false keeps PyTorch's"
+        "normal", "initialisation of convolutions; false keeps PyTorch's; r3gan and stylegan2 ignore it"
     )
     init_gain: float | None = option(None, "std for normal (0.02), else the gain (1)", above=0, most=10**6)
     grow_steps: tuple[int, ...] | None = option(None, "shared_gan: the epochs that add cells two and three")

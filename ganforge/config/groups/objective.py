@@ -76,7 +76,7 @@ class ObjectiveSettings(Group):
         "none", "StyleGAN2-ADA's augmentation, with a fixed or an adaptive probability"
     )
     augment_p: float = option(
-        0.0, "the probability of each transform; for ada, where it starts", least=0, most=1
+        0.0, "each transform's probability; ada starts there, and no --augment means fixed", least=0, most=1
     )
     augment_ops: str = option(
         _BGC, f"comma list: {', '.join(_AUGMENT_GROUPS)}; color=0.5 halves its probability"

@@ -16,7 +16,11 @@ class ScoreSettings(Group):
         None, "comma list of fid, is, kid, pr, dc, class_fid; or none (default: fid,is)"
     )
     feature_extractor: Extractor = option("inception", "network whose features are compared")
-    extractor_size: int | None = option(None, "side of its input (default: the network's own)", least=16)
+    extractor_size: int | None = option(
+        None,
+        "its input's side, to 1024: from 75 for inception, a multiple of 14 for dinov2 (default: its own)",
+        least=16,
+    )
     extractor_weights: str | None = option(None, "its weights, in place of the download", path=True)
     judges: str | None = option(
         None, "more extractors that score the same samples, such as dinov2@56,pixels; or none"

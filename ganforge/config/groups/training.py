@@ -129,7 +129,7 @@ class AverageSettings(Group):
         0.0, "cap the half-life at this share of the images seen; 0 with --ema or 50,000 steps", least=0
     )
     ema_warmup_unit: Literal["step", "batch"] = option(
-        "step", "the images that one update of the average counts for in its warm-up"
+        "step", "the images that an update of the average counts for in its warm-up; TransGAN has batch"
     )
     ema_mode: Literal["auto", "beta", "half_life"] = option("auto", "auto: half_life if there is a warm-up")
     ema_start: int = option(0, "generator step at which averaging begins", least=0)
@@ -166,7 +166,7 @@ class MachineSettings(Group):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
         "auto", "auto: bf16 on a recent GPU, else fp32"
     )
-    compile: bool = option(False, "train through torch.compile")
+    compile: bool = option(False, "train through torch.compile, except in a penalty's pass")
     nproc: int | None = option(None, "training processes on this node", least=1)
     multiprocessing_distributed: bool = option(False, "one training process per GPU on this node")
     world_size: int = option(-1, "number of nodes", least=-1, per_launch=True)

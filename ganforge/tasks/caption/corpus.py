@@ -80,7 +80,7 @@ def _match(
     source: str, captions: list[Caption], names: Sequence[str], skip_missing: bool
 ) -> dict[str, Captioned]:
     """One file's captions by split. Those that cannot be used are reported."""
-    finder = _Finder(names, source)
+    finder = _ImageFinder(names, source)
     rows = {name: finder.row_of(name) for name in dict.fromkeys(caption.image for caption in captions)}
     if all(row is None for row in rows.values()):
         raise UserError(
@@ -120,7 +120,7 @@ def _same_ending(first: Sequence[str], second: Sequence[str]) -> bool:
     return all(a.lower() == b.lower() for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
-class _Finder:
+class _ImageFinder:
     """Finds the image that a name means, with more or fewer folders, another case, or no extension."""
 
     def __init__(self, names: Sequence[str], source: str) -> None:

@@ -1,14 +1,10 @@
 """Describes `--task caption`: its settings and their defaults."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.option import Group, Values, names, option
 from ganforge.tasks.caption.protocol import CaptionProtocol
-
-if TYPE_CHECKING:
-    from ganforge.config.spec import Spec
 
 RECIPE: Values = {
     "dataset": "folder",
@@ -74,15 +70,9 @@ class Captioning(TaskDescriptor):
     protocol = CaptionProtocol
     # The image encoder is one of its networks.
     tied_to_weights = ("feature_extractor", "extractor_size", "extractor_weights")
-
-    def defaults(self, chosen: Values) -> Values:
-        return RECIPE
-
-    def network_settings(self, spec: "Spec") -> list[str]:
-        return ["gf_dim", "df_dim", "latent_dim", *names(CaptionModelSettings)]
-
-    def recipe_settings(self, spec: "Spec") -> list[str]:
-        return names(CaptionRecipeSettings)
+    recipe = RECIPE
+    networks_read = ("gf_dim", "df_dim", "latent_dim", *names(CaptionModelSettings))
+    phases_read = tuple(names(CaptionRecipeSettings))
 
 
 TASK = Captioning()

@@ -121,7 +121,7 @@ def _from_flickr(text: str, path: Path) -> Iterator[Caption]:
             raise UserError(f"{path}, line {number}: expected name.jpg#0, a tab and a caption: {line!r:.80}.")
 
 
-class _Header(NamedTuple):
+class _TableHeader(NamedTuple):
     """Locates a table's headings. `line` counts from 0."""
 
     line: int
@@ -135,7 +135,7 @@ def _headings(cells: list[str]) -> list[str]:
     return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
 
 
-def _find_header(lines: list[str]) -> _Header | None:
+def _find_header(lines: list[str]) -> _TableHeader | None:
     """Find a table's headings and delimiter. A spreadsheet may have a title above them."""
     for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
         headings = _headings(line[:10000].split(delimiter))
@@ -144,11 +144,11 @@ def _find_header(lines: list[str]) -> _Header | None:
             for names in (_IMAGE_COLUMNS, _CAPTION_COLUMNS)
         )
         if image and caption:
-            return _Header(number, delimiter, headings, image[0], caption[0])
+            return _TableHeader(number, delimiter, headings, image[0], caption[0])
     return None
 
 
-def _from_table(text: str, header: _Header, path: Path) -> Iterator[Caption]:
+def _from_table(text: str, header: _TableHeader, path: Path) -> Iterator[Caption]:
     lines = itertools.islice(io.StringIO(text), header.line + 1, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     width = max(place for place, heading in enumerate(header.headings, 1) if heading)
@@ -168,7 +168,7 @@ def _from_table(text: str, header: _Header, path: Path) -> Iterator[Caption]:
             yield _from_row(cells, header, width, place)
 
 
-def _from_row(cells: list[str], header: _Header, width: int, place: str) -> Caption:
+def _from_row(cells: list[str], header: _TableHeader, width: int, place: str) -> Caption:
     caption = cells[header.caption]
     if header.caption == width - 1:
         # People leave a last column's commas unquoted.

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ganforge.config.spec import Spec
@@ -24,6 +23,7 @@ from ganforge.tasks.caption.protocol import CaptionProtocol
 from ganforge.tasks.caption.scores import is_scored
 from ganforge.tasks.caption.vocabulary import Vocabulary
 from ganforge.training.task import Inputs
+from ganforge.world import World
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +42,10 @@ class CaptionInputs(Inputs):
     scored_features: Tensor
 
 
-def load_inputs(spec: Spec, device: torch.device) -> CaptionInputs:
+def load_inputs(spec: Spec, world: World) -> CaptionInputs:
     scoring = is_scored(spec.scoring)
     images, corpus, vocabulary = load_text(spec)
-    encoder = load_extractor(spec.scoring, device)
+    encoder = load_extractor(spec.scoring, world.device)
     if source := spec.run.load_path or spec.run.init_from:
         check_encoder(encoder, saved_state(read_checkpoint(source)).encoder)
     log.info(
@@ -82,18 +82,15 @@ def load_text(spec: Spec) -> tuple[ImageSet, Corpus, Vocabulary]:
     if source := spec.run.load_path or spec.run.init_from:
         return images, corpus, Vocabulary(saved_state(read_checkpoint(source)).vocabulary)
     texts = itertools.chain.from_iterable(corpus.train.values())
-    vocabulary = Vocabulary.count(
-        texts, spec[CaptionModelSettings].vocab_size, spec[CaptionModelSettings].min_word_count
-    )
+    model = spec[CaptionModelSettings]
+    vocabulary = Vocabulary.count(texts, model.vocab_size, model.min_word_count)
     if len(vocabulary) <= 2:
-        raise UserError(
-            f"No word occurs {spec[CaptionModelSettings].min_word_count} times. Lower --min_word_count."
-        )
+        raise UserError(f"No word occurs {model.min_word_count} times. Lower --min_word_count.")
     return images, corpus, vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
-class SavedState:
+class CaptionState:
     """Holds this task's own entries in a checkpoint. `curves` are the losses at each step."""
 
     vocabulary: list[str]
@@ -101,9 +98,9 @@ class SavedState:
     curves: Tensor
 
 
-def saved_state(checkpoint: Checkpoint) -> SavedState:
+def saved_state(checkpoint: Checkpoint) -> CaptionState:
     if "vocabulary" not in checkpoint.extras or "gen" not in checkpoint.averages:
         raise UserError(
             f"{checkpoint.path} holds no caption decoder. Give a checkpoint of `train --task caption`."
         )
-    return checkpoint.task_state(SavedState)
+    return checkpoint.task_state(CaptionState)

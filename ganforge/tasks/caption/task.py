@@ -14,7 +14,7 @@ from ganforge.tasks.caption import pictures
 from ganforge.tasks.caption.decoding import write
 from ganforge.tasks.caption.descriptor import CaptionModelSettings, CaptionRecipeSettings
 from ganforge.tasks.caption.examples import Examples
-from ganforge.tasks.caption.inputs import CaptionInputs, SavedState, load_inputs, load_text, saved_state
+from ganforge.tasks.caption.inputs import CaptionInputs, CaptionState, load_inputs, load_text, saved_state
 from ganforge.tasks.caption.networks import build_decoder, build_evaluator
 from ganforge.tasks.caption.phases import (
     CURVES,
@@ -35,13 +35,15 @@ _SAMPLES = 12
 
 class CaptionTask(Task):
     monitor = "bleu"
+    load_inputs = staticmethod(load_inputs)
 
     def __init__(self, spec: Spec, world: World, inputs: CaptionInputs) -> None:
         super().__init__(spec, world, inputs)
         self._inputs, vocabulary = inputs, inputs.vocabulary
         self.batches_per_epoch = max(len(inputs.train) // self.global_batch, 1)
-        total = self.total_steps
-        evaluator_from, policy_from = boundaries(spec[CaptionRecipeSettings], total)
+        total, recipe = self.total_steps, spec[CaptionRecipeSettings]
+        self._length = spec[CaptionModelSettings].max_words
+        evaluator_from, policy_from = boundaries(recipe, total)
 
         decoder = build_decoder(spec, len(vocabulary)).to(world.device)
         evaluator = build_evaluator(spec, len(vocabulary)).to(world.device)
@@ -50,9 +52,7 @@ class CaptionTask(Task):
         self._writer = build_decoder(spec, len(vocabulary)).to(world.device)
         self.networks, self.averaged = {"gen": decoder, "dis": evaluator}, {"gen": self._writer}
 
-        captions = vocabulary.encode(
-            itertools.chain(*inputs.train.values()), spec[CaptionModelSettings].max_words
-        )
+        captions = vocabulary.encode(itertools.chain(*inputs.train.values()), self._length)
         counts = list(map(len, inputs.train.values()))
         examples = Examples(inputs.train_features, captions, counts, spec.run.random_seed)
         self._history = torch.full((len(CURVES), total), math.nan, device=world.device)
@@ -66,17 +66,8 @@ class CaptionTask(Task):
             LikelihoodPhase(gan, Plan("g_lr", 1, passes, range(evaluator_from)), batch),
             # It goes on after its pre-training, as the policy's opponent.
             EvaluatorPhase(gan, judging, self.rank_batch("dis_batch_size")),
-            PolicyPhase(
-                gan,
-                Plan("policy_lr", 1, passes, range(policy_from, total)),
-                batch,
-                spec[CaptionRecipeSettings].rollouts,
-            ),
+            PolicyPhase(gan, Plan("policy_lr", 1, passes, range(policy_from, total)), batch, recipe.rollouts),
         ]
-
-    @staticmethod
-    def load_inputs(spec: Spec, world: World) -> CaptionInputs:
-        return load_inputs(spec, world.device)
 
     @staticmethod
     def measure(spec: Spec) -> tuple[int, int]:
@@ -85,9 +76,8 @@ class CaptionTask(Task):
             words = len(load_text(spec)[2])
         with torch.device("meta"):
             decoder = build_decoder(spec, words)
-        return sum(p.numel() for p in decoder.parameters()), decoder.macs(
-            spec[CaptionModelSettings].max_words
-        )
+        macs = decoder.macs(spec[CaptionModelSettings].max_words)
+        return sum(weight.numel() for weight in decoder.parameters()), macs
 
     def _write(self, rows: range, *purpose: str) -> list[str]:
         """The averaged decoder's captions for these scored images, each under noise of its own."""
@@ -95,12 +85,7 @@ class CaptionTask(Task):
         noise = latents(rows, spec.networks.latent_dim, derive_seed(spec.run.random_seed, *purpose))
         features = inputs.scored_features[rows.start : rows.stop]
         return write(
-            self._writer,
-            inputs.vocabulary,
-            features,
-            noise,
-            spec[CaptionModelSettings].max_words,
-            spec.scoring.eval_batch_size,
+            self._writer, inputs.vocabulary, features, noise, self._length, spec.scoring.eval_batch_size
         )
 
     def evaluate(self, fresh: bool = False) -> dict[str, float]:
@@ -121,8 +106,8 @@ class CaptionTask(Task):
             "losses": pictures.curves(self._history, CURVES),
         }
 
-    def saved_state(self) -> SavedState:
-        return SavedState(self._inputs.vocabulary.words, self._inputs.encoder, self._history)
+    def saved_state(self) -> CaptionState:
+        return CaptionState(self._inputs.vocabulary.words, self._inputs.encoder, self._history)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         earlier = saved_state(checkpoint).curves[:, : self.total_steps]

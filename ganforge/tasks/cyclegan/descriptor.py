@@ -3,16 +3,13 @@
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Group, Values, names, option, without
 from ganforge.config.space import Space, Trial, choose, width
 from models_search.families.cyclegan import CycleModelSettings, most_patch_layers
-
-if TYPE_CHECKING:
-    from ganforge.config.spec import Spec
 
 # Zhu et al. 2017, section 4. The average warms up, so that a short run's does not lag behind.
 RECIPE: Values = {
@@ -102,15 +99,9 @@ class CycleGan(TaskDescriptor):
     implementation, command = "CycleTask", "translate"
     options = (CycleModelSettings, CycleRecipeSettings)
     base_space = CycleSpace
-
-    def defaults(self, chosen: Values) -> Values:
-        return RECIPE
-
-    def network_settings(self, spec: "Spec") -> list[str]:
-        return [*GENERATOR_SETTINGS, *DISCRIMINATOR_SETTINGS, "dropout", *names(CycleModelSettings)]
-
-    def recipe_settings(self, spec: "Spec") -> list[str]:
-        return ["flip", "loss", "diff_aug", *names(CycleRecipeSettings)]
+    recipe = RECIPE
+    networks_read = (*GENERATOR_SETTINGS, *DISCRIMINATOR_SETTINGS, "dropout", *names(CycleModelSettings))
+    phases_read = ("flip", "loss", "diff_aug", *names(CycleRecipeSettings))
 
     def spaces(self) -> Mapping[str, type[Space]]:
         return {"cyclegan": CycleSpace}

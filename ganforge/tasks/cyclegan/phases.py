@@ -43,7 +43,7 @@ class Cycle:
         return {target: self.generator_of[target](real[source]) for source, target in DIRECTIONS.values()}
 
 
-class GeneratorPhase(Phase):
+class CycleGeneratorPhase(Phase):
     """Trains both generators by equation 3 of Zhu et al. 2017, with the identity loss of its section 5.2."""
 
     def __init__(self, cycle: Cycle, plan: Plan, real_images: Callable[[Context], Pair]) -> None:
@@ -77,7 +77,7 @@ class GeneratorPhase(Phase):
         return torch.stack(terms).sum()
 
 
-class DiscriminatorPhase(Phase):
+class CycleDiscriminatorPhase(Phase):
     def __init__(
         self, cycle: Cycle, plan: Plan, real_images: Callable[[Context], Pair], pools: dict[str, Pool]
     ) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from ganforge.compat import cyclegan as foreign
 from ganforge.compat.weights import load_weights
-from ganforge.config.resolve import resolve
+from ganforge.config.resolve import explicit
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded
@@ -19,7 +19,6 @@ from ganforge.tasks.stored import open_checkpoint
 from ganforge.training.devices import pick_device
 from models_search.families.cyclegan.cyclegan import Translator, build_translator
 from models_search.layers.spectral import fold_spectral_norm
-from models_search.registry import check_size
 
 
 def open_translators(
@@ -29,7 +28,7 @@ def open_translators(
 
     The checkpoint, without its tensors, and its settings come with them.
     """
-    source = resolve(flags).run.load_path
+    source = explicit(flags).get("load_path")
     if source and (latest := foreign.latest_generator_in(expanded(source))):
         flags = {**flags, "load_path": str(latest)}
     checkpoint, spec = open_checkpoint(flags, "cyclegan")
@@ -48,7 +47,6 @@ def open_translators(
 def _ours(checkpoint: Checkpoint, spec: Spec, direction: str) -> Translator:
     if not (weights := checkpoint.averages.get(f"gen_{direction}")):
         raise UserError(f"{checkpoint.path} holds no {direction} generator.")
-    check_size(lambda: build_translator(spec, *DIRECTIONS[direction]), spec, "generator")
     with torch.random.fork_rng(devices=[]):
         network = build_translator(spec, *DIRECTIONS[direction])
     load_weights(network, weights, "generator")

@@ -18,7 +18,7 @@ from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.losses import LOSSES
 from ganforge.tasks.cyclegan.descriptor import CycleRecipeSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
-from ganforge.tasks.cyclegan.phases import Cycle, DiscriminatorPhase, GeneratorPhase, Pair
+from ganforge.tasks.cyclegan.phases import Cycle, CycleDiscriminatorPhase, CycleGeneratorPhase, Pair
 from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
 from ganforge.tasks.pictures import preview
@@ -32,7 +32,6 @@ from models_search.families.cyclegan.cyclegan import (
     domain_channels,
     measure_translator,
 )
-from models_search.registry import check_size
 
 _SAMPLES = 8
 
@@ -44,6 +43,8 @@ class CycleInputs(Inputs):
 
 
 class CycleTask(Task):
+    measure = staticmethod(measure_translator)
+
     def __init__(self, spec: Spec, world: World, inputs: CycleInputs) -> None:
         super().__init__(spec, world, inputs)
         self._domains, self._scorer = inputs.domains, inputs.scorer
@@ -51,9 +52,6 @@ class CycleTask(Task):
         gen_size, dis_size = self.rank_batch("gen_batch_size"), self.rank_batch("dis_batch_size")
         batches = {size: self._batches_of(size) for size in {gen_size, dis_size}}
         self.batches_per_epoch = max(stream.per_epoch for stream in batches[dis_size].values())
-
-        check_size(lambda: build_translator(spec, "A", "B"), spec, "generator")
-        check_size(lambda: build_patch_discriminator(spec, "A"), spec, "discriminator")
 
         def translator(direction: str) -> nn.Module:
             return build_translator(spec, *DIRECTIONS[direction]).to(world.device)
@@ -75,8 +73,8 @@ class CycleTask(Task):
         gen_plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
         dis_plan = Plan("d_lr", spec.steps.n_critic, spec.steps.accumulated_times)
         self.phases = [
-            GeneratorPhase(cycle, gen_plan, real_images[gen_size]),
-            DiscriminatorPhase(cycle, dis_plan, real_images[dis_size], self._pools),
+            CycleGeneratorPhase(cycle, gen_plan, real_images[gen_size]),
+            CycleDiscriminatorPhase(cycle, dis_plan, real_images[dis_size], self._pools),
         ]
 
     @staticmethod
@@ -90,10 +88,6 @@ class CycleTask(Task):
         scorer = TwoWayScorer(spec.scoring, held_out, world) if scored else None
         fingerprint = digest([domain.train.fingerprint for domain in domains.values()])
         return CycleInputs(fingerprint, scorer.protocol if scorer else None, domains, scorer)
-
-    @staticmethod
-    def measure(spec: Spec) -> tuple[int, int]:
-        return measure_translator(spec)
 
     def _batches_of(self, size: int) -> dict[str, Batches]:
         # Each domain has its own seed, or two sets of one length would be paired the same way for ever.

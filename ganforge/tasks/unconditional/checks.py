@@ -12,6 +12,7 @@ from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.isolation import isolated
 from ganforge.world import World
+from models_search.adapters.calls import inspecting
 
 
 def check_styles(generator: GeneratorInterface, spec: Spec) -> None:
@@ -26,24 +27,20 @@ def check_styles(generator: GeneratorInterface, spec: Spec) -> None:
         )
 
 
-@torch.no_grad()
-def _score_two(discriminator: nn.Module, spec: Spec, device: torch.device) -> Any:
-    """Return the discriminator's output for two blank images, and leave its state as it was."""
-    data = spec.data
-    label = {"label": torch.zeros(2, dtype=torch.long, device=device)} if data.n_classes else {}
-    found = discriminator.eval()(
-        torch.zeros(2, data.channels, data.img_size, data.img_size, device=device), **label
-    )
-    discriminator.train()
-    return found
+def _score_two(discriminator: nn.Module, spec: Spec) -> Any:
+    """Return the discriminator's output for two blank images."""
+    with inspecting(discriminator) as device:
+        images = torch.zeros(2, spec.data.channels, spec.data.img_size, spec.data.img_size, device=device)
+        label = {"label": images.new_zeros(2, dtype=torch.long)} if spec.data.n_classes else {}
+        return discriminator(images, **label)
 
 
-def check_scores(discriminator: nn.Module, spec: Spec, device: torch.device) -> None:
+def check_scores(discriminator: nn.Module, spec: Spec) -> None:
     """Check that the discriminator gives several values for each image, if the loss compares vectors."""
     loss = spec.objective.loss
     if spec.objective.loss_traits.outputs == 1:
         return
-    found = _score_two(discriminator, spec, device)
+    found = _score_two(discriminator, spec)
     if any(output[0].numel() == 1 for output in ([found] if isinstance(found, Tensor) else found)):
         raise UserError(
             f"--loss {loss} needs several outputs for each image, and --dis_model "
@@ -80,7 +77,7 @@ def check_batches(
         reasons |= dict.fromkeys(sizes, f"--loss {objective.loss} compares the images within a batch")
     trials = {
         "gen_model": (generator.network, lambda: generator(generator.inputs(range(2), seed=0))),
-        "dis_model": (discriminator, lambda: _score_two(discriminator, spec, world.device)),
+        "dis_model": (discriminator, lambda: _score_two(discriminator, spec)),
     }
     if min(sizes.values()) < 2 and not (spec.machine.sync_bn and world.size > 1):
         for flag, (network, run_two) in trials.items():

@@ -4,8 +4,7 @@ import contextlib
 import re
 from argparse import Namespace
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ganforge.config.catalog import families, models
 from ganforge.config.descriptors import Model, Network, TaskDescriptor
@@ -13,17 +12,14 @@ from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.objective import LOSS_TRAITS, ObjectiveSettings
 from ganforge.config.groups.training import default_warm_up
-from ganforge.config.model_files import source_of, users_file
-from ganforge.config.model_names import model_copied_by
+from ganforge.config.model_names import model_copied_by, users_file
 from ganforge.config.option import Group, Values, names
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
+from ganforge.source import source_of
 from ganforge.storage.migrations import MODEL_FILE_SETTINGS
 from models_search.families.autogan import AgainstAutoGan
-
-if TYPE_CHECKING:
-    from ganforge.config.spec import Spec
 
 _ROLES = {"gen_model": "generator", "dis_model": "discriminator"}
 _FAMILY_GROUPS = [group for family in families() for group in family.options]
@@ -56,8 +52,8 @@ def _named_by_a_users_file(args: Namespace, model: str) -> list[str]:
     return [name for name in _read_by_a_users_file(args, model) if name in words]
 
 
-def _read_by_networks(spec: "Spec", by_a_users: Callable[[Namespace, str], list[str]]) -> list[str]:
-    args, found = spec.args(), [*_ROLES, "latent_dim"]
+def _read_by_networks(args: Namespace, by_a_users: Callable[[Namespace, str], list[str]]) -> list[str]:
+    found = [*_ROLES, "latent_dim"]
     for setting, role in _ROLES.items():
         name = getattr(args, setting)
         if network := None if users_file(name) else _network(name, role):
@@ -69,6 +65,7 @@ def _read_by_networks(spec: "Spec", by_a_users: Callable[[Namespace, str], list[
 
 class Unconditional(TaskDescriptor):
     implementation, command = "UnconditionalTask", "sample"
+    phases_read = ("flip", "conditional", "balance_classes", *names(ObjectiveSettings))
     base_space = AgainstAutoGan
     recipe_choices: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "loss": ("hinge", "standard", "lsgan", "wgangp", "r3gan"),
@@ -87,15 +84,11 @@ class Unconditional(TaskDescriptor):
             general["d_outputs"] = LOSS_TRAITS[chosen["loss"]].outputs
         return general | default_warm_up(chosen) | (recipe(chosen) if callable(recipe) else recipe)
 
-    def network_settings(self, spec: "Spec") -> list[str]:
-        return _read_by_networks(spec, _read_by_a_users_file)
+    def network_settings(self, args: Namespace) -> list[str]:
+        return _read_by_networks(args, _read_by_a_users_file)
 
-    def shown_settings(self, spec: "Spec") -> list[str]:
-        return _read_by_networks(spec, _named_by_a_users_file)
-
-    def recipe_settings(self, spec: "Spec") -> list[str]:
-        found = ["flip", "conditional", "balance_classes", *names(ObjectiveSettings)]
-        return [name for name in found if name != "share_fakes" or spec.steps.equal_batches]
+    def shown_settings(self, args: Namespace) -> list[str]:
+        return _read_by_networks(args, _named_by_a_users_file)
 
     def spaces(self) -> Mapping[str, type[Space]]:
         return {name: space for family in families() for name, space in family.spaces.items()}
@@ -103,9 +96,6 @@ class Unconditional(TaskDescriptor):
     def default_space(self, chosen: Values) -> str | None:
         named = models().get(chosen.get("gen_model", ""), Model())
         return named.space or models()[NetworkSettings.gen_model].space
-
-    def run_name(self, spec: "Spec") -> str:
-        return Path(spec.networks.gen_model).stem
 
     def diagrams(self, architecture: Values, defaults: Values) -> list[Diagram]:
         known = {name: value for name, value in architecture.items() if value is not None}

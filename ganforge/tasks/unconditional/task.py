@@ -88,7 +88,7 @@ class UnconditionalTask(Task):
         _check_output(self._average, spec)
         check_batches(self._average, self.networks["dis"], sizes, sized, world)
         check_styles(self._average, spec)
-        check_scores(self.networks["dis"], sized, world.device)
+        check_scores(self.networks["dis"], sized)
         self._fixed_z = self._average.inputs(range(_SAMPLES), self._seed("fixed")).latent
 
         # A bound method would make a reference cycle, and keep a finished trial's networks in memory.

@@ -15,7 +15,9 @@ class ConvDisSettings(Group):
     """The conv_dis discriminator"""
 
     role = "networks"
-    d_block: Literal["strided", "pooled", "residual"] = option("strided", "how a stage halves")
+    d_block: Literal["strided", "pooled", "residual"] = option(
+        "strided", "how a stage halves: a strided 4×4, a 3×3 and pooling, or that plus a shortcut"
+    )
     d_extra_blocks: int = option(0, "blocks added at the smallest resolution", least=0)
     d_readout: Literal["flatten", "sum"] = option("flatten", "how features become a score")
 

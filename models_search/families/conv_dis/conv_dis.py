@@ -13,7 +13,7 @@ from models_search.layers.spectral import add_spectral_norm
 _SLOPE = 0.2
 
 
-class Block(nn.Module):
+class ConvBlock(nn.Module):
     """A convolution and LeakyReLU, plus a shortcut where one is given."""
 
     def __init__(self, conv: nn.Module, shortcut: nn.Module | None = None) -> None:
@@ -25,14 +25,16 @@ class Block(nn.Module):
         return out if self.shortcut is None else out + self.shortcut(x)
 
 
-def _halving_block(kind: str, inputs: int, outputs: int) -> Block:
+def _halving_block(kind: str, inputs: int, outputs: int) -> ConvBlock:
     if kind == "strided":
-        return Block(nn.Conv2d(inputs, outputs, 4, stride=2, padding=1))
-    return Block(Conv3x3Pool(inputs, outputs), Conv1x1Pool(inputs, outputs) if kind == "residual" else None)
+        return ConvBlock(nn.Conv2d(inputs, outputs, 4, stride=2, padding=1))
+    return ConvBlock(
+        Conv3x3Pool(inputs, outputs), Conv1x1Pool(inputs, outputs) if kind == "residual" else None
+    )
 
 
-def _extra_block(kind: str, width: int) -> Block:
-    return Block(nn.Conv2d(width, width, 3, padding=1), nn.Identity() if kind == "residual" else None)
+def _extra_block(kind: str, width: int) -> ConvBlock:
+    return ConvBlock(nn.Conv2d(width, width, 3, padding=1), nn.Identity() if kind == "residual" else None)
 
 
 class Discriminator(nn.Module):

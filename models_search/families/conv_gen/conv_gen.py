@@ -26,16 +26,16 @@ def _activated(width: int, norm: str, gated: bool) -> list[nn.Module]:
     return [norms.get(norm, nn.Identity()), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
 
 
-class Layers(nn.Sequential):
+class ConditionedSequence(nn.Sequential):
     """Runs layers in turn, and hands the classes on to their norms."""
 
     def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
         for layer in self:
-            x = layer(x, label) if isinstance(layer, Layers) else through(layer, x, label)
+            x = layer(x, label) if isinstance(layer, ConditionedSequence) else through(layer, x, label)
         return x
 
 
-class Residual(Layers):
+class Residual(ConditionedSequence):
     def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
         return x + super().forward(x, label)
 
@@ -52,7 +52,7 @@ class Generator(nn.Module):
         self.bottom = (plan[0].side, plan[0].side, gain * plan[0].width)
         self.l1 = nn.Linear(args.latent_dim, math.prod(self.bottom), bias=False)
         nn.init.normal_(self.l1.weight, std=0.02)
-        self.stages = Layers()
+        self.stages = ConditionedSequence()
         following = [gain * stage.width for stage in plan[1:]] + [args.channels]
         for (_, width, blocks, upsampling, norm), outputs in zip(plan, following, strict=True):
             layers = _activated(width, norm, gated)
@@ -60,7 +60,7 @@ class Generator(nn.Module):
                 layers.append(
                     Residual(nn.Conv2d(width, gain * width, 3, padding=1), *_activated(width, norm, gated))
                 )
-            self.stages.append(Layers(*layers, _doubling(upsampling, width, outputs)))
+            self.stages.append(ConditionedSequence(*layers, _doubling(upsampling, width, outputs)))
         condition_norms(self, args.n_classes)
         has_norms = all(stage.norm != "none" for stage in plan)
         self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)

@@ -1,6 +1,8 @@
 """CycleGAN's networks (Zhu et al. 2017): a ResNet generator and a PatchGAN discriminator."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +11,12 @@ from torch.nn import functional as F
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from models_search.families.cyclegan import CycleModelSettings, most_patch_layers
-from models_search.layers import RewrittenConv, UpConv3x3, stage_widths
+from models_search.layers import UpConv3x3, stage_widths
 from models_search.layers.initialization import initialize
 from models_search.layers.spectral import add_spectral_norm
+from models_search.registry import check_size, measure_call
 
+M = TypeVar("M", bound=nn.Module)
 # The generator halves the side twice, and then still needs two pixels to reflect.
 _SIDE_STEP, _LEAST_SIDE = 4, 8
 # The input skip passes through the inverse of the final tanh, which is infinite at black and white.
@@ -38,7 +42,7 @@ def _doubling(inputs: int, outputs: int, upsampling: str) -> nn.Conv2d | nn.Conv
     return UpConv3x3(inputs, outputs, upsampling)
 
 
-class Residual(nn.Sequential):
+class ResnetBlock(nn.Sequential):
     def __init__(self, width: int, dropout: float) -> None:
         first, second = _reflecting(width, width, 3), _reflecting(width, width, 3)
         super().__init__(_stage(first), nn.Dropout(dropout), second, _instance_norm(width))
@@ -67,7 +71,7 @@ class Translator(nn.Module):
         widths = stage_widths(width, 3)
         self.stem = _stage(_reflecting(inputs, width, 7))
         self.reduce = nn.Sequential(*(_stage(nn.Conv2d(a, b, 3, 2, 1)) for a, b in pairwise(widths)))
-        self.residual = nn.Sequential(*(Residual(widths[-1], dropout) for _ in range(blocks)))
+        self.residual = nn.Sequential(*(ResnetBlock(widths[-1], dropout) for _ in range(blocks)))
         # Under the mode's name, so that weights trained with one mode are refused by another.
         doublings = (_stage(_doubling(a, b, upsampling)) for a, b in pairwise(widths[::-1]))
         self.enlarge = nn.ModuleDict({upsampling: nn.Sequential(*doublings)})
@@ -105,58 +109,41 @@ class PatchDiscriminator(nn.Module):
 
 
 def domain_channels(spec: Spec) -> dict[str, int]:
-    if spec[CycleModelSettings].channels_b not in (None, 1, 3):
-        raise UserError(f"--channels_b cannot be {spec[CycleModelSettings].channels_b}: use 1 or 3.")
-    return {"A": spec.data.channels, "B": spec[CycleModelSettings].channels_b or spec.data.channels}
+    if (channels_b := spec[CycleModelSettings].channels_b) not in (None, 1, 3):
+        raise UserError(f"--channels_b cannot be {channels_b}: use 1 or 3.")
+    return {"A": spec.data.channels, "B": channels_b or spec.data.channels}
 
 
 def build_translator(spec: Spec, source: str, target: str) -> Translator:
     """An initialised generator from one domain, "A" or "B", to the other."""
-    channels = domain_channels(spec)
-    if spec[CycleModelSettings].input_skip and channels["A"] != channels["B"]:
+    channels, shared, own = domain_channels(spec), spec.networks, spec[CycleModelSettings]
+    if own.input_skip and channels["A"] != channels["B"]:
         raise UserError("--input_skip adds the input to the output, so --channels_b must equal --channels.")
-    shape = (
-        spec.networks.gf_dim,
-        spec[CycleModelSettings].res_blocks,
-        spec[CycleModelSettings].upsampling,
-        spec.networks.dropout,
-        spec[CycleModelSettings].input_skip,
-    )
-    network = Translator(channels[source], channels[target], *shape)
-    _finish(network, spec, spec.networks.g_spectral_norm)
-    return network
+    shape = (shared.gf_dim, own.res_blocks, own.upsampling, shared.dropout, own.input_skip)
+    return _build(lambda: Translator(channels[source], channels[target], *shape), spec, "generator")
 
 
 def build_patch_discriminator(spec: Spec, domain: str) -> PatchDiscriminator:
-    if spec[CycleModelSettings].patch_layers > most_patch_layers(spec.data.img_size):
+    channels, halvings = domain_channels(spec)[domain], spec[CycleModelSettings].patch_layers
+    if halvings > most_patch_layers(spec.data.img_size):
         raise UserError(
-            f"--img_size {spec.data.img_size} is too small for "
-            f"--patch_layers {spec[CycleModelSettings].patch_layers}: "
+            f"--img_size {spec.data.img_size} is too small for --patch_layers {halvings}: "
             "after that many halvings the side must still be 3. Raise the one or lower the other."
         )
-    network = PatchDiscriminator(
-        domain_channels(spec)[domain], spec.networks.df_dim, spec[CycleModelSettings].patch_layers
-    )
-    _finish(network, spec, spec.networks.d_spectral_norm)
-    return network
+    return _build(lambda: PatchDiscriminator(channels, spec.networks.df_dim, halvings), spec, "discriminator")
 
 
-def _finish(network: nn.Module, spec: Spec, spectral_norm: bool) -> None:
-    if spectral_norm:
+def _build(make: Callable[[], M], spec: Spec, role: str) -> M:
+    check_size(make, spec, role)
+    network, settings = make(), spec.networks
+    if settings.g_spectral_norm if role == "generator" else settings.d_spectral_norm:
         add_spectral_norm(network)
-    initialize(network, spec.networks.init_type, spec.networks.init_gain)
+    initialize(network, settings.init_type, settings.init_gain)
+    return network
 
 
 def measure_translator(spec: Spec) -> tuple[int, int]:
     """The A-to-B generator's parameters, and its multiply-accumulates for one image of `img_size`."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    with torch.device("meta"):
-        network = build_translator(spec, "A", "B").eval()
-        image = torch.empty(1, network.inputs, spec.data.img_size, spec.data.img_size)
-    for layer in network.modules():
-        if isinstance(layer, RewrittenConv):
-            layer.rewrite = False
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network(image)
-    return sum(parameter.numel() for parameter in network.parameters()), counter.get_total_flops() // 2
+    with torch.device("meta"), torch.no_grad():
+        network, side = build_translator(spec, "A", "B").eval(), spec.data.img_size
+        return measure_call(network, lambda: network(torch.empty(1, network.inputs, side, side)))

@@ -122,7 +122,7 @@ class Generator(nn.Module):
         return self.to_rgb(x).contiguous()
 
 
-class DownStage(nn.Module):
+class TwoPathStage(nn.Module):
     """Halves the side, as the mean of a strided path and a pooled one."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -175,7 +175,7 @@ class Discriminator(nn.Module):
         (top, first), (side, last) = stages[0], stages[-1]
         self.stem = _stem(args.channels, first, (args.img_size // top).bit_length() - 1)
         self.stages = nn.ModuleList(
-            DownStage(inputs, outputs) for (_, inputs), (_, outputs) in pairwise(stages)
+            TwoPathStage(inputs, outputs) for (_, inputs), (_, outputs) in pairwise(stages)
         )
         self.gates = _excitations(stages, layout.DISCRIMINATOR_REACH, side // 2)
         self.out = _activated(_conv(last, 2 * last, 1))

@@ -11,7 +11,7 @@ from ganforge.files import expanded
 from ganforge.metrics.backbone import resnet18_layers
 from models_search.families.projected import LAYERS, head_layers
 from models_search.layers import channels_last, halvings, stage_widths
-from models_search.layers.conditioning import Projection, projected
+from models_search.layers.conditioning import ClassProjection, projected
 from models_search.layers.spectral import add_spectral_norm
 
 _SLOPE = 0.2
@@ -62,9 +62,9 @@ class Discriminator(nn.Module):
         self.pixels = _pixel_branch(args) if args.pixel_dim else None
         self.by_class, self.pixels_by_class = nn.ModuleList(), None
         if args.n_classes:
-            self.by_class.extend(Projection(args.df_dim, args.n_classes) for _ in self.heads)
+            self.by_class.extend(ClassProjection(args.df_dim, args.n_classes) for _ in self.heads)
             if self.pixels is not None:
-                self.pixels_by_class = Projection(
+                self.pixels_by_class = ClassProjection(
                     self.pixels.get_parameter(f"{len(self.pixels) - 1}.weight").numel(), args.n_classes
                 )
         if args.d_spectral_norm:

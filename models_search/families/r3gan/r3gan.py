@@ -17,7 +17,7 @@ _GROUP_WIDTH = 16
 _CLASS_WIDTH = 64
 
 
-class Conv(nn.Module):
+class FixupConv(nn.Module):
     """A convolution whose weights start normal, with deviation `gain` / √fan-in, and its bias at zero."""
 
     def __init__(
@@ -33,18 +33,18 @@ class Conv(nn.Module):
         return convolve(x, self.weight, self.bias, padding=self.padding, groups=self.groups)
 
 
-class Block(nn.Module):
+class Bottleneck(nn.Module):
     """An inverted bottleneck, added to its input. It starts smaller the more `blocks` the network has."""
 
     def __init__(self, width: int, blocks: int) -> None:
         super().__init__()
         inner, gain = 2 * width, math.sqrt(2 / (1 + _SLOPE**2)) * blocks**-0.25
         self.branch = nn.Sequential(
-            Conv(width, inner, gain=gain, bias=True),
+            FixupConv(width, inner, gain=gain, bias=True),
             nn.LeakyReLU(_SLOPE, inplace=True),
-            Conv(inner, inner, 3, inner // math.gcd(inner, _GROUP_WIDTH), gain, bias=True),
+            FixupConv(inner, inner, 3, inner // math.gcd(inner, _GROUP_WIDTH), gain, bias=True),
             nn.LeakyReLU(_SLOPE, inplace=True),
-            Conv(inner, width, gain=0),
+            FixupConv(inner, width, gain=0),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -58,9 +58,9 @@ def _stages(widths: list[int], up: bool) -> nn.Sequential:
         entry: list[nn.Module] = []
         if index:
             before = widths[index - 1]
-            change = [Conv(before, width)] if before != width else []
+            change = [FixupConv(before, width)] if before != width else []
             entry = [*change, Filter(width, "up")] if up else [Filter(before, "down"), *change]
-        blocks = (Block(width, _BLOCKS_PER_STAGE * len(widths)) for _ in range(_BLOCKS_PER_STAGE))
+        blocks = (Bottleneck(width, _BLOCKS_PER_STAGE * len(widths)) for _ in range(_BLOCKS_PER_STAGE))
         stages.append(nn.Sequential(*entry, *blocks))
     return stages
 
@@ -90,7 +90,7 @@ class Generator(nn.Module):
         self.l1 = _linear(args.latent_dim + _CLASS_WIDTH * bool(args.n_classes), widths[0])
         self.basis = nn.Parameter(torch.randn(widths[0], sides[0], sides[0]))
         self.stages = _stages(widths, up=True)
-        self.to_rgb = Conv(widths[-1], args.channels)
+        self.to_rgb = FixupConv(widths[-1], args.channels)
 
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         if self.embedding is not None:
@@ -108,9 +108,9 @@ class Discriminator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         sides, widths = map(list, zip(*tapered_stages(args, args.df_dim, "r3gan"), strict=True))
-        self.from_rgb = Conv(args.channels, widths[-1])
+        self.from_rgb = FixupConv(args.channels, widths[-1])
         self.stages = _stages(widths[::-1], up=False)
-        self.basis = Conv(widths[0], widths[0], sides[0], groups=widths[0])
+        self.basis = FixupConv(widths[0], widths[0], sides[0], groups=widths[0])
         self.out = _linear(widths[0], args.d_outputs * (widths[0] if args.n_classes else 1))
         self.embedding = _embedding(args.n_classes, widths[0], widths[0] ** -0.5)
 

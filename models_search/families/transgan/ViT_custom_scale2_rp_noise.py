@@ -9,7 +9,13 @@ from torch.nn import functional as F
 
 from ganforge.errors import UserError
 from models_search.families.transgan.attention import small_normal
-from models_search.families.transgan.transformer import Block, BlockStyle, TokenNorm, attention_window, blocks
+from models_search.families.transgan.transformer import (
+    BlockStyle,
+    TokenNorm,
+    TransformerBlock,
+    attention_window,
+    blocks,
+)
 from models_search.layers import channels_last
 from models_search.layers.spectral import add_spectral_norm
 
@@ -58,7 +64,7 @@ class Discriminator(nn.Module):
         self.fRGB_2 = nn.Conv2d(args.channels, width // 4, 2 * patch, stride=2 * patch)
         self.blocks_1 = blocks(args.d_depth, fine_width, fine, style)
         self.blocks_2 = blocks(args.d_depth, width, coarse, style)
-        self.last_block = nn.ModuleList([Block(width, None, style)])
+        self.last_block = nn.ModuleList([TransformerBlock(width, None, style)])
         self.norm = TokenNorm(args.d_norm, width)
         self.head = nn.Linear(width, 1)
         for layer in self.modules():

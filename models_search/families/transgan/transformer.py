@@ -62,7 +62,7 @@ class Mlp(nn.Module):
         return self.fc2(self.act(self.fc1(x)))
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     """Pre-norm attention, then a pre-norm MLP, each added to its input."""
 
     def __init__(self, width: int, window: int | None, style: BlockStyle) -> None:
@@ -84,4 +84,4 @@ class Block(nn.Module):
 
 
 def blocks(depth: int, width: int, window: int, style: BlockStyle) -> nn.Sequential:
-    return nn.Sequential(*(Block(width, window, style) for _ in range(depth)))
+    return nn.Sequential(*(TransformerBlock(width, window, style) for _ in range(depth)))
