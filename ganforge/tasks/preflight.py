@@ -38,10 +38,12 @@ def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
             "--optimizer madam cannot move a weight from zero, where the classes' weights start, so it would "
             "learn no classes. Choose another optimiser."
         )
+    steps = spec.steps
+    if not spec.objective.share_fakes or steps.equal_batches or spec.run.task != DEFAULT_TASK:
+        return
     # A recipe that comes with ganforge shares fakes where it can, and so demands nothing.
     typed = flags if flags.get("config") in ("auto", *profile_names()) else explicit(flags)
-    steps = spec.steps
-    if typed.get("share_fakes") and spec.run.task == DEFAULT_TASK and not steps.equal_batches:
+    if typed.get("share_fakes"):
         raise UserError(
             "--share_fakes gives the generator the discriminator's last batch of fakes, so it needs "
             f"--gen_batch_size {steps.dis_batch_size} and --g_accumulated_times 1. "

@@ -1,4 +1,4 @@
-"""Turns the flags of `ganforge train` into its `Spec`. Nothing after this reads a flag or a YAML file."""
+"""Turns the flags of `ganforge train` into its `Spec`. All that follows takes its settings from that."""
 
 import dataclasses
 from collections.abc import Mapping

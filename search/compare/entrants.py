@@ -10,7 +10,7 @@ from ganforge.config.model_names import users_file
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
 from ganforge.config.resolve import Layers, explicit
-from ganforge.config.spec import NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
+from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
 from ganforge.files import expanded
@@ -88,9 +88,12 @@ def _find(source: str) -> Entrant:
         )
     if path.is_file() and path.suffix.lower() in (".yaml", ".yml"):
         values = read_config(str(path))
-        if ignored := [name for name in values if name not in OWN_SETTINGS]:
+        # A run's config.yaml spells out every default too, and its own name.
+        changed = [name for name, value in values.items() if value != DEFAULTS[name] and name != "exp_name"]
+        if ignored := [f"--{name}" for name in changed if name not in OWN_SETTINGS]:
             log.info(
-                f"Only the networks and recipe of {source} count. Give these as flags: {', '.join(ignored)}."
+                f"Only the networks and recipe of {source} count. These count only as flags: "
+                f"{', '.join(ignored)}."
             )
         _refuse_other_tasks(values)
         return Entrant(path.stem, _own(values))

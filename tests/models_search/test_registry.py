@@ -1,5 +1,7 @@
 import copy
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,6 +67,8 @@ def test_a_users_forward_is_given_the_epoch():
 def test_inside_the_checkout_built_in_models_are_not_imported_twice(monkeypatch):
     monkeypatch.chdir(ROOT)
     assert type(build_discriminator(Spec(df_dim=2))) is shared_gan.Discriminator
+    by_path = Spec(dis_model="models_search/shared_gan.py", df_dim=2)
+    assert type(build_discriminator(by_path)) is shared_gan.Discriminator
     with pytest.raises(UserError, match="--gen_model layers"):
         build_generator(Spec(gen_model="layers"))
 
@@ -143,3 +147,9 @@ def test_measuring_is_at_full_size_and_disturbs_nothing():
     torch.testing.assert_close(generator.state_dict(), before.state_dict(), atol=0, rtol=0)
     z = torch.randn(2, 128)
     assert torch.equal(generator(z), before(z))
+
+
+def test_a_script_finds_built_in_models_and_layers_by_their_short_names():
+    script = "import models_search.sngan as short, models_search.families.autogan.sngan as full\n"
+    script += "from models_search.spectral import add_spectral_norm\nassert short is full"
+    subprocess.run([sys.executable, "-c", script], check=True)

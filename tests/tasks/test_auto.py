@@ -1,9 +1,12 @@
 """What `--config auto` chooses."""
 
 import shlex
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 
+from ganforge.data import sources
 from ganforge.tasks.training_spec import training_spec
 
 
@@ -88,3 +91,13 @@ def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, 
     designs = [chosen(tmp_path, time_budget=budget) for budget in ("2m", "3m")]
     designs.append(training_spec({"config": "auto", "dataset": "demo", "device": "cpu"}))
     assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1]
+
+
+def test_a_run_opens_its_images_once_and_a_resumed_one_chooses_nothing(cli, tiny_images, monkeypatch):
+    monkeypatch.setattr(sources, "open_images", opened := Mock(wraps=sources.open_images))
+    command = ["train", "--config", "auto", "--data_path", tiny_images, "--img_size", 8, "--resume", "auto"]
+    command += ["--dis_model", "conv_dis", "--metrics", "none", "--max_params", 10**6]
+    assert "auto chose" in cli(*command, "--max_iter", 1).err
+    assert opened.call_count == 1
+    assert "auto chose" not in cli(*command, "--max_iter", 2).err
+    assert opened.call_count == 2 and len(list(Path("logs").iterdir())) == 1
