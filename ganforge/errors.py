@@ -1,8 +1,9 @@
 """The failures that ganforge reports in one message, without a traceback."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 
@@ -39,6 +40,15 @@ class Interrupted(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+@contextlib.contextmanager
+def os_errors(action: str, advice: str = "") -> Iterator[None]:
+    """Turn an `OSError` into a `UserError` that reads "Cannot ACTION: its reason. ADVICE"."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot {action}: {error.strerror or error}. {advice}".rstrip()) from error
 
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:

@@ -6,13 +6,13 @@ import io
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 
 T = TypeVar("T")
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -31,12 +31,9 @@ def cache_dir() -> Path:
 
 
 def _read_bytes(path: Path, max_bytes: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) <= max_bytes:
-                return file.read(size or max_bytes)  # A pipe has no size.
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    with os_errors(f"read {path}"), path.open("rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) <= max_bytes:
+            return file.read(size or max_bytes)  # A pipe has no size.
     raise UserError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB for this kind of file.")
 
 
@@ -98,6 +95,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def new_folder(parent: Path, names: Iterable[str]) -> Path:
+    """Make a folder of the first of some endless `names` that is free. No other process gets the same."""
+    with os_errors(f"make a folder in {parent}", "Check --log_dir."):
+        parent.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            with contextlib.suppress(FileExistsError):
+                (parent / name).mkdir()
+                break
+    return parent / name
 
 
 def write_bytes(path: Path, content: bytes | bytearray | memoryview) -> None:

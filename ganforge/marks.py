@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 
-from ganforge.files import atomic_write
+from ganforge.files import sha256_of, write_bytes
 
 GRID = "grid"
 # How far from either end of a file its mark may lie.
@@ -61,7 +61,7 @@ def npy_header(command: str, shape: Sequence[int]) -> bytes:
     return _NPY_MAGIC + struct.pack("<H", length) + f"{keys:<{length - 1}}\n".encode()
 
 
-def sealed(content: bytes, suffix: str, command: str) -> bytes:
+def with_checksum(content: bytes, suffix: str, command: str) -> bytes:
     """Add its checksum to a document, so that an edited one counts as the user's.
 
     Most formats take it in a last comment. A CSV file gets a column, and JSON a line of spaces and tabs.
@@ -75,9 +75,8 @@ def sealed(content: bytes, suffix: str, command: str) -> bytes:
     return content + f"\n{_COMMENTS[suffix].format(f'{mark(command)} {checksum}')}\n".encode()
 
 
-def write_sealed_json(path: Path, value: Any) -> None:
-    with atomic_write(path) as file:
-        file.write(sealed(json.dumps(value, indent=2, allow_nan=False).encode(), ".json", ""))
+def write_checksummed_json(path: Path, value: Any) -> None:
+    write_bytes(path, with_checksum(json.dumps(value, indent=2, allow_nan=False).encode(), ".json", ""))
 
 
 def written_by(path: Path) -> str | None:
@@ -98,7 +97,7 @@ def _writer(path: Path, suffix: str) -> str | None:
             content, command = re.sub(rb",[^,\n]*\n", b"\n", whole), "leaderboard"
         elif suffix == ".json":
             command = _writer_of_json(json.loads(whole))
-        is_intact = command and sealed(content, suffix, command).replace(b"\r\n", b"\n") == whole
+        is_intact = command and with_checksum(content, suffix, command).replace(b"\r\n", b"\n") == whole
         return command if is_intact else None
     match suffix:
         case ".png":
@@ -135,8 +134,7 @@ def _is_as_exported(path: Path) -> bool:
     """Say whether a shared folder's `config.json` lists the file, with the checksum that it has now."""
     match json.loads(_start(path.with_name("config.json"))):
         case {"library": "ganforge", "sha256": dict(checksums)} if path.name in checksums:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == checksums[path.name]
+            return sha256_of(path) == checksums[path.name]
     return False
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ganforge.config.spec import DEFAULTS, marked
 from ganforge.data.finding.folders import walk_files
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.file_kinds import IMAGE_SUFFIXES, data_kind
 from ganforge.files import expanded
 from ganforge.marks import GRID, png_text, written_by
@@ -111,10 +111,8 @@ def check_out(
 def check_writable(folder: Path, flag: str) -> None:
     """Refuse a folder in which no file could be made. This leaves nothing behind."""
     nearest = next((each for each in (folder, *folder.parents) if os.path.lexists(each)), folder)
-    try:
+    with os_errors(f"write in {folder}", f"Choose another {flag}."):
         tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another {flag}.") from error
 
 
 def keep_outside(out: str, targets: Iterable[Path], source: Path) -> None:

@@ -13,7 +13,7 @@ from optuna.trial import BaseTrial, FrozenTrial, TrialState
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
-from ganforge.training.seeds import derive_seed
+from ganforge.seeds import derive_seed
 
 from .jobs import History
 from .records import trial_record

@@ -9,9 +9,9 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ganforge.console import quiet
+from ganforge.seeds import seeded
 from ganforge.training.engine import Engine
 from ganforge.training.flops import step_operations
-from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
 
 # The operations that a CPU thread, or a GPU, could do in the time that one call takes.

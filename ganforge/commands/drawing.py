@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ _MOST_SEEDS = 10**6
 
 
 @dataclasses.dataclass(frozen=True)
-class Drawing:
+class SamplePlan:
     """Describes `count` numbered images. Those of a conditional generator take the `classes` in turn."""
 
     count: int
@@ -30,9 +30,6 @@ class Drawing:
     @property
     def turns(self) -> int:
         return len(self.classes) or 1
-
-    def parts(self, size: int) -> Iterator[range]:
-        return (range(start, min(start + size, self.count)) for start in range(0, self.count, size))
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -105,17 +102,17 @@ def read_latents(path: Path, latent_dim: int) -> Tensor:
 
 def at_random(
     generator: GeneratorInterface, count: int, seed: int, classes: Sequence[int], fixed: Tensor | None = None
-) -> Drawing:
+) -> SamplePlan:
     """Draw the images that `eval` would score with this seed, or the same with `fixed` latents."""
 
     def inputs(part: range) -> GeneratorInput:
         drawn = generator.inputs(part, seed, classes)
         return drawn if fixed is None else drawn._replace(latent=fixed[part].to(generator.device))
 
-    return Drawing(count, inputs, classes, lambda number: (seed, number, 2))
+    return SamplePlan(count, inputs, classes, lambda number: (seed, number, 2))
 
 
-def by_seed(generator: GeneratorInterface, seeds: Sequence[int], classes: Sequence[int]) -> Drawing:
+def by_seed(generator: GeneratorInterface, seeds: Sequence[int], classes: Sequence[int]) -> SamplePlan:
     """Draw each seed's first image, once in each class."""
     turns = len(classes) or 1
 
@@ -125,7 +122,7 @@ def by_seed(generator: GeneratorInterface, seeds: Sequence[int], classes: Sequen
         latent = torch.cat([one.latent for one in each])
         return GeneratorInput(latent, _labels(part, classes, generator.device), noise)
 
-    return Drawing(
+    return SamplePlan(
         len(seeds) * turns,
         inputs,
         classes,
@@ -138,7 +135,7 @@ def _labels(part: range, classes: Sequence[int], device: torch.device) -> Tensor
     return torch.tensor([classes[n % len(classes)] for n in part], device=device) if classes else None
 
 
-def along_a_loop(keys: GeneratorInput, frames: int, classes: Sequence[int]) -> Drawing:
+def along_a_loop(keys: GeneratorInput, frames: int, classes: Sequence[int]) -> SamplePlan:
     """Draw a closed curve through the `keys`, with `frames` from each to the next, once in each class.
 
     A periodic cubic spline has no corner at a key, nor where the loop closes. Its points are brought to
@@ -160,4 +157,4 @@ def along_a_loop(keys: GeneratorInput, frames: int, classes: Sequence[int]) -> D
         noise = tuple(map(blend, keys.noise))
         return GeneratorInput(blend(keys.latent), _labels(part, classes, device), noise)
 
-    return Drawing(count * frames * turns, inputs, classes, lambda number: (0,))
+    return SamplePlan(count * frames * turns, inputs, classes, lambda number: (0,))

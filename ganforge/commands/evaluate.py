@@ -1,6 +1,5 @@
 """`ganforge eval`: score a checkpoint or a set of images, and leave a result for the leaderboard."""
 
-import contextlib
 import dataclasses
 import datetime
 import itertools
@@ -26,16 +25,17 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.names import printable
 from ganforge.errors import NotStored, UserError
-from ganforge.files import expanded
-from ganforge.marks import write_sealed_json, written_by
-from ganforge.metrics.class_distance import split_per_class
-from ganforge.metrics.feature_leakage import leakage_note, leaked_backbone
+from ganforge.files import expanded, new_folder
+from ganforge.marks import write_checksummed_json, written_by
+from ganforge.metrics.feature_leakage import leakage_note
+from ganforge.metrics.generated import in_batches
 from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.isolation import isolated
+from ganforge.metrics.judges import judgements
 from ganforge.metrics.memorization import check_memorization
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.outputs import check_out, check_writable, is_run, named_files
-from ganforge.protocol import Protocol, scores_of
+from ganforge.protocol import Protocol
 from ganforge.storage.results import Judgement, Result, reason_to_disqualify
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.world import World
@@ -103,7 +103,7 @@ def evaluate(
     if scorer:
         scores, flaws = score_subject(scorer, subject, real)
         memorized, collapsed = memorized or flaws.memorized, flaws.collapsed
-        own, judges = _judge(scores, scorer.protocol, subject)
+        own, judges = judgements(scorer.protocol, scores, spec if generated is None else None)
         others = {"judges": {name: _reported(judge) for name, judge in judges.items()}} if judges else {}
         report = _reported(own) | others | report
         pictures[SAMPLES] = _sample_grid(subject)
@@ -134,22 +134,6 @@ def _check_folder(out: str, names: list[str], inputs: list[Path], overwrite: boo
     if is_run(folder := expanded(out)):
         raise UserError(f"{out} is a training run, whose own result would be replaced. Choose another --out.")
     check_out(out, "eval", [folder / name for name in names], inputs, overwrite)
-
-
-def _judge(
-    scores: Mapping[str, float], primary: Protocol, subject: Subject
-) -> tuple[Judgement, dict[str, Judgement]]:
-    """Divide the scores into what the primary extractor found, and what each judge did."""
-
-    def judgement(judge: Protocol | None) -> Judgement:
-        protocol = judge or primary
-        backbone = (
-            leaked_backbone(subject.spec, protocol.extractor) if "checkpoint" in subject.fields else None
-        )
-        whole, per_class = split_per_class(scores_of(judge, scores))
-        return Judgement(protocol.to_dict(), whole, flattered_by=backbone, per_class=per_class)
-
-    return judgement(None), {judge.network: judgement(judge) for judge in primary.judges}
 
 
 def _reported(found: Judgement) -> dict[str, Any]:
@@ -216,24 +200,16 @@ def _sample_grid(subject: Subject) -> torch.Tensor:
                 picture[row, column] = subject.draw(range(index, index + 1))[0]
         return preview(picture.flatten(0, 1), columns)
     shown = range(min(_GRID_IMAGES, preview_count(side), subject.spec.scoring.num_eval_imgs))
-    step = subject.spec.scoring.eval_batch_size
     with isolated(subject.device):
-        return preview(torch.cat([subject.draw(shown[start : start + step]) for start in shown[::step]]))
+        return preview(
+            torch.cat([*map(subject.draw, in_batches(shown, subject.spec.scoring.eval_batch_size))])
+        )
 
 
 def _new_folder(spec: Spec) -> Path:
     """Make `<log_dir>/eval_<name>_<date>-<time>`, which neither begins nor ends as a run's name does."""
-    log_dir = expanded(spec.run.log_dir)
     stem = "_".join(filter(None, ("eval", spec.run.exp_name, f"{datetime.datetime.now():%Y%m%d-%H%M%S}")))
-    try:
-        log_dir.mkdir(parents=True, exist_ok=True)
-        for repeat in itertools.count():
-            with contextlib.suppress(FileExistsError):
-                (folder := log_dir / (f"{stem}_{repeat}" if repeat else stem)).mkdir()
-                break
-    except OSError as error:
-        raise UserError(f"Cannot make a folder in {log_dir}: {error.strerror}.") from error
-    return folder
+    return new_folder(expanded(spec.run.log_dir), (f"{stem}_{n}" if n else stem for n in itertools.count()))
 
 
 def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], folder: Path) -> None:
@@ -242,5 +218,5 @@ def _store(result: Result | None, pictures: Mapping[str, torch.Tensor], folder: 
     for name, picture in pictures.items():
         write_png(picture, folder / name, "eval")
     if result:
-        write_sealed_json(folder / RESULT, result.to_json())
+        write_checksummed_json(folder / RESULT, result.to_json())
     log.info("Wrote %s to %s.", ", ".join([*pictures, *([RESULT] if result else [])]), folder)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ganforge.commands.hub_export import export_folder
 from ganforge.commands.writing import inputs_of
 from ganforge.errors import UserError, import_extra
-from ganforge.files import atomic_write, expanded
+from ganforge.files import expanded, write_bytes
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.marks import mark
 from ganforge.outputs import check_out, output_kind
@@ -74,8 +74,7 @@ def export(
             f"The exported generator differs from PyTorch's output by {gap:.2g}, so {out} was not written. "
             "A generator that draws noise of its own, or whose weights are not finite, cannot be checked."
         )
-    with atomic_write(path) as file:
-        file.write(content)
+    write_bytes(path, content)
     labels = f" and N class numbers from 0 to {len(classes) - 1}" * bool(classes)
     return (
         f"Wrote {out}: N×{generator.latent_dim} latents{labels} to N×C×H×W images, "

@@ -23,9 +23,9 @@ from ganforge.config.spec import FIELDS, METHOD_SETTINGS, NETWORK_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.data.named import DATASETS
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded
+from ganforge.files import expanded, write_bytes
 from ganforge.loading import read_checkpoint
-from ganforge.marks import png_mark, write_sealed_json
+from ganforge.marks import png_mark, write_checksummed_json
 from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.storage import shared as hub
 from ganforge.storage.checkpoint import Checkpoint, Weights
@@ -61,11 +61,10 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
         _CARD: model_card(stored, flags, held_out, with_discriminator).encode(),
     }
     for name, content in files.items():
-        with atomic_write(folder / name) as file:
-            file.write(content)
+        write_bytes(folder / name, content)
     if not with_discriminator:  # An earlier export's would be uploaded with this one.
         remove(folder / hub.DISCRIMINATOR)
-    write_sealed_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
+    write_checksummed_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
     return f"Wrote {', '.join(files)} and {hub.CONFIG} to {out}. Read {_CARD} before you share it."
 
 

@@ -1,5 +1,6 @@
 """`ganforge project`: finds the latents whose images are nearest to given photos."""
 
+import dataclasses
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,18 +11,18 @@ import torch
 from torch import Tensor
 
 from ganforge.commands.drawing import classes_flag, parse_classes
+from ganforge.commands.stats import open_as_given
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
-from ganforge.config.resolve import explicit
+from ganforge.config.resolve import resolve
 from ganforge.console import Bar, progress
 from ganforge.data.images import ImageSet
-from ganforge.data.sources import open_images, style_of
 from ganforge.data.splits import ALL
 from ganforge.errors import UserError
-from ganforge.files import atomic_write, expanded
+from ganforge.files import expanded, write_bytes
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.leaderboard.cells import visible
-from ganforge.marks import npy_header, write_sealed_json
-from ganforge.metrics.generated import check_finite, quantize
+from ganforge.marks import npy_header, write_checksummed_json
+from ganforge.metrics.generated import check_finite, in_batches, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.tasks.pictures import grid
@@ -66,8 +67,7 @@ def project(
 
     size, found = max(stored.spec.scoring.eval_batch_size // _STARTS, 1), []
     with progress("projecting", len(photos) * steps) as bar:
-        for start in range(0, len(photos), size):
-            part = range(start, min(start + size, len(photos)))
+        for part in in_batches(range(len(photos)), size):
             found.append(_project(stored, torch.from_numpy(photos.pixels[part]), part, allowed, steps, bar))
     whole = Projected(*map(torch.cat, zip(*found, strict=True)))
     rows = _write(whole, photos, stored.classes, pictures, writer)
@@ -78,18 +78,9 @@ def _open_photos(source: str, stored: StoredGenerator, flags: Mapping[str, Any])
     generator, data = stored.generator, stored.spec.data
     with isolated(generator.device):
         _, channels, side, _ = generator(generator.inputs(range(1), seed=0)).shape
-    # The training data's range of values says nothing about these files.
-    style = style_of(stored.spec.replace(value_range=explicit(flags).get("value_range")).data, True)
-    skip_bad, split = explicit(flags).get("skip_bad_images", False), explicit(flags).get("split") or ALL
-    return open_images(
-        source,
-        size=side,
-        channels=channels,
-        style=style,
-        split=split,
-        skip_bad=skip_bad,
-        workers=data.num_workers,
-    )
+    # Photos are fitted as the training images were. Their range of values and their split are their own.
+    own = dataclasses.replace(resolve(flags).data, fit=data.fit, background=data.background)
+    return open_as_given(source, own, {"img_size": side, "channels": channels}, own.split or ALL)
 
 
 def _project(
@@ -128,8 +119,8 @@ def _starts(
 ) -> tuple[Tensor, Tensor]:
     """Return the latents and class numbers of the `_STARTS` random images nearest to each target."""
     numbers, latents, distances = range(max(_CANDIDATES, _STARTS * len(classes))), [], []
-    for start in numbers[::batch_size]:
-        inputs = generator.inputs(numbers[start : start + batch_size], seed, classes)
+    for part in in_batches(numbers, batch_size):
+        inputs = generator.inputs(part, seed, classes)
         check_finite(images := generator(inputs))
         latents.append(inputs.latent)
         distances.append(torch.cdist(targets.flatten(1), images.flatten(1)))
@@ -152,9 +143,11 @@ def _write(
         label = {"class": names[int(found.labels[number])]} if names else {}
         photo = photos.files[number] if photos.files else f"{photos.name}[{number}]"
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})
-    with atomic_write(folder / LATENTS) as file:
-        file.write(npy_header("project", found.latents.shape) + found.latents.numpy().astype("<f4").tobytes())
-    write_sealed_json(folder / INDEX, rows)
+    write_bytes(
+        folder / LATENTS,
+        npy_header("project", found.latents.shape) + found.latents.numpy().astype("<f4").tobytes(),
+    )
+    write_checksummed_json(folder / INDEX, rows)
     return rows
 
 

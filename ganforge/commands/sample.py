@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ganforge.commands.animation import ANIMATIONS, write_animation
 from ganforge.commands.drawing import (
-    Drawing,
+    SamplePlan,
     along_a_loop,
     at_random,
     by_seed,
@@ -28,7 +28,7 @@ from ganforge.file_kinds import IMAGE_SUFFIXES
 from ganforge.files import atomic_write, expanded
 from ganforge.generator import GeneratorInterface
 from ganforge.marks import npy_header, written_by
-from ganforge.metrics.generated import check_finite, quantize
+from ganforge.metrics.generated import check_finite, in_batches, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, output_kind
 from ganforge.storage.design import architecture
@@ -133,7 +133,7 @@ def _choose(
     latents: str | None,
     seeds: list[int] | None,
     interpolate: int | None,
-) -> Drawing:
+) -> SamplePlan:
     generator, fixed = stored.generator, None
     if latents:
         fixed = read_latents(expanded(latents), generator.latent_dim)
@@ -157,11 +157,11 @@ def _choose(
 
 
 def _batches(
-    generator: GeneratorInterface, drawing: Drawing, size: int, psi: float
+    generator: GeneratorInterface, drawing: SamplePlan, size: int, psi: float
 ) -> Generator[Tensor, None, None]:
     """Float N×C×H×W on the CPU, a batch at a time."""
     with progress("sampling", drawing.count) as bar:
-        for part in drawing.parts(size):
+        for part in in_batches(range(drawing.count), size):
             own_noise = np.random.SeedSequence(drawing.own_noise(part.start)).generate_state(1)
             with isolated(generator.device, int(own_noise[0])):
                 images = generator.truncated(drawing.inputs(part), psi).cpu()
@@ -188,7 +188,7 @@ def sheet(images: Sequence[Tensor], turns: int, columns: int | None = None) -> T
     )
 
 
-def _file_name(drawing: Drawing, number: int, names: Sequence[str]) -> str:
+def _file_name(drawing: SamplePlan, number: int, names: Sequence[str]) -> str:
     if not drawing.classes:
         return f"{drawing.name(number)}.png"
     label = drawing.classes[number % drawing.turns]

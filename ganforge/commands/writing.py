@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 from torchvision.transforms.functional import to_pil_image
 
-from ganforge.errors import UserError
+from ganforge.errors import os_errors
 from ganforge.files import atomic_write, digest
 from ganforge.marks import GRID, png_mark
 from ganforge.outputs import named_files
@@ -39,10 +39,8 @@ def write_png(
 
 
 def remove(path: Path) -> None:
-    try:
+    with os_errors(f"delete {path}"):
         path.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot delete {path}: {error.strerror}.") from error
 
 
 @dataclasses.dataclass

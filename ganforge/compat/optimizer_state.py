@@ -17,12 +17,9 @@ _MISFIT = (
 def _converted(name: str, value: Any, parameter: Tensor) -> Any:
     if name == "step":  # PyTorch before 1.12 counted in an int.
         return torch.tensor(float(value))
-    if not torch.is_tensor(value) or value.dim() == 0 < parameter.dim():
-        return value
-    if value.shape != parameter.shape:
+    if torch.is_tensor(value) and value.dim() and value.shape != parameter.shape:
         raise UserError(_MISFIT)
-    # Fused optimisers walk memory in order, so a moment must have its parameter's strides.
-    return torch.empty_like(parameter).copy_(value)
+    return value
 
 
 def translate_optimizer_state(

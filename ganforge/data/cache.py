@@ -12,20 +12,21 @@ import math
 import os
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from ganforge.console import log
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.files import atomic_write, cache_dir
 
 # Raise this when the same file would be read as other pixels.
 FORMAT_VERSION = 3
 _LENGTH_BYTES, _SUM_BYTES = 8, 4
+_SECONDS_IN_SILENCE = 3
 _ADVICE = "Set GANFORGE_CACHE to a writable folder with room."
 
 
@@ -91,23 +92,20 @@ def temporary_folder() -> Path:
     return cache_dir() / "passing"
 
 
-@contextlib.contextmanager
-def locked(key: str) -> Iterator[None]:
-    """One process at a time. The system frees the lock when its holder dies."""
-    lock = FileLock(_path(key).with_suffix(".lock"))
+def wait_for_lock(path: Path, work: str) -> AcquireReturnProxy:
+    """Take the lock that guards some `work`. A `with` frees it, and so does the death of this process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
     try:
-        Path(lock.lock_file).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=5)
-        except Timeout:
-            log.info("Waiting for another process that is preparing the same images.")
-            lock.acquire()
-    except OSError as error:
-        raise UserError(f"Cannot use {cache_dir()} as a cache: {error.strerror}. {_ADVICE}") from error
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire(timeout=_SECONDS_IN_SILENCE)
+    except Timeout:
+        log.info(f"Waiting for another process, which is {work}.")
+        return lock.acquire()
+
+
+def locked(key: str) -> AcquireReturnProxy:
+    with os_errors(f"use {cache_dir()} as a cache", _ADVICE):
+        return wait_for_lock(_path(key).with_suffix(".lock"), "preparing the same images")
 
 
 def require_room(needed: int) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ganforge.data.cache import temporary_folder
 from ganforge.data.containers.stacks import array_pictures
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.files import atomic_write, cache_dir
 
 
@@ -40,11 +40,9 @@ def cached_labels(labels: Any) -> Path:
 def temporary_file(name: str, images: Any) -> Iterator[Path]:
     """Give a file that goes afterwards, with its decoded pixels, so that scoring in a loop fills no disk."""
     array = _as_array(name, images)
-    try:
+    with os_errors(f"write in {cache_dir()}", "Set GANFORGE_CACHE."):
         temporary_folder().mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(dir=temporary_folder(), ignore_cleanup_errors=True)
-    except OSError as error:
-        raise UserError(f"Cannot write in {cache_dir()}: {error.strerror}. Set GANFORGE_CACHE.") from error
     with folder:
         yield _written(array, Path(folder.name, f"{name}.npy"))
 

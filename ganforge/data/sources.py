@@ -31,7 +31,7 @@ from ganforge.data.labels.raw import Labels
 from ganforge.data.named import DATASETS
 from ganforge.data.names import left_out, some_of
 from ganforge.data.splits import ALL, AS_IS, HELD_OUT, split_named
-from ganforge.errors import UserError, suggestion
+from ganforge.errors import UserError, os_errors, suggestion
 from ganforge.file_kinds import data_kind, is_pattern
 from ganforge.files import expanded
 from ganforge.own_outputs import own_outputs
@@ -244,7 +244,7 @@ def _data_set(name: str, root: Path, split: str) -> _Source:
 
 def _on_disk(path: Path, split: str | None) -> _Source:
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
-    try:
+    with os_errors(f"read {path}"):
         if path.is_file():
             pictures = functools.partial(pictures_of_file, path, split)
             return _Source(name, path, stamp(path.parent, [path.name]), pictures, (), _is_slow([path.name]))
@@ -252,8 +252,6 @@ def _on_disk(path: Path, split: str | None) -> _Source:
             return _files(name, path, path, list(walk_files(path)), split)
         if is_pattern(path):
             return _files(name, path, *matching_files(path), split)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     raise UserError(
         f"{path} does not exist.{suggestion(str(path).lower(), DATASETS)} "
         f"Name a folder, an archive or data file, a pattern in quotes, or one of {', '.join(DATASETS)}. "

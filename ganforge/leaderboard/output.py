@@ -12,7 +12,7 @@ from ganforge.leaderboard.records import to_csv, to_json
 from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
 from ganforge.leaderboard.text import to_markdown
-from ganforge.marks import sealed, write_sealed_json
+from ganforge.marks import with_checksum, write_checksummed_json
 from ganforge.storage import unranked
 
 _SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", ".pdf", ".svg")
@@ -30,9 +30,9 @@ def check_out(out: str, inputs: Iterable[Path], overwrite: bool) -> None:
 def write(tables: Sequence[Table], out: Path, search: SearchReport | None = None) -> None:
     """Write the tables to a file. Only the HTML page shows the search."""
     if (suffix := out.suffix.lower()) == ".json":
-        write_sealed_json(out, to_json(tables))
+        write_checksummed_json(out, to_json(tables))
         return
-    content = sealed(_document(tables, suffix, search), suffix, "search" if search else "leaderboard")
+    content = with_checksum(_document(tables, suffix, search), suffix, "search" if search else "leaderboard")
     with atomic_write(out) as file:
         file.write(content)
 

@@ -1,14 +1,13 @@
 """Loads ResNet-18 as a stack of frozen layers that a gradient can pass through."""
 
 import functools
-import itertools
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from ganforge.errors import UserError
-from ganforge.metrics.networks import load_state
+from ganforge.metrics.networks import folded_resnet18
 from ganforge.metrics.weights import read_weights
 
 
@@ -30,12 +29,8 @@ class _Standardize(nn.Module):
 @functools.lru_cache(maxsize=2)
 def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> list[nn.Module]:
     """Return the stem and the four layers, cut to their first `blocks` blocks, with batch norm folded in."""
-    from torchvision.models import resnet18
-
-    with torch.device("meta"):
-        net = resnet18()
     try:
-        load_state(net, read_weights("resnet18", weights)[0])
+        net = folded_resnet18(read_weights("resnet18", weights)[0], lambda conv: conv)
     except ValueError as error:
         raise UserError(
             f"{weights} does not hold resnet18 weights: {error}. Check --backbone_weights."
@@ -44,11 +39,6 @@ def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> 
         raise UserError(
             f"--dis_model projected has no backbone; --backbone_weights takes its file. {error}"
         ) from error
-    for parent in list(net.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
-            if isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
     # Pooling commutes with the ReLU, which then has a quarter of the work.
     stem = nn.Sequential(_Standardize(), net.conv1, net.maxpool, nn.ReLU())
     layers: list[nn.Module] = [stem, *(getattr(net, f"layer{n}")[:blocks] for n in range(1, 5))]

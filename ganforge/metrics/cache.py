@@ -1,14 +1,14 @@
 """Statistics of a set of images, computed once and kept under a name that derives from their content."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 from collections.abc import Collection
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ganforge.console import log
+from ganforge.data.cache import wait_for_lock
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.metrics.extractors import Extractor
@@ -31,45 +31,34 @@ def statistics_of(
     provenance = Provenance(extractor.identity, images.name, images.fingerprint, count, shape)
     key = hashlib.sha256(json.dumps([extractor.identity, images.fingerprint]).encode()).hexdigest()
     path = folder / f"{extractor.name}-{extractor.size}-{key[:16]}.npz"
-    with_features = needs_features(metrics)
 
-    if world.dry_run:
-        # A few images stand for all, which could take an hour.
-        draw = draw_stored(images.pixels, few := min(count, _DRY_RUN_IMAGES))
-        summary = summarize(extractor, draw, few, metrics=set(metrics) - {"is"}, world=world)
+    def compute(count: int) -> Statistics:
+        draw, kept = draw_stored(images.pixels, count), set(metrics) - {"is"}
+        summary = summarize(extractor, draw, count, metrics=kept, world=world, label="reference statistics")
         return Statistics(summary.gaussian, provenance, summary.features)
+
+    if world.dry_run:  # A few images stand for all, which could take an hour.
+        return compute(min(count, _DRY_RUN_IMAGES))
 
     with contextlib.ExitStack() as held:
 
         def look_up() -> Statistics | None:
-            _lock(path, held)
-            return _read(path, provenance, with_features)
+            with contextlib.suppress(OSError):  # A read-only folder needs no lock.
+                lock = path.with_name(f".{path.stem}.lock")
+                held.enter_context(wait_for_lock(lock, "computing the same statistics"))
+            return _read(path, provenance, needs_features(metrics))
 
         if found := world.on_main(look_up):
-            return Statistics(found.gaussian, provenance, found.features)
+            return dataclasses.replace(found, provenance=provenance)
 
         log.info("Computing %s statistics of %s (%s images).", extractor.name, images.name, f"{count:,}")
-        draw, kept = draw_stored(images.pixels), set(metrics) - {"is"}
-        summary = summarize(extractor, draw, count, metrics=kept, world=world, label="reference statistics")
-        statistics = Statistics(summary.gaussian, provenance, summary.features)
+        statistics = compute(count)
         if world.is_main:
             try:
                 statistics.write(path)
             except UserError as error:
                 log.warning("The statistics were not cached; choose another --stats_dir. %s", error)
         return statistics
-
-
-def _lock(path: Path, held: contextlib.ExitStack) -> None:
-    """Wait for any process that is computing the same file. A read-only folder needs no lock."""
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path.with_name(f".{path.stem}.lock"))
-        try:
-            held.enter_context(lock.acquire(timeout=2))
-        except Timeout:
-            log.info("Waiting for another process, which is computing the same statistics.")
-            held.enter_context(lock.acquire())
 
 
 def _read(path: Path, wanted: Provenance, with_features: bool) -> Statistics | None:

@@ -8,7 +8,7 @@ import torch
 from ganforge.console import progress
 from ganforge.metrics.extractors import Extractor
 from ganforge.metrics.frechet import Gaussian, Moments
-from ganforge.metrics.generated import Draw
+from ganforge.metrics.generated import Draw, in_batches
 from ganforge.metrics.inception_score import InceptionScore
 from ganforge.metrics.isolation import isolated
 from ganforge.world import World
@@ -70,8 +70,7 @@ def summarize_each(
 
     def extract() -> None:
         with isolated(accumulators[0].extractor.device, seed=world.rank), progress(label, len(mine)) as bar:
-            for start in range(0, len(mine), batch_size):
-                indices = mine[start : start + batch_size]
+            for indices in in_batches(mine, batch_size):
                 images = draw(indices)
                 for each in accumulators:
                     each.add(indices, images)

@@ -1,6 +1,6 @@
 """Turning a generator, or stored images, into the numbered uint8 images that are scored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -11,6 +11,10 @@ from ganforge.metrics.isolation import isolated
 
 # Gives the images with these numbers, as uint8 N×C×H×W with one or three channels.
 Draw = Callable[[range], torch.Tensor]
+
+
+def in_batches(numbers: range, size: int) -> Iterator[range]:
+    return (numbers[start : start + size] for start in range(0, len(numbers), size))
 
 
 def check_finite(images: torch.Tensor) -> None:

@@ -1,11 +1,21 @@
-"""Reads `--judges`: further extractors that score the same samples, each under its own protocol."""
+"""Handles `--judges`: further extractors that score the same samples, each under its own protocol."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import cast
 
 from ganforge.config.groups.scoring import Extractor, ScoreSettings
+from ganforge.config.spec import Spec
 from ganforge.errors import UserError, suggestion
+from ganforge.metrics.class_distance import split_per_class
 from ganforge.metrics.extractors import NETWORKS, input_size
+from ganforge.metrics.feature_leakage import leaked_backbone
+from ganforge.protocol import AnyProtocol, Protocol, scores_of
+from ganforge.storage.metrics_log import LogLine
+from ganforge.storage.results import Judgement
+
+# A leaderboard draws the curves of the one that its table is about.
+_CURVES = ("fid", "bleu")
 
 
 def judge_settings(settings: ScoreSettings) -> list[ScoreSettings]:
@@ -31,6 +41,33 @@ def judge_settings(settings: ScoreSettings) -> list[ScoreSettings]:
         )
         for name, size in dict.fromkeys(map(_parse, words))
     ]
+
+
+def judgements(
+    protocol: AnyProtocol | None,
+    scores: Mapping[str, float],
+    trained: Spec | None,
+    log: Iterable[LogLine] = (),
+) -> tuple[Judgement, dict[str, Judgement]]:
+    """Divide scores into what the protocol itself found, and what each of its judges did.
+
+    `trained` are the model's settings, if there is a model, and its run's `log` gives the curves.
+    """
+    validations = [line for line in log if line.kind == "validation"]
+
+    def judgement(judge: Protocol | None) -> Judgement:
+        own = judge or protocol
+        logged = ((line.step, scores_of(judge, line.values)) for line in validations)
+        curve = [(step, values[name]) for step, values in logged for name in _CURVES if name in values]
+        backbone = leaked_backbone(trained, own.extractor) if trained and isinstance(own, Protocol) else None
+        whole, per_class = split_per_class(scores_of(judge, scores))
+        return Judgement(own.to_dict() if own else {}, whole, curve, backbone, per_class)
+
+    return judgement(None), {judge.network: judgement(judge) for judge in judges_of(protocol)}
+
+
+def judges_of(protocol: AnyProtocol | None) -> tuple[Protocol, ...]:
+    return protocol.judges if isinstance(protocol, Protocol) else ()
 
 
 def _parse(word: str) -> tuple[str, int]:

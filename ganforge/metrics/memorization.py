@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
-from ganforge.metrics.generated import Draw, draw_stored
+from ganforge.metrics.generated import Draw, draw_stored, in_batches
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.neighbours import CANDIDATES, SIDE, nearest_training_images
 from ganforge.metrics.networks import average_to
@@ -134,11 +134,8 @@ def _fisher(copies: int, generated: int, by_chance: int, controls: int) -> float
 def _sample(draw: Draw, count: int, channels: int, size: list[int], batch_size: int) -> torch.Tensor:
     """Evenly spaced images, as uint8 in the training images' shape."""
     chosen = range(0, count, math.ceil(count / MAX_CHECKED))
-    batches = []
-    for start in range(0, len(chosen), batch_size):
-        images = _in_shape(draw(chosen[start : start + batch_size]).float(), channels, *size)
-        batches.append(images.round().to("cpu", torch.uint8))
-    return torch.cat(batches)
+    batches = (_in_shape(draw(part).float(), channels, *size) for part in in_batches(chosen, batch_size))
+    return torch.cat([images.round().to("cpu", torch.uint8) for images in batches])
 
 
 def _in_shape(images: torch.Tensor, channels: int, *size: int) -> torch.Tensor:

@@ -1,7 +1,8 @@
 """The networks that turn images into features. Inception, the largest, has a file of its own."""
 
 import itertools
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -36,6 +37,21 @@ def load_state(skeleton: nn.Module, state: dict[str, torch.Tensor]) -> None:
     skeleton.eval().requires_grad_(False)
 
 
+def folded_resnet18(state: dict[str, torch.Tensor], wrap: Callable[[nn.Conv2d], nn.Module]) -> Any:
+    """Return a frozen ResNet-18 whose batch norms are folded into its convolutions, which `wrap` is given."""
+    from torchvision.models import resnet18
+
+    with torch.device("meta"):
+        net = resnet18()
+    load_state(net, state)
+    for parent in list(net.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(parent.named_children())):
+            if isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, wrap(nn.utils.fuse_conv_bn_eval(conv, norm)))
+                setattr(parent, norm_name, nn.Identity())
+    return net
+
+
 def _imagenet_input(images: torch.Tensor, size: int, mode: str) -> torch.Tensor:
     mean = images.new_tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
     std = images.new_tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
@@ -67,18 +83,8 @@ class ResNet18(FeatureNetwork):
     width, own_size, resize = 512, 224, "bilinear"
 
     def __init__(self, state: dict[str, torch.Tensor]) -> None:
-        from torchvision.models import resnet18
-
         super().__init__()
-        with torch.device("meta"):
-            net = resnet18()
-        load_state(net, state)
-        for parent in list(net.modules()):
-            children = list(parent.named_children())
-            for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
-                if isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, conv_name, FusedConv(nn.utils.fuse_conv_bn_eval(conv, norm), relu=False))
-                    setattr(parent, norm_name, nn.Identity())
+        net = folded_resnet18(state, lambda conv: FusedConv(conv, relu=False))
         self.classifier, net.fc = net.fc, nn.Identity()
         self.body = net.to(memory_format=torch.channels_last)
 

@@ -76,8 +76,8 @@ class Scorer:
         judges = judge_settings(settings)
         others = [own for own in judges if own != settings]
         images = _images_for_judges(reference, world) if others else None
-        made = {settings: _Comparison(settings, reference, classes, world)}
-        made |= {own: _Comparison(own, images, classes, world) for own in others}
+        made = {settings: _ExtractorScorer(settings, reference, classes, world)}
+        made |= {own: _ExtractorScorer(own, images, classes, world) for own in others}
         self._comparisons, self._judges = list(made.values()), [made[own] for own in judges]
         self.extractor = made[settings].extractor
         self.protocol = dataclasses.replace(
@@ -128,7 +128,7 @@ def _images_for_judges(reference: ImageSet | Path | None, world: World) -> Image
     return images
 
 
-class _Comparison:
+class _ExtractorScorer:
     """Compares generated images with the reference under one extractor."""
 
     def __init__(

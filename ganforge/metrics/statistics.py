@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +13,7 @@ import msgspec
 import numpy as np
 import torch
 
+from ganforge.data.containers.arrays import npz_shapes
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, check_format_version, expanded, validated
 from ganforge.metrics.frechet import Gaussian
@@ -22,18 +21,6 @@ from ganforge.metrics.frechet import Gaussian
 FORMAT_VERSION = 1
 MAX_ARRAY_BYTES = 2**28
 MAX_FEATURE_BYTES = 2**34
-
-_UNREADABLE = (
-    OSError,
-    ValueError,
-    TypeError,
-    EOFError,
-    tokenize.TokenError,
-    MemoryError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,13 +74,10 @@ def holds_images_too(source: object) -> bool:
 
 
 def _members(source: object) -> list[str]:
-    if not isinstance(source, str | Path):  # Images may also be given as an array.
-        return []
-    try:
-        with zipfile.ZipFile(expanded(source)) as archive:
+    if isinstance(source, str | Path):  # Images may also be given as an array.
+        with contextlib.suppress(UserError), _opened(expanded(source)) as archive:
             return archive.namelist()
-    except _UNREADABLE:
-        return []
+    return []
 
 
 def read_statistics(path: Path, with_features: bool = False) -> Statistics:
@@ -106,12 +90,7 @@ def read_shape(path: Path) -> list[int] | None:
     with _opened(path) as archive:
         if provenance := _provenance(archive, path):
             return provenance.shape
-        if "arr_0.npy" not in archive.namelist():
-            return None
-        with archive.open("arr_0.npy") as file:
-            if np.lib.format.read_magic(file) != (1, 0):
-                return None
-            _, *shape = np.lib.format.read_array_header_1_0(file)[0]
+    shape = list(npz_shapes(path)["arr_0"][1:]) if holds_images_too(path) else []
     if len(shape) != 3:
         return None
     return [shape[2], *shape[:2]] if shape[2] in (1, 3) else shape
@@ -122,7 +101,9 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except _UNREADABLE as error:
+    except UserError:
+        raise
+    except Exception as error:  # NumPy and zipfile raise nearly every kind on a damaged file.
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot read statistics from {path}: {reason}. "

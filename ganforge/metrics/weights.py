@@ -5,14 +5,14 @@ import http.client
 import urllib.request
 from pathlib import Path
 
-import safetensors.torch
 import torch
-from filelock import FileLock
 
 from ganforge.console import log, progress
-from ganforge.errors import UserError
-from ganforge.files import atomic_write, cache_dir
+from ganforge.data.cache import wait_for_lock
+from ganforge.errors import UserError, os_errors
+from ganforge.files import cache_dir, sha256_of, write_bytes
 from ganforge.protocol import OFFICIAL_WEIGHTS
+from ganforge.storage.weight_files import read_weight_file
 
 INCEPTION_URL = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/"
@@ -32,13 +32,8 @@ _TIMEOUT_SECONDS = 20
 def read_weights(extractor: str, chosen: Path | None) -> tuple[dict[str, torch.Tensor], str]:
     """The tensors and the SHA-256 of the `chosen` file, or else of the extractor's published one."""
     path = chosen or published_file(extractor)
-    try:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-            file.seek(8)
-            is_safetensors = file.read(1) == b"{"
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check --extractor_weights.") from error
+    with os_errors(f"read {path}", "Check --extractor_weights."):
+        digest = sha256_of(path)
     if chosen is None and digest != OFFICIAL_WEIGHTS[extractor]:
         raise UserError(
             f"{path} does not have the checksum of the published {extractor} weights. Delete it to "
@@ -46,12 +41,8 @@ def read_weights(extractor: str, chosen: Path | None) -> tuple[dict[str, torch.T
         )
 
     try:
-        if is_safetensors:
-            return safetensors.torch.load_file(path), digest
-        with path.open("rb") as file:
-            state = torch.load(file, map_location="cpu", weights_only=True)
-        return {name: tensor.detach() for name, tensor in state.items()}, digest
-    except Exception as error:  # A damaged file can raise nearly anything.
+        return {name: tensor.detach() for name, tensor in read_weight_file(path).items()}, digest
+    except (UserError, AttributeError) as error:
         raise UserError(
             f"{path} is damaged, or holds more than named tensors. --extractor_weights takes a "
             ".safetensors file or a state dict saved by torch.save."
@@ -97,12 +88,9 @@ def _inception_file() -> Path:
 
     path = cache_dir() / "weights" / name
     if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"):
+        with wait_for_lock(Path(f"{path}.lock"), "downloading Inception"):
             if not path.is_file():
-                content = _download(INCEPTION_URL, OFFICIAL_WEIGHTS["inception"])
-                with atomic_write(path) as file:
-                    file.write(content)
+                write_bytes(path, _download(INCEPTION_URL, OFFICIAL_WEIGHTS["inception"]))
     return path
 
 

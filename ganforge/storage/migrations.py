@@ -63,7 +63,9 @@ def upgrade_checkpoint(stored: Stored) -> Stored:
     if stored["format_version"] == 1 and settings.get("precision") != "auto":
         stored["precision"] = settings.get("precision")
     stored.pop("released_design", None)
-    return stored | {"settings": settings}
+    # Before this was recorded, only a run that began from other weights had an origin.
+    from_scratch = stored.get("design") is not None and stored.get("origin") is None
+    return {"from_scratch": from_scratch} | stored | {"settings": settings}
 
 
 def upgrade_result(stored: Stored, path: Path) -> Stored:

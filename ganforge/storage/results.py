@@ -33,23 +33,23 @@ def reason_to_disqualify(memorized: bool, collapsed: bool) -> str | None:
 
 @dataclasses.dataclass(frozen=True)
 class Judgement:
-    """Holds one judge's scores of a result's samples. Its fields mean what the result's own do."""
+    """Holds the scores of a model's samples under one protocol: a result's own, or a judge's."""
 
-    protocol: StoredProtocol
-    scores: dict[str, Number]
-    curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
-    flattered_by: Text | None = None
-    per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """Holds a model's scores. Paths are relative to the file where they can be, so its folder can move."""
-
-    name: Text
     # What its task's protocol stores; empty for a run without scores.
     protocol: StoredProtocol
     scores: dict[str, Number]
+    curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
+    # The network whose features the model trained against, where that flatters these scores.
+    flattered_by: Text | None = None
+    # The distances whose mean is `class_fid`, by class name.
+    per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Result(Judgement):
+    """Holds a model's scores. Paths are relative to the file where they can be, so its folder can move."""
+
+    name: Text
     # Results with one `design` are seeds of one architecture and recipe, and form one row.
     design: Text
     seed: Annotated[int, Meta(ge=0)] | None = None
@@ -66,7 +66,6 @@ class Result:
     step: Count | None = None
     checkpoint: Text | None = None
     samples: Text | None = None
-    curve: list[tuple[Count, Number]] = dataclasses.field(default_factory=list)
     command: Text | None = None
     dataset: Text | None = None
     # The C×H×W at which images were scored, where `architecture` may not say.
@@ -76,10 +75,6 @@ class Result:
     # It returns training images, or draws the same few pictures. Either disqualifies it.
     memorized: bool = False
     collapsed: bool = False
-    # The network whose features the model trained against, where that flatters these scores.
-    flattered_by: Text | None = None
-    # The distances whose mean is `class_fid`, by class name.
-    per_class: dict[str, Number] = dataclasses.field(default_factory=dict)
     # By each judge's name, such as `dinov2@56`.
     judges: dict[str, Judgement] = dataclasses.field(default_factory=dict)
     # What training computed in.

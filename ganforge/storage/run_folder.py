@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import re
 import shutil
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import filelock
 
 from ganforge.console import log
 from ganforge.errors import UserError
-from ganforge.files import atomic_write
+from ganforge.files import atomic_write, new_folder
 from ganforge.host import lacks_locks
 from ganforge.storage.results import Result
 from ganforge.storage.saves import BEST, LATEST, Save, best_save, newest_save, save_files, whole
@@ -29,18 +30,9 @@ class RunFolder:
     @classmethod
     def create(cls, log_dir: Path, name: str) -> "RunFolder":
         """A new `<log_dir>/<name>_<timestamp>`. Runs that start in one second take the seconds after."""
-        moment = datetime.datetime.now()
-        try:
-            log_dir.mkdir(parents=True, exist_ok=True)
-            while True:
-                with contextlib.suppress(FileExistsError):
-                    (path := log_dir / f"{name}_{moment:{_TIMESTAMP}}").mkdir()
-                    return cls(path)
-                moment += datetime.timedelta(seconds=1)
-        except OSError as error:
-            raise UserError(
-                f"Cannot make a folder in {log_dir}: {error.strerror}. Check --log_dir."
-            ) from error
+        now = datetime.datetime.now()
+        moments = (now + datetime.timedelta(seconds=later) for later in itertools.count())
+        return cls(new_folder(log_dir, (f"{name}_{moment:{_TIMESTAMP}}" for moment in moments)))
 
     @classmethod
     def named(cls, log_dir: Path, name: str) -> "list[RunFolder]":

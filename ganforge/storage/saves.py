@@ -5,12 +5,11 @@ Training goes on from the newest whole save. Every other command uses the one wh
 
 import contextlib
 import functools
-import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-from ganforge.errors import UserError
-from ganforge.files import expanded, read_json
+from ganforge.errors import UserError, os_errors
+from ganforge.files import expanded, read_json, sha256_of
 from ganforge.storage.checkpoint import is_ours
 from ganforge.storage.weight_files import read_weight_file
 
@@ -37,16 +36,12 @@ class Save(NamedTuple):
 
 def whole(path: Path) -> Save | None:
     """Describe a checkpoint, unless it is missing or damaged."""
-    try:
+    advice = "If it stays unreadable, move it away, and another save will be used."
+    absent = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+    with os_errors(f"read {path}", advice), contextlib.suppress(*absent):
         found = path.stat()
         return _read(path, (found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns))
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-    except OSError as error:
-        raise UserError(
-            f"Cannot read {path}: {error.strerror}. If it stays unreadable, move it away, and another save "
-            "will be used."
-        ) from error
+    return None
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,8 +50,7 @@ def _read(path: Path, _version: tuple[int, ...]) -> Save | None:
         content = read_weight_file(path)
     except UserError:
         # Only its content can make a file damaged. An error of the disk or the network shows here.
-        with path.open("rb") as file:
-            hashlib.file_digest(file, "sha1")
+        sha256_of(path)
         return None
     if not (is_ours(content) and type(content.get("step")) is int):
         return Save(path)

@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch.torch_version import TorchVersion
 
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 
 _NUMPY_SCALAR = np.float64(0).__reduce__()[0]
 _LIGHTNING = ("lightning.fabric.utilities.data", "lightning_fabric.utilities.data")
@@ -39,10 +39,8 @@ _STAND_INS = {
 
 
 def _open(path: Path) -> BinaryIO:
-    try:
+    with os_errors(f"read {path}"):
         return path.open("rb")
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def passes_checksums(path: Path) -> bool:

@@ -7,9 +7,9 @@ from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.loading import read_checkpoint
+from ganforge.seeds import seeded
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.design import design
-from ganforge.training.seeds import seeded
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 

@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from ganforge.metrics.feature_leakage import leaked_backbone
+from ganforge.metrics.judges import judgements
 from ganforge.metrics.merit import merit
-from ganforge.protocol import Protocol
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS
 from ganforge.training.task import Task
@@ -20,7 +19,7 @@ class SavedBest:
     best_is_flawed: bool = False
 
 
-class Best:
+class BestValidation:
     """Keeps the best validation's `score`, starting from the best checkpoint that the run already has.
 
     A model that copies or has collapsed comes after any that does not, whatever their scores.
@@ -32,10 +31,9 @@ class Best:
         self._monitor = task.monitor
         earlier = earlier if earlier.monitor in (None, task.monitor) else Checkpoint()
         self.score: float | None = earlier.best_score
-        protocols = [task.protocol, *task.protocol.judges] if isinstance(task.protocol, Protocol) else []
-        flattered = [bool(leaked_backbone(task.spec, protocol.extractor)) for protocol in protocols]
-        self._flattered = any(flattered[:1])
-        self._has_fair_judge = self._monitor == "fid" and not all(flattered)
+        own, judges = judgements(task.protocol, {}, task.spec)
+        self._flattered = bool(own.flattered_by)
+        self._has_fair_judge = self._monitor == "fid" and not all(j.flattered_by for j in judges.values())
         # Merits compare only under the same judges.
         same_judges = earlier.settings.get("judges") == task.spec.scoring.judges
         saved = earlier.task_state(SavedBest)

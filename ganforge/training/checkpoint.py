@@ -97,10 +97,7 @@ def load_networks(task: Task, checkpoint: Checkpoint) -> None:
     if found.keys().isdisjoint(task.networks):
         raise UserError(f"{checkpoint.path} holds no networks of --task {task.spec.run.task}.")
     run = task.spec.run
-    was_from_scratch = checkpoint.from_scratch or (
-        checkpoint.design is not None and checkpoint.origin is None
-    )
-    task.from_scratch = was_from_scratch and not run.init_from and checkpoint.data == task.fingerprint
+    task.from_scratch = checkpoint.from_scratch and not run.init_from and checkpoint.data == task.fingerprint
     other_colours = run.init_from and checkpoint.settings.get("channels") != task.spec.data.channels
     for name, network in task.networks.items():
         if name in found:

@@ -20,7 +20,7 @@ def ema_beta(settings: AverageSettings, step: int, batch: int, images_seen: int,
     return min(beta, 0.5 ** (images / (warm_up * images_seen))) if warm_up else beta
 
 
-class Average:
+class MovingAverage:
     """Keeps `averaged`'s parameters at a moving average of `live`'s."""
 
     def __init__(self, live: nn.Module, averaged: nn.Module) -> None:

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ganforge import clock
 from ganforge.console import log
 from ganforge.errors import Diverged
+from ganforge.seeds import derive_seed, reseed, seeded
 from ganforge.training.devices import prepare_for_training
-from ganforge.training.ema import Average, ema_beta
+from ganforge.training.ema import MovingAverage, ema_beta
 from ganforge.training.optim import check_param_groups, learning_rate
 from ganforge.training.phase import Context
 from ganforge.training.schedule import Schedule
-from ganforge.training.seeds import derive_seed, reseed, seeded
 from ganforge.training.stepper import Stepper
 from ganforge.training.task import Task
 from ganforge.training.timer import SectionTimer
@@ -43,7 +43,9 @@ class Engine:
         prepare_for_training(self.world.device, 0 if self.spec.run.budget_seconds else task.total_steps)
         owned = [name for phase in task.phases for name, _ in phase.owns.named_parameters()]
         check_param_groups(self.spec.optimizer.param_groups, owned)
-        self.averages = {name: Average(task.networks[name], copy) for name, copy in task.averaged.items()}
+        self.averages = {
+            name: MovingAverage(task.networks[name], copy) for name, copy in task.averaged.items()
+        }
         if self.spec.machine.compile:
             for network in task.networks.values():
                 network.compile()
@@ -90,7 +92,7 @@ class Engine:
     def advance(self) -> None:
         """One generator step. Nothing in it waits for the device."""
         seed, context = self.spec.run.random_seed, self._context
-        reseed(self.world.device, seed, "rank", self.world.rank, self.step)
+        reseed(self.world.device, derive_seed(seed, "rank", self.world.rank, self.step))
         context.noise.manual_seed(derive_seed(seed, "team", self.step))
         context.step, context.spec = self.step, self._schedule.at(self.step, self.task.total_steps)
         self.task.begin_step(self.step)

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import conv_flop_count, flop_registry
 
 from ganforge.console import log, quiet
+from ganforge.seeds import seeded
 from ganforge.training.engine import Engine
-from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
 from ganforge.world import World
 

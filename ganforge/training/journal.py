@@ -16,8 +16,8 @@ from torchvision.transforms.functional import to_pil_image
 from ganforge.config.record import run_name, stored
 from ganforge.config.spec import Spec
 from ganforge.console import log
-from ganforge.errors import UserError
-from ganforge.files import atomic_write
+from ganforge.errors import os_errors
+from ganforge.files import atomic_write, write_bytes
 from ganforge.storage.metrics_log import LogLine, read_metrics
 from ganforge.storage.run_folder import RunFolder
 from ganforge.training.trackers import Tracker
@@ -31,17 +31,8 @@ def write_picture(picture: Tensor, path: Path) -> bytes:
     """Write a uint8 C×H×W picture as a PNG, and return the file's content."""
     content = io.BytesIO()
     to_pil_image(picture).save(content, "PNG")
-    with atomic_write(path) as file:
-        file.write(content.getbuffer())
+    write_bytes(path, content.getbuffer())
     return content.getvalue()
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 class _TextLog(logging.FileHandler):
@@ -56,7 +47,7 @@ class Journal:
         self._folder, logs = folder, folder.path / "Log"
         # An absolute path, because tensorboardX reads a name with a colon in it as a cloud address.
         self._events_path = logs.absolute() / f"events.out.tfevents.{time.time():.6f}"
-        with _writing(logs):
+        with os_errors(f"write {logs}"):
             logs.mkdir(exist_ok=True)
             self._text = _TextLog(logs / "train.log", encoding="utf-8", errors="backslashreplace")
             self._events = RecordWriter(str(self._events_path))
@@ -87,7 +78,7 @@ class Journal:
         self._text.handle(logging.makeLogRecord({"msg": message}))
 
     def record(self, line: LogLine) -> None:
-        with _writing(self._folder.metrics), self._folder.metrics.open("ab") as file:
+        with os_errors(f"write {self._folder.metrics}"), self._folder.metrics.open("ab") as file:
             file.write(line.encode())
         group = "validation/" if line.kind == "validation" else ""
         values = {group + name: value for name, value in line.values.items()}
@@ -106,7 +97,7 @@ class Journal:
                 self._tracker.grid(step, name, path)
 
     def _event(self, step: int, **content: Any) -> None:
-        with _writing(self._events_path):
+        with os_errors(f"write {self._events_path}"):
             self._events.write(_events.Event(wall_time=time.time(), step=step, **content).SerializeToString())
             self._events.flush()
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 
 from torch import Tensor
 
@@ -11,23 +10,19 @@ from ganforge.config.record import command_line, run_name
 from ganforge.config.spec import NETWORK_SETTINGS
 from ganforge.console import log
 from ganforge.loading import read_checkpoint
-from ganforge.metrics.class_distance import split_per_class
-from ganforge.metrics.feature_leakage import leakage_note, leaked_backbone
+from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.metrics.flaws import Flaws
-from ganforge.protocol import Protocol, scores_of
+from ganforge.metrics.judges import judgements, judges_of
+from ganforge.seeds import seeded
 from ganforge.storage.design import architecture, design_values
 from ganforge.storage.metrics_log import read_metrics
-from ganforge.storage.results import Judgement, Result
+from ganforge.storage.results import Result
 from ganforge.storage.run_folder import RunFolder
 from ganforge.training.checkpoint import earlier_recipe, load_averages
 from ganforge.training.engine import Engine
 from ganforge.training.flops import training_operations
 from ganforge.training.journal import write_picture
-from ganforge.training.seeds import seeded
 from ganforge.training.task import Task
-
-# A leaderboard draws the curves of the one that its table is about.
-_CURVES = ("fid", "bleu")
 
 
 def samples(task: Task) -> dict[str, Tensor]:
@@ -37,39 +32,18 @@ def samples(task: Task) -> dict[str, Tensor]:
 
 def describe(task: Task, scores: Mapping[str, float]) -> str:
     """Spell scores out for a log line. Those that flatter the model get a star, and a note at the end."""
-    # A judge that is the primary extractor is shown once.
+    own, judges = judgements(task.protocol, scores, task.spec)
     texts, notes = [], set()
-    for judge in (None, *_judges(task)):
-        protocol, backbone = judge or task.protocol, _flattered_by(task, judge)
-        for name, value in split_per_class(scores_of(judge, scores))[0].items():
-            text = f"{value:.4g}{'*' if backbone else ''}"
+    for protocol, found in [
+        (task.protocol, own),
+        *((p, judges[p.network]) for p in judges_of(task.protocol)),
+    ]:
+        for name, value in found.scores.items():
+            text = f"{value:.4g}{'*' if found.flattered_by else ''}"
             texts.append(protocol.counted(name, text) if protocol else f"{name} {text}")
-        notes |= {f"(* {leakage_note(backbone)})"} if backbone else set()
+        notes |= {f"(* {leakage_note(found.flattered_by)})"} if found.flattered_by else set()
+    # A judge that is the primary extractor is shown once.
     return "  ".join([*dict.fromkeys(texts), *notes])
-
-
-def _judges(task: Task) -> tuple[Protocol, ...]:
-    return task.protocol.judges if isinstance(task.protocol, Protocol) else ()
-
-
-def _flattered_by(task: Task, judge: Protocol | None) -> str | None:
-    protocol = judge or task.protocol
-    return leaked_backbone(task.spec, protocol.extractor) if isinstance(protocol, Protocol) else None
-
-
-def _judgement(task: Task, judge: Protocol | None, scores: Mapping[str, float], metrics: Path) -> Judgement:
-    """Gather what one judge found, or with None what the task's own protocol did."""
-    protocol = judge or task.protocol
-    curve = [
-        (line.step, value)
-        for line in read_metrics(metrics)
-        if line.kind == "validation"
-        for name, value in scores_of(judge, line.values).items()
-        if name in _CURVES
-    ]
-    stored = protocol.to_dict() if protocol else {}
-    whole, per_class = split_per_class(scores_of(judge, scores))
-    return Judgement(stored, whole, curve, _flattered_by(task, judge), per_class)
 
 
 def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
@@ -92,10 +66,11 @@ def report(engine: Engine, folder: RunFolder, train_seconds: float) -> None:
     name, picture = next(iter(samples(task).items()))
     write_picture(picture, folder.picture(name, "best"))
     params, macs = task.measure(task.inputs.sized(spec))
+    own, judges = judgements(task.protocol, scores, spec, read_metrics(folder.metrics))
     result = Result(
         name=run_name(spec),
-        **vars(_judgement(task, None, scores, folder.metrics)),
-        judges={judge.network: _judgement(task, judge, scores, folder.metrics) for judge in _judges(task)},
+        **vars(own),
+        judges=judges,
         **task.identity(),
         **vars(flaws),
         seed=spec.run.random_seed,

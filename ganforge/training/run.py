@@ -24,7 +24,7 @@ from ganforge.storage.launches import update_launch
 from ganforge.storage.metrics_log import LogLine
 from ganforge.storage.run_folder import RunFolder
 from ganforge.storage.saves import whole
-from ganforge.training.best import Best
+from ganforge.training.best import BestValidation
 from ganforge.training.checkpoint import capture
 from ganforge.training.costs import scoring_warning
 from ganforge.training.engine import Engine, Progress
@@ -54,7 +54,7 @@ class Run:
         self._next_agreement = 0
         self._task, self._spec, self._world = engine.task, engine.spec, engine.world
         best = self._world.on_main(self._read_best) if continues else Checkpoint()
-        self._best = Best(engine.task, best)
+        self._best = BestValidation(engine.task, best)
         if continues and best.step is None and engine.scored_at == engine.step > 0:
             engine.scored_at -= 1  # The best checkpoint is lost, so this step is scored again to be the best.
         self._earlier_seconds = earlier.train_seconds or 0.0

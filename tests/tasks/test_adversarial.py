@@ -8,7 +8,7 @@ from torch.nn.functional import relu, softplus
 
 from ganforge.data.batches import Batches
 from ganforge.data.sources import open_dataset
-from ganforge.training.seeds import derive_seed
+from ganforge.seeds import derive_seed
 from tests.training.helpers import MLP, TRANSFORMER, engine_for, trained, weights
 
 

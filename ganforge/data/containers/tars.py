@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 from ganforge.data.containers.limits import check_expansion, reading
 from ganforge.data.decoding.opening import BadImage, check_file_size
 from ganforge.data.finding.listing import Pictures, member_pictures
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.files import cache_dir
 
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
@@ -74,13 +74,10 @@ def _members(path: Path, expanded: IO[bytes]) -> dict[str, _Member | None]:
         with decompress(path) as stream:
             while block := stream.read(_BLOCK_BYTES):
                 check_expansion(path, expanded.tell() - start + len(block))
-                try:
+                with os_errors(
+                    f"expand {path} in {cache_dir()}", "Set GANFORGE_CACHE to a folder with room."
+                ):
                     expanded.write(block)
-                except OSError as error:
-                    raise UserError(
-                        f"Cannot expand {path} in {cache_dir()}: {error.strerror}. "
-                        "Set GANFORGE_CACHE to a folder with room."
-                    ) from error
         expanded.seek(start)
         return _index(expanded, path, in_place=False)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ganforge.data.decoding.opening import BadImage, check_file_size
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.file_kinds import is_litter, is_pattern
 
 
@@ -88,10 +88,8 @@ def read_file(folder: Path, name: str, most: int | None) -> bytes:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
+    with os_errors(f"list {folder}", "Make it readable, or move it."):
         return sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror}. Make it readable, or move it.") from error
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

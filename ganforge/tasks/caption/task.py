@@ -9,6 +9,7 @@ from torch import Tensor
 from ganforge.config.spec import Spec
 from ganforge.console import quiet
 from ganforge.generator import latents
+from ganforge.seeds import derive_seed
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.caption import pictures
 from ganforge.tasks.caption.decoding import write
@@ -26,7 +27,6 @@ from ganforge.tasks.caption.phases import (
 )
 from ganforge.tasks.caption.scores import caption_scores
 from ganforge.training.phase import Plan
-from ganforge.training.seeds import derive_seed
 from ganforge.training.task import Task
 from ganforge.world import World
 

@@ -16,6 +16,7 @@ from ganforge.metrics.generated import draw_stored
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.losses import LOSSES
+from ganforge.seeds import derive_seed
 from ganforge.tasks.cyclegan.descriptor import CycleRecipeSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
 from ganforge.tasks.cyclegan.phases import Cycle, CycleDiscriminatorPhase, CycleGeneratorPhase, Pair
@@ -23,7 +24,6 @@ from ganforge.tasks.cyclegan.pool import Pool
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
 from ganforge.tasks.pictures import preview
 from ganforge.training.phase import Context, Plan
-from ganforge.training.seeds import derive_seed
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 from models_search.families.cyclegan.cyclegan import (

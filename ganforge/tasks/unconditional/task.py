@@ -26,13 +26,13 @@ from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.path_length import PathLength
+from ganforge.seeds import derive_seed
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.training.phase import Context
-from ganforge.training.seeds import derive_seed
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
