@@ -81,7 +81,8 @@ def compare(
 def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
     """Train one architecture, or resume it. Returns `run_dir`, `step` and `best_fid`, or a `plan`."""
     started = clock.now()  # Before PyTorch is imported and arrays are saved, which `time_budget` also covers.
-    launch = importlib.import_module("ganforge.tasks.launch")
+    from ganforge.tasks import launch
+
     return displayed(launch.train(_flags(config, settings), dry_run=dry_run, started=started))
 
 
@@ -97,7 +98,8 @@ def evaluate(
     **settings: Any,
 ) -> dict[str, Any]:
     """Score `load_path` or `generated` against `reference`. Returns the scores and their `protocol`."""
-    command = importlib.import_module("ganforge.commands.evaluate")
+    from ganforge.commands import evaluate as command
+
     flags, folder = _flags(config, settings), None if out is None else checked_path("out", out)
     given = {"generated": generated, "reference": reference, "held_out": held_out}
     with contextlib.ExitStack() as files:
@@ -119,5 +121,6 @@ def load_generator(path: PathLike, **settings: Any) -> "nn.Module":
     N×`generator.latent_dim` normal noise to N×C×H×W images in about [-1, 1]. One with classes also takes
     `label`, N indices into `generator.class_names`.
     """
-    flags = _flags(None, {"device": "cpu", **settings, "load_path": path})
-    return importlib.import_module("ganforge.commands.load").load_generator(flags)
+    from ganforge.commands import load
+
+    return load.load_generator(_flags(None, {"device": "cpu", **settings, "load_path": path}))

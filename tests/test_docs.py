@@ -10,7 +10,7 @@ from PIL import Image
 
 from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
-from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.option import names
 from tests.support import ROOT
 
@@ -90,7 +90,7 @@ def test_every_flag_that_the_text_names_is_explained_by_a_command(capsys):
         with pytest.raises(SystemExit):
             parse(name, ["--help-all"])
     explained = set(re.findall(r"--(\w+)", capsys.readouterr().out))
-    explained |= set(names(InertSettings))  # Upstream's flags without effect, which the help leaves out.
+    explained |= set(names(IgnoredSettings))  # Upstream's flags without effect, which the help leaves out.
     pages = set(PAGES) - {"docs/architecture.md"}  # It names the flag of a family that its reader adds.
     spans = [span for page in pages for span in re.findall(r"`([^`]+)`", prose_of(page))]
     ours = [span for span in spans if span.startswith(("--", "ganforge "))]

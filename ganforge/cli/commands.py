@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.groups.search import SearchSettings
@@ -12,7 +12,7 @@ from ganforge.config.spec import FAMILY_GROUPS, GROUPS, TrustSettings
 
 _NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS, TrustSettings)
 _TRAINING: tuple[type[Group], ...] = tuple(
-    group for group in GROUPS if group not in (SearchSettings, InertSettings)
+    group for group in GROUPS if group not in (SearchSettings, IgnoredSettings)
 )
 _DATA = ("dataset", "data_path", "img_size")
 _SCORES = ("metrics", "feature_extractor", "extractor_size", "num_eval_imgs")

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from ganforge.cli.commands import COMMANDS
 from ganforge.compat.flags import expand_abbreviation
-from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, names, without
 from ganforge.config.profiles import profile_names
@@ -160,9 +160,9 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
             checked_path(loose[1], word)
 
     # Training names these itself, with those that its networks and recipe ignore.
-    without_effect = names(InertSettings) + ([] if command == "search" else names(SearchSettings))
+    without_effect = names(IgnoredSettings) + ([] if command == "search" else names(SearchSettings))
     if command == "compare":
         without_effect = [name for name in without_effect if name not in ("workers", "storage")]
-    if command != "train" and (inert := [f"--{name}" for name in flags if name in without_effect]):
-        log.info(f"No effect here: {', '.join(inert)}.")
+    if command != "train" and (ignored := [f"--{name}" for name in flags if name in without_effect]):
+        log.info(f"No effect here: {', '.join(ignored)}.")
     return Invocation(flags, options)

@@ -60,7 +60,7 @@ class Space:
         return {}
 
 
-def gentle_recipe(settings: Namespace) -> Values:
+def baseline_recipe(settings: Namespace) -> Values:
     """Return a recipe for a published baseline, whose discriminator would collapse at the demo's rates."""
     rates = {"g_lr": settings.g_lr, "d_lr": settings.d_lr}
     return {name: min(rate, 1e-3) for name, rate in rates.items()} | {"init_type": "xavier_uniform"}

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from ganforge.config.catalog import families, tasks
 from ganforge.config.groups.data import DataSettings
-from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.objective import ObjectiveSettings
 from ganforge.config.groups.scoring import ScoreSettings
@@ -38,7 +38,7 @@ GROUPS: list[type[Group]] = [
     *(ObjectiveSettings, OptimizerSettings, AverageSettings, ScoreSettings, MachineSettings),
     *(group for task in tasks().values() for group in task.options),
     TrustSettings,
-    InertSettings,
+    IgnoredSettings,
 ]
 FIELDS = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}
 DEFAULTS = {name: field.default for name, field in FIELDS.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.genotype import read_genotype
-from ganforge.config.groups.inert import InertSettings
+from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.groups.training import AverageSettings, OptimizerSettings, StepSettings
 from ganforge.config.option import Values, names, without
@@ -69,6 +69,6 @@ def _set_by(flag: str, value: Any) -> Iterable[str]:
 
 def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
-    possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(InertSettings, SearchSettings)}
+    possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(IgnoredSettings, SearchSettings)}
     unread = possible - defining_values(spec).keys() - {"max_params", "max_macs"}
     return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

@@ -19,7 +19,7 @@ from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
 from ganforge.source import source_of
 from ganforge.storage.migrations import MODEL_FILE_SETTINGS
-from models_search.families.autogan import AgainstAutoGan
+from models_search.families.autogan import SpaceWithAutoGanBaseline
 
 _ROLES = {"gen_model": "generator", "dis_model": "discriminator"}
 _FAMILY_GROUPS = [group for family in families() for group in family.options]
@@ -66,7 +66,7 @@ def _read_by_networks(args: Namespace, by_a_users: Callable[[Namespace, str], li
 class Unconditional(TaskDescriptor):
     implementation, command = "UnconditionalTask", "sample"
     phases_read = ("flip", "conditional", "balance_classes", *names(ObjectiveSettings))
-    base_space = AgainstAutoGan
+    base_space = SpaceWithAutoGanBaseline
     recipe_choices: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         "loss": ("hinge", "standard", "lsgan", "wgangp", "r3gan"),
         "n_critic": (1, 2, 5),

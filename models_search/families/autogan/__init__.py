@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Values
-from ganforge.config.space import Space, Tokens, Trial, choose, gentle_recipe, width
+from ganforge.config.space import Space, Tokens, Trial, baseline_recipe, choose, width
 from ganforge.diagram import Box, Diagram, latent_box
 
 AUTOGAN: dict[str, tuple[int, ...]] = {
@@ -56,15 +56,15 @@ def autogan_cells(arch: Sequence[int] | None) -> list[CellSpec]:
     ]
 
 
-class AgainstAutoGan(Space):
+class SpaceWithAutoGanBaseline(Space):
     """Gives a space AutoGAN-a as its baseline."""
 
     def baselines(self) -> dict[str, Values]:
         models = {"gen_model": "shared_gan", "dis_model": "shared_gan", "d_spectral_norm": True}
-        return {"AutoGAN-a": models | gentle_recipe(self.settings) | {"arch": AUTOGAN["autogan_cifar10_a"]}}
+        return {"AutoGAN-a": models | baseline_recipe(self.settings) | {"arch": AUTOGAN["autogan_cifar10_a"]}}
 
 
-class AutoGanSpace(AgainstAutoGan):
+class AutoGanSpace(SpaceWithAutoGanBaseline):
     """Searches AutoGAN's generators at several widths, against convolutional discriminators."""
 
     def generator(self, trial: Trial) -> Values:

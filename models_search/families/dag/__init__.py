@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Values
-from ganforge.config.space import Space, Tokens, Trial, gentle_recipe, width
+from ganforge.config.space import Space, Tokens, Trial, baseline_recipe, width
 from ganforge.diagram import Box, Diagram, latent_box
 from ganforge.errors import UserError
 
@@ -91,7 +91,7 @@ class DagSpace(Space):
 
     def baselines(self) -> dict[str, Values]:
         models = {"gen_model": "dag_gan", "dis_model": "dag_gan", "d_spectral_norm": True}
-        return {"EAGAN": models | gentle_recipe(self.settings) | {"arch": EAGAN_G, "dis_arch": EAGAN_D}}
+        return {"EAGAN": models | baseline_recipe(self.settings) | {"arch": EAGAN_G, "dis_arch": EAGAN_D}}
 
 
 _EDGE_LABELS = (None, "identity", "conv 1×1", "conv 3×3", "conv 5×5", "dilated 3×3", "dilated 5×5")

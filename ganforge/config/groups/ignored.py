@@ -6,7 +6,7 @@ from ganforge.config.option import Group, option
 
 
 @dataclass(frozen=True)
-class InertSettings(Group):
+class IgnoredSettings(Group):
     """Accepted and ignored, though a user's model file can read them"""
 
     controller: str = option("controller")
