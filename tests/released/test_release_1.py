@@ -1,6 +1,7 @@
 """Work that the first release left half done, continued by this one. `record_release_1.py` made it."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -13,18 +14,63 @@ from ganforge.config.option import without
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
 from ganforge.search.plan import Begun, make_plan
+from ganforge.tasks.unconditional.task import UnconditionalTask
 
 ARCHIVE = Path(__file__).with_name("release_1.tar.xz")
-with tarfile.open(ARCHIVE) as _archive:
-    FACTS = json.load(_archive.extractfile("expected/facts.json"))
+with tarfile.open(ARCHIVE) as _file:
+    FACTS = json.load(_file.extractfile("expected/facts.json"))
 DESIGN_NAMES = json.loads(Path(__file__).with_name("design_names.json").read_text())
 NAMES_NO_SPACE = ("", "--config my.yaml", "--feature_extractor inception --extractor_weights w")
 
 
-@pytest.fixture(autouse=True)
-def _unpacked(_scratch_cwd, full_calibration):
+@pytest.fixture(scope="module")
+def _archive(tmp_path_factory):
     with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(filter="data")
+        archive.extractall(folder := tmp_path_factory.mktemp("release_1"), filter="data")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _unpacked(_scratch_cwd, _archive, monkeypatch):
+    """Every test gets the inputs and can read `expected`. Counting FLOPs is slow, and is not tested here."""
+    shutil.copytree(
+        _archive, ".", ignore=shutil.ignore_patterns("runs", "searches", "expected"), dirs_exist_ok=True
+    )
+    Path("expected").symlink_to(_archive / "expected")
+    monkeypatch.setattr("ganforge.training.report.training_operations", lambda task, steps: None)
+
+
+@pytest.fixture
+def stopped(_archive):
+    """`stopped(pattern)` copies one half-finished run or study into place, and returns its folder."""
+
+    def copy(pattern):
+        (folder,) = _archive.glob(pattern)
+        return shutil.copytree(folder, folder.relative_to(_archive))
+
+    return copy
+
+
+@pytest.fixture
+def calibrate_if(full_calibration, monkeypatch):
+    """Calibrating the average's batch norm takes most of a tiny run's time, so do it only where it shows."""
+    calibrate = UnconditionalTask.calibrate
+
+    def restrict(is_compared):
+        monkeypatch.setattr(
+            UnconditionalTask, "calibrate", lambda task, name: is_compared(task) and calibrate(task, name)
+        )
+
+    return restrict
+
+
+def is_at_its_end(task):
+    """Each calibration begins afresh, so only the last shows in a run's last checkpoint."""
+    return task._steps_done == task.total_steps
+
+
+def is_a_trial(task):
+    return "finals" not in Path(task.spec.run.log_dir).parts
 
 
 def as_it_trained(name):
@@ -62,8 +108,9 @@ def assert_same_weights(actual, expected):
 
 
 @pytest.mark.parametrize("name", FACTS["runs"])
-def test_a_half_trained_run_continues_to_the_same_weights(cli, name):
-    (run,) = Path("runs").glob(f"{name}_2*")
+def test_a_half_trained_run_continues_to_the_same_weights(cli, stopped, calibrate_if, name):
+    calibrate_if(is_at_its_end)
+    run = stopped(f"runs/{name}_2*")
     assert checkpoint(run)["step"] == 2
     summary = json.loads(cli("train", "--load_path", run, "--device", "cpu", "--json").out)
     assert (summary["run_dir"], summary["step"]) == (str(run), 4)
@@ -81,13 +128,16 @@ def test_every_result_is_ranked_with_its_scores(cli):
         assert row[metric] == pytest.approx(scores[metric])
 
 
-def test_a_released_command_line_still_trains_the_same_weights(cli):
+def test_a_released_command_line_still_trains_the_same_weights(cli, calibrate_if):
+    calibrate_if(is_at_its_end)
     cli(*as_it_trained("autogan_a"), "--log_dir", "new")
     assert_same_weights(checkpoint("new"), checkpoint("expected/autogan_a"))
 
 
 @pytest.mark.parametrize("name", FACTS["searches"])
-def test_a_half_finished_study_ends_as_it_would_have(cli, name):
+def test_a_half_finished_study_ends_as_it_would_have(cli, stopped, calibrate_if, name):
+    calibrate_if(is_a_trial)
+    stopped(f"searches/{name}")
     then = FACTS["searches"][name]
     summary = json.loads(cli(*then["line"].split(), "--json").out)
     trials = optuna.load_study(study_name=name, storage=f"sqlite:///searches/{name}/study.db").trials
@@ -98,7 +148,9 @@ def test_a_half_finished_study_ends_as_it_would_have(cli, name):
     assert Path(summary["checkpoint"]).is_file()
 
 
-def test_a_released_study_keeps_the_seed_that_it_is_continued_with(cli):
+def test_a_released_study_keeps_the_seed_that_it_is_continued_with(cli, stopped, calibrate_if):
+    calibrate_if(is_a_trial)
+    stopped("searches/in_finals")
     words = FACTS["searches"]["in_finals"]["line"].split()
     cli(*words)
     assert "--random_seed was 12345" in cli(*words, "--seed", 1, status=2).err
