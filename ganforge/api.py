@@ -103,9 +103,11 @@ def evaluate(
     flags, folder = _flags(config, settings), None if out is None else checked_path("out", out)
     given = {"generated": generated, "reference": reference, "held_out": held_out}
     with contextlib.ExitStack() as files:
-        sources = {name: _source(name, images, files) for name, images in given.items()}
-        options = {"memorization": memorization, "out": folder, "overwrite": overwrite}
-        return displayed(command.evaluate(flags, **options, **sources))
+        sources: dict[str, Any] = {name: _source(name, images, files) for name, images in given.items()}
+        report = command.evaluate(
+            flags, memorization=memorization, out=folder, overwrite=overwrite, **sources
+        )
+        return displayed(report)
 
 
 def status(*dirs: PathLike) -> list[dict[str, Any]]:

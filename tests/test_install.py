@@ -56,6 +56,7 @@ def test_a_wheel_from_a_git_url_is_complete_and_searches(clone):
     run(*pip, "install", "--no-deps", "--no-compile", "--target", "site", next(Path("wheels").glob("*.whl")))
     searched = {"search" / path for path in files_under(clone / "search")}
     assert files_under(Path("site/ganforge")) == files_under(clone / "ganforge") | searched
+    assert files_under(Path("site/models_search")) == files_under(clone / "models_search")
     assert {path.name.split("-")[0] for path in Path("site").iterdir()} == {
         "bin",
         "ganforge",
