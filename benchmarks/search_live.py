@@ -39,7 +39,6 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import optuna
 import torch
 from scipy.stats import ttest_1samp
 
@@ -48,15 +47,17 @@ from benchmarks.kept import Kept
 from ganforge import clock
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
+from ganforge.config.spec import Spec
 from ganforge.data.sources import open_images
 from ganforge.errors import Diverged
 from ganforge.files import digest
-from ganforge.metrics.merit import merit
-from ganforge.search.by_time import TimedSession
+from ganforge.metrics.combined import combined_fid
+from ganforge.search.by_time.session import TimedSession
 from ganforge.search.command import prepare
-from ganforge.search.jobs import Job, Scores
-from ganforge.search.proposals import Proposer
-from ganforge.search.work import step_work
+from ganforge.search.jobs.job import Attempt, Budget, History, Job
+from ganforge.search.jobs.work import step_work
+from ganforge.search.spaces.proposals import Proposer
+from ganforge.storage.study import Scores
 from ganforge.tasks.registry import build_task
 
 _SIZE = 16
@@ -106,21 +107,20 @@ class Repeat:
             prepare(self.problem | own | {"time_budget": f"{self.flags.seconds}s"}),
         )
         assert isinstance(session, TimedSession)
-        session.lay_out(started, may_spawn=False)
+        session.plan_work(started, may_spawn=False)
         session.open()
         return session
 
     def search(self) -> dict[str, Any]:
         shutil.rmtree(f"logs/live_{self.name}_{self.seed}", ignore_errors=True)
         started, session = clock.now(), self.session()
-        session.work("race")
-        race, seconds = session.race(), clock.now() - started
-        found = race.standings(session.scheduler.history())
-        assert found.pick and found.model and race.terms.unit, "--seconds is too little to search."
-        facts = {"seconds": seconds, "unit": race.terms.unit, "trials": len(found.entrants)}
-        facts |= {"name": found.pick.name, "pick": found.pick.genotype.values, "default": race.default.values}
-        session.scheduler.run(race)
-        return facts | {"all_seconds": clock.now() - started, "handed over": _judged(found.model.folder)}
+        tournament, unit = session.tournament(), session.time_plan.unit
+        pick, seconds = session.scheduler.run(tournament.before("model")).pick, clock.now() - started
+        model = session.scheduler.run(tournament).model
+        assert pick and model and unit, "--seconds is too little to search."
+        facts = {"seconds": seconds, "unit": unit, "trials": len(session.scheduler.history().ranked)}
+        facts |= {"name": pick.name, "pick": pick.genotype.values, "default": session.default.values}
+        return facts | {"all_seconds": clock.now() - started, "handed over": _judged(model.job.folder)}
 
     def random(self, seconds: float, unit: float) -> dict[str, Any]:
         started, session = clock.now(), self.session()
@@ -128,22 +128,22 @@ class Repeat:
         settings = dataclasses.replace(plan.search, sampler="random")
 
         def tried(genotype: Genotype) -> float:
-            job = Job("", plan.trial_spec(genotype).replace(max_iter=10**9, lr_policy="constant"))
+            spec = plan.trial_spec(genotype).replace(max_iter=10**9, lr_policy="constant")
             try:
-                outcome = session.runner(dataclasses.replace(job, brief=[_RANDOM_UNITS], unit=unit), _go_on)
+                return combined_fid(_last_scores(session, spec, Budget([_RANDOM_UNITS], unit)))
             except Diverged:
                 return 1e99
-            return merit(outcome.rungs[-1][1])
 
         merits: list[tuple[float, Genotype]] = []
         # The last try may end after the time is up, to random search's advantage.
         while clock.now() - started < seconds:
-            proposer = Proposer(settings, 1000 * self.seed + len(merits), plan.suggest, session.budget.allows)
-            genotype = plan.suggest(optuna.trial.FixedTrial(proposer.propose([], ()) or {}))
-            merits.append((tried(genotype), genotype))
+            proposer = Proposer(settings, 1000 * self.seed + len(merits), plan.suggest, session.limits.allows)
+            proposal = proposer.propose(History({}))
+            assert proposal
+            merits.append((tried(proposal.genotype), proposal.genotype))
         score, pick = min(merits, key=lambda pair: pair[0])
         facts = {"seconds": clock.now() - started, "trials": len(merits), "merit": score, "pick": pick.values}
-        return facts | {"default's merit": tried(session.proposer.first())}
+        return facts | {"default's merit": tried(session.default)}
 
     def retrain(self, design: Values, default: Values, seed: int) -> Scores:
         """Train a design, with its rates' decay, for the compute of `--steps` steps of the default."""
@@ -155,11 +155,11 @@ class Repeat:
         )
         work = [step_work(build_task(each, runner.world, runner.inputs(each))) for each in (own, usual)]
         steps = round(self.flags.steps * work[1] / work[0])
-        job = Job("", own.replace(max_iter=steps, random_seed=self.seed + seed), brief=[steps])
+        spec = own.replace(max_iter=steps, random_seed=self.seed + seed)
         try:
-            return runner(job, _go_on).rungs[-1][1]
+            return _last_scores(session, spec, Budget([steps]))
         except Diverged:  # It scores as the noise that its first step draws.
-            return runner(dataclasses.replace(job, brief=[1]), _go_on).rungs[-1][1]
+            return _last_scores(session, spec, Budget([1]))
 
     def unsearched(self, design: Values) -> Scores:
         """Train a design for the whole budget, start-up included."""
@@ -168,7 +168,9 @@ class Repeat:
         genotype = Genotype.from_settings(design, "a pick")
         spec = session.plan.final_spec(genotype, log_dir=str(folder), val_iter=10**9)
         budget = self.flags.seconds
-        session.runner(Job("", spec.replace(time_budget=f"{budget}s"), until=started + budget), _go_on)
+        session.runner(
+            Job("", spec.replace(time_budget=f"{budget}s"), Budget(deadline=started + budget)), Attempt()
+        )
         return _judged(folder)
 
     def measure(self, kept: Kept) -> None:
@@ -182,8 +184,9 @@ class Repeat:
                 kept(_retrained_key(self.number, design, seed), retrain)
 
 
-def _go_on(step: int, scores: Scores) -> bool:
-    return True
+def _last_scores(session: TimedSession, spec: Spec, budget: Budget) -> Scores:
+    session.runner(Job("", spec, budget), attempt := Attempt())
+    return attempt.record.scores
 
 
 def _retrained_key(repeat: int, design: Values, seed: int) -> str:

@@ -29,10 +29,10 @@ from scipy.stats import spearmanr
 from benchmarks.kept import Kept
 from benchmarks.search_live import small_copy
 from ganforge.config.option import Values
-from ganforge.metrics.merit import merit
+from ganforge.metrics.combined import combined_fid
 from ganforge.search.command import prepare
+from ganforge.search.jobs.work import step_work
 from ganforge.search.session import Session
-from ganforge.search.work import step_work
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
@@ -110,9 +110,9 @@ def _session(name: str, images: str, size: int) -> Session:
 
 
 def _report(name: str, designs: list[dict[str, dict[str, float]]]) -> None:
-    truths = [merit(each["truth"]) for each in designs]
+    truths = [combined_fid(each["truth"]) for each in designs]
     for kind in _KINDS:
-        scores = [merit(each[kind]) for each in designs]
+        scores = [combined_fid(each[kind]) for each in designs]
         behind = truths[scores.index(min(scores))] / min(truths) - 1
         print(
             f"{name}, {kind}: rank correlation {spearmanr(scores, truths).statistic:.2f} over {len(designs)} "

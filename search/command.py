@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ganforge import clock
@@ -10,23 +10,26 @@ from ganforge.config.genotype import Genotype
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.model_files import holding_sources
 from ganforge.config.record import as_command
-from ganforge.console import log, quiet, show_messages
-from ganforge.errors import Interrupted
+from ganforge.console import log, progress
+from ganforge.storage.launches import recorded
+from ganforge.storage.study import StudyRecord
 from ganforge.tasks.preflight import check_recipe
-from ganforge.training.processes import supervise
 
-from .auto_space import NAME as AUTO
-from .by_count import CountedSession
-from .by_time import TimedSession
-from .identity import OtherStart, as_begun, begun_as
-from .outset import starting_values
-from .plan import DESIGN_SETTINGS, Begun, make_plan
+from .by_count.session import CountedSession
+from .by_time.session import TimedSession
+from .identity import OtherStart, stored_study
+from .jobs.database import database_errors
+from .jobs.job import History
+from .jobs.monitor import Monitor, saying_how_to_go_on
+from .jobs.runner import Runner
+from .jobs.scheduler import Scheduler
+from .jobs.workers import run_on_workers
+from .plan import DESIGN_SETTINGS, make_plan
 from .report import Report, conclude
-from .runner import Runner
 from .session import Session
-from .storage import database_errors
-
-_REPLACEMENTS_PER_WORKER = 5
+from .spaces.auto import NAME as AUTO
+from .start import starting_values
+from .tournament import Tournament
 
 
 @holding_sources()
@@ -41,7 +44,7 @@ def search(
     with database_errors(make_plan(flags).search.storage):
         session = prepare(flags)
         check_recipe(flags, session.plan.trial_spec(Genotype({})))
-        lines = [*_describe(session, flags), session.lay_out(started, may_spawn)]
+        lines = [*_describe(session, flags), session.plan_work(started, may_spawn)]
         if dry_run:
             return Report({"plan": "\n".join(lines), "run_dir": str(session.plan.folder)}, "\n".join(lines))
         log.info("\n".join(lines))
@@ -53,12 +56,26 @@ def search(
 
 
 def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
-    session.scheduler.forget_failures()
-    try:
-        session.run(functools.partial(_spawn, session, flags))
-    except Interrupted as stop:
-        raise Interrupted("Stopped. The same command continues the search.", stop.signal_number) from stop
-    report = conclude(session)
+    plan, scheduler, tournament = session.plan, session.scheduler, session.tournament()
+    length: dict[str, Any] = {"n_trials": plan.search.n_trials, "timeout": plan.search.timeout}
+    length = {"time_budget": plan.spec.run.time_budget} if plan.is_timed else length
+    with recorded(plan.folder, ["search"], flags, **length):
+        scheduler.forget_failures()
+        with progress("search", 1) as bar, saying_how_to_go_on():
+            monitor = Monitor(bar, scheduler.history(), session.work_left, session.describe)
+
+            def watch(history: History) -> None:
+                session.clock.share()
+                monitor(history)
+
+            def share(workers: int) -> None:
+                session.runner.stand_by()
+                join = functools.partial(_join, dict(flags))
+                run_on_workers(workers, join, plan.search.storage, lambda: watch(session.ledger.history()))
+
+            session.run(tournament, share, watch)
+            standings = scheduler.finish(tournament, watch)
+        report = conclude(session, standings)
     session.finish()
     return report
 
@@ -67,10 +84,17 @@ def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:
     """Return the search that the flags name, as it began if it has, on the device of worker `slot`."""
     plan = make_plan(flags)
     runner = Runner(plan.spec.machine, slot)
-    if not (begun := begun_as(plan)):
-        begun = Begun(start=starting_values(plan, runner, lambda start: make_plan(flags, Begun(start=start))))
-    plan = as_begun(make_plan(flags, begun))
+    if not (study := stored_study(plan)):
+        start = starting_values(plan, runner, lambda start: make_plan(flags, StudyRecord(start=start)))
+        study = StudyRecord(start=start)
+    plan = make_plan(flags, study)
     return (TimedSession if plan.is_timed else CountedSession)(plan, runner)
+
+
+def _join(flags: Mapping[str, Any], slot: int) -> tuple[Scheduler, Tournament]:
+    session = prepare(flags, slot)
+    session.open()
+    return session.scheduler, session.tournament().before("model")
 
 
 def _describe(session: Session, flags: Mapping[str, Any]) -> list[str]:
@@ -89,30 +113,11 @@ def _describe(session: Session, flags: Mapping[str, Any]) -> list[str]:
     if plan.search.hold:
         lines.append(f"Held fixed: {plan.search.hold}.")
     if plan.search.space == AUTO:
-        start = plan.trial_spec(session.proposer.first())
-        design = {name: start.value(name) for name in plan.begun.start if name in DESIGN_SETTINGS}
+        start = plan.trial_spec(session.default)
+        design = {name: start.value(name) for name in plan.study.start if name in DESIGN_SETTINGS}
         lines.append(as_command(["Starting", "from"], design))
     return lines
 
 
 def _extractor(scoring: ScoreSettings) -> str:
     return scoring.feature_extractor + (f"@{scoring.extractor_size}" if scoring.extractor_size else "")
-
-
-def _spawn(
-    session: Session, flags: Mapping[str, Any], count: int, stage: str, refresh: Callable[[], None]
-) -> None:
-    """Share the search among workers, and replace any that is killed."""
-    session.runner.stand_by()
-    jobs = {slot: functools.partial(_work, dict(flags), slot, stage) for slot in range(count)}
-    supervise("Worker", jobs, _REPLACEMENTS_PER_WORKER * count, refresh)
-
-
-def _work(flags: Mapping[str, Any], slot: int, stage: str) -> None:
-    show_messages()
-    with database_errors(make_plan(flags).search.storage):
-        # The parent has already said whatever there is to say about the data and the extractors.
-        with quiet(warnings_too=True):
-            session = prepare(flags, slot)
-            session.open()
-        session.work(stage)

@@ -6,56 +6,58 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ganforge.files import write_json
+from ganforge.metrics.combined import combined_fid
 from ganforge.storage.results import Result
 from ganforge.storage.saves import whole
+from ganforge.storage.study import JobRecord
 
-from .finals import Final
-from .jobs import Outcome, result_merit
-from .race import DEFAULT
-from .runs import fetch_result, run_in
+from .jobs.database import serves_hosts
+from .jobs.runs import fetch_result, run_in
 from .session import Session
-from .storage import serves_hosts
+from .tournament import DEFAULT, Entry
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class ScoredRun:
     """Holds a run that has a score. Its `checkpoint` is None unless that is whole and on this host's disk."""
 
-    final: Final
+    entry: Entry
     result: Result
     checkpoint: Path | None
     samples: Path | None
 
     @classmethod
-    def of(cls, final: Final, outcome: Outcome) -> "Model":
-        result, path = fetch_result(final.job, outcome)
+    def of(cls, entry: Entry) -> "ScoredRun":
+        result, path = fetch_result(entry.job, entry.record and entry.record.result)
         checkpoint, samples = (
             path.parent.resolve() / name if name else None for name in (result.checkpoint, result.samples)
         )
-        return cls(final, result, checkpoint if checkpoint and whole(checkpoint) else None, samples)
+        return cls(entry, result, checkpoint if checkpoint and whole(checkpoint) else None, samples)
 
 
-def best_model(session: Session, models: Sequence[Model]) -> Model:
+def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
     """Return the best of those that fit the size limits, still exist, and neither copy nor have collapsed."""
     plan = session.plan
 
-    def standing(model: Model) -> tuple[bool, bool, bool, bool, float]:
-        final, result = model.final, model.result
-        is_elsewhere = serves_hosts(plan.search.storage) and not run_in(final.job.folder)
+    def standing(model: ScoredRun) -> tuple[bool, bool, bool, bool, float]:
+        (entrant, job, _), result = model.entry, model.result
+        is_elsewhere = serves_hosts(plan.search.storage) and not run_in(job.folder)
         by_all_judges = plan.is_timed or result.flattered_by
         return (
-            not session.budget.allows(final.genotype),
+            not session.limits.allows(entrant.genotype),
             not (model.checkpoint or is_elsewhere),
             bool(result.disqualified),
             # A published baseline lacks the networks that the user asked to keep.
-            bool(plan.search.hold) and final.is_baseline and final.name != DEFAULT,
-            result_merit(result.to_json()) if by_all_judges else result.scores["fid"],
+            bool(plan.search.hold) and entrant.is_baseline and entrant.name != DEFAULT,
+            combined_fid(JobRecord(state="complete", result=result.to_json()).scores)
+            if by_all_judges
+            else result.scores["fid"],
         )
 
     return min(models, key=standing)
 
 
-def hand_over(model: Model, folder: Path) -> None:
+def hand_over(model: ScoredRun, folder: Path) -> None:
     """Write the file that `--load_path` follows when it is given the search's folder."""
     pointer = folder / "best_model.json"
     if model.checkpoint:

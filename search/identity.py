@@ -1,33 +1,30 @@
 """Checks that a study goes on as it began, so that its trials compare."""
 
 import contextlib
-import dataclasses
 import json
 import warnings
 from collections.abc import Iterable
 
 import optuna
-from optuna.trial import FrozenTrial
 
 from ganforge.config.catalog import models
 from ganforge.config.genotype import Genotype
 from ganforge.config.model_files import source_digests
-from ganforge.config.option import Values, without
+from ganforge.config.option import Values
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
-from ganforge.files import check_format_version, digest
+from ganforge.files import digest
 from ganforge.source import MODEL_SETTINGS
-from ganforge.storage.migrations import ADDED_SETTINGS, study_defaults
+from ganforge.storage.study import JOB_PREFIX, StudyRecord
 from ganforge.training.task import Inputs
 
-from .plan import Begun, SearchPlan
-from .records import StudyRecord, forget_jobs, note, study_record, trial_record
-from .spaces import is_built_in
-from .storage import open_storage, study_exists
-from .trials import genotype_of
+from .jobs.database import existing_study
+from .jobs.job import Trial
+from .jobs.ledger import Ledger
+from .plan import SearchPlan
+from .spaces.lookup import is_built_in
 
-FORMAT_VERSION = 2
 _TIMED, _FINALS = "--time_budget", "the finals' scoring"
 _DATA, _LABELS, _SOURCE = "the data's content", "the labels", "the models' source"
 _SETTINGS = [
@@ -46,43 +43,32 @@ _SETTINGS = [
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
 ]
-_LATER_FACTS = {"--random_seed", "--precision", "--judges", _SOURCE, _FINALS}
 
 
 class OtherStart(Exception):
     """Another launch has just begun the study, by a plan of its own, which this one must take up."""
 
 
-def begun_as(plan: SearchPlan) -> Begun | None:
-    """Return how the search began, if it has. This creates no study."""
-    url, name = plan.search.storage, str(plan.spec.run.exp_name)
-    if not study_exists(url, plan.folder):
+def stored_study(plan: SearchPlan) -> StudyRecord | None:
+    """Return the record of the study that this search continues, if any. This creates none."""
+    name = str(plan.spec.run.exp_name)
+    with existing_study(plan.search.storage, plan.folder, name) as ledger:
+        record = ledger.record() if ledger else StudyRecord()
+    if not record.identity or _begins_anew(record, plan):
         return None
-    storage, _ = open_storage(url, plan.folder, name)
-    known = [each for each in optuna.get_all_study_names(storage) if each == name or not url]
-    record = study_record(optuna.load_study(study_name=known[0], storage=storage)) if known else None
-    storage.engine.dispose()
-    if record is None or record.identity is None:
-        return None
-    if _begins_anew(record, plan):
-        return None
-    start = coerce(record.start, f"The study {name}")
-    _refuse(plan, _foreign_models(start, plan))
-    return Begun(
-        record.identity.get("--space"),
-        start,
-        record.terms,
-        record.spent,
-        _TIMED in record.identity,
-        record.identity,
+    record.start, record.defaults = (
+        coerce(each, f"The study {name}") for each in (record.start, record.defaults)
     )
+    _refuse(plan, _foreign_models(record.start | record.defaults, plan))
+    return record
 
 
 def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
     """A study that had no time to search has no trials to compare with, so more time starts it again."""
-    if not record.terms or record.terms.unit or "time_budget" not in plan.pinned:
+    if not record.time_plan or record.time_plan.unit or "time_budget" not in plan.pinned:
         return False
-    return (plan.spec.run.budget_seconds or 0) > record.terms.budget_seconds
+    before = plan.spec.replace(time_budget=record.time_plan.time_budget)
+    return (plan.spec.run.budget_seconds or 0) > (before.run.budget_seconds or 0)
 
 
 def identity_of(plan: SearchPlan, inputs: Inputs, final_inputs: Inputs, precision: str) -> Values:
@@ -101,57 +87,38 @@ def identity_of(plan: SearchPlan, inputs: Inputs, final_inputs: Inputs, precisio
     return json.loads(json.dumps(facts | {f"--{name}": plan.spec.value(name) for name in _SETTINGS}))
 
 
-def as_begun(plan: SearchPlan) -> SearchPlan:
-    """Where a default has changed, keep the value that the study ran under, unless the user sets it."""
-    if not (identity := plan.begun.identity):
-        return plan
-    earlier = {
-        name: value
-        for name, value in ADDED_SETTINGS.items()
-        if name in _SETTINGS and f"--{name}" not in identity
-    }
-    if identity.get("--ema_warmup") == 0:
-        earlier["ema_warmup"] = 0.0
-    formerly = without(earlier, *plan.pinned)
-    return dataclasses.replace(plan, spec=plan.spec.replace(**formerly), formerly=formerly)
-
-
-def check_identity(study: optuna.Study, plan: SearchPlan, now: Values, is_running: bool) -> None:
+def check_identity(ledger: Ledger, plan: SearchPlan, now: Values, is_running: bool) -> None:
     """Record what a new study is about, or refuse to continue one that was about something else."""
-    record = study_record(study)
-    other_start = coerce(record.start, "the study") != coerce(plan.begun.start, "the plan")
-    anew = _begins_anew(record, plan)
-    if anew and record.identity:
-        _refuse(
-            plan, _differences(record.identity, now, [_DATA, _LABELS, *record.identity.keys() & {_SOURCE}])
-        )
+    record, history = ledger.record(), ledger.history()
+    other_start = coerce(record.start, "the study") != coerce(plan.study.start, "the plan")
+    if anew := _begins_anew(record, plan):
+        kept = [_DATA, _LABELS, *record.identity.keys() & {_SOURCE}]
+        _refuse(plan, _differences(record.identity, now, kept))
         if is_running:
             raise UserError(f"The search in {plan.folder} is running. Stop it to give it a larger budget.")
-    if record.identity is None or anew:
-        if study.get_trials(deepcopy=False):
+    if anew or not record.identity:
+        if history.next_trial:
             raise UserError(
-                f"The study {study.study_name} was not made by ganforge. Choose another --exp_name."
+                f"The study {ledger.study.study_name} was not made by ganforge. Choose another --exp_name."
             )
-        forget_jobs(study)
+        ledger.upgrade()
+        ledger.note(**{JOB_PREFIX + key: None for key in history.records})
         # With the same settings, the model that it has so far trains on.
         is_same = record.identity and record.identity.items() <= now.items() and not other_start
-        note(study, terms=None, spent=0, chosen_at=None, about=record.about if is_same else digest(now))
-        note(study, format_version=FORMAT_VERSION, start=plan.begun.start, identity=now)
+        ledger.note(time_plan=None, spent=0, chosen_at=None, about=record.about if is_same else digest(now))
+        ledger.note(defaults={}, unrecorded=[], start=plan.study.start, identity=now)
         return
-    if record.terms != plan.begun.terms or (plan.begun.space is None and other_start):
+    if record.time_plan != plan.study.time_plan or (not plan.study.identity and other_start):
         raise OtherStart
-    check_format_version(record.format_version, FORMAT_VERSION, f"The study {study.study_name}")
     # A study holds no value for the settings that were added after it began.
-    absent = DEFAULTS | ADDED_SETTINGS
-    before = {f"--{name}": absent[name] for name in _SETTINGS}
-    # Earlier releases did not keep these, so their studies take them from this launch.
-    adopted = {name: now[name] for name in (now.keys() & _LATER_FACTS) - record.identity.keys()}
-    before |= (study_defaults() if record.format_version == 1 else {}) | adopted
-    before = json.loads(json.dumps(before | record.identity))
+    before = {f"--{name}": (DEFAULTS | record.defaults)[name] for name in _SETTINGS}
+    adopted = {name: now[name] for name in record.unrecorded if name in now}
+    before = json.loads(json.dumps(before | adopted | record.identity))
     _refuse(plan, _differences(before, now, before | now))
-    _refuse(plan, _changes_in_trials(study, plan))
-    if adopted:
-        note(study, identity=record.identity | adopted)
+    _refuse(plan, _changes_in_trials(history.trials, plan))
+    ledger.upgrade()
+    if record.unrecorded:
+        ledger.note(identity=adopted | record.identity, unrecorded=[])
 
 
 def _differences(before: Values, now: Values, names: Iterable[str]) -> list[str]:
@@ -177,15 +144,15 @@ def _foreign_models(values: Values, plan: SearchPlan) -> list[str]:
     return [f"the study uses the model {name}, which this command does not name" for name in names]
 
 
-def _changes_in_trials(study: optuna.Study, plan: SearchPlan) -> list[str]:
+def _changes_in_trials(trials: Iterable[Trial], plan: SearchPlan) -> list[str]:
     """Describe the first trial that would now be another design.
 
     A user's space may be mended, as long as it still gives every earlier trial's choices and genotype.
     """
-    for trial in study.get_trials(deepcopy=False):
-        if not (record := trial_record(trial)).genotype:
+    for trial in trials:
+        if not (record := trial.record).genotype:
             continue
-        genotype = genotype_of(trial)
+        genotype = trial.genotype
         if is_built_in(plan.search.space):
             if foreign := _foreign_models(genotype.values, plan):
                 return foreign
@@ -196,7 +163,7 @@ def _changes_in_trials(study: optuna.Study, plan: SearchPlan) -> list[str]:
     return []
 
 
-def _is_still_offered(trial: FrozenTrial, genotype: Genotype, plan: SearchPlan) -> bool:
+def _is_still_offered(trial: Trial, genotype: Genotype, plan: SearchPlan) -> bool:
     again = optuna.trial.FixedTrial(trial.params)
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
         return plan.suggest(again).key == genotype.key and again.distributions == trial.distributions

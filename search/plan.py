@@ -19,15 +19,14 @@ from ganforge.config.space import Space, choose
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.storage.study import StudyRecord
 
-from .auto_space import NAME as AUTO
-from .auto_space import OWN_MODELS
-from .spaces import space_class
+from .spaces.auto import NAME as AUTO
+from .spaces.auto import OWN_MODELS
+from .spaces.lookup import space_class
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
-
-    from .records import Terms
 
 _WIDTHS = {"generator": ("gf_dim", "g_widths"), "discriminator": ("df_dim", "d_widths")}
 # A space that proposes one of these takes what the user typed into account by other means.
@@ -41,19 +40,6 @@ _COUNTS |= {"final_iter", "final_seeds", "finalists"}
 
 
 @dataclasses.dataclass(frozen=True)
-class Begun:
-    """Holds what a study keeps from its first launch. A new one has only its `start`."""
-
-    space: str | None = None
-    # The settings that its data and its budget decided.
-    start: Values = dataclasses.field(default_factory=dict)
-    terms: "Terms | None" = None
-    spent: float = 0.0
-    is_timed: bool = False
-    identity: Values = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
 class SearchPlan:
     """Holds a search's settings and space. `pinned` names the settings that no proposal may change."""
 
@@ -61,11 +47,10 @@ class SearchPlan:
     pinned: set[str]
     spec: Spec
     space: Space
-    begun: Begun
+    # What its study keeps from the first launch. A new one has only its `start`.
+    study: StudyRecord
     # No profile but the demo's chose the extractors.
     has_demo_scoring: bool
-    # What a study that is older than some settings goes on doing.
-    formerly: Values = dataclasses.field(default_factory=dict)
 
     @property
     def search(self) -> SearchSettings:
@@ -82,7 +67,7 @@ class SearchPlan:
     @property
     def judges_trials(self) -> bool:
         """Say whether `--judges` score trials too, and not only finals."""
-        return self.is_timed or "judges" in self.begun.start
+        return self.is_timed or "judges" in self.study.start
 
     def typed(self, name: str, otherwise: Any) -> Any:
         """Return a setting's value if the user gave it."""
@@ -114,10 +99,10 @@ class SearchPlan:
 
     def trial_spec(self, genotype: Genotype) -> Spec:
         own = {"metrics": "fid", "time_budget": None} | ({} if self.judges_trials else {"judges": None})
-        return self.layers.then(self.formerly, genotype.values, own).resolve()
+        return self.layers.then(genotype.values, own).resolve()
 
     def final_spec(self, genotype: Genotype, **more: Any) -> Spec:
-        layers = self.layers.then(self.formerly, genotype.values, for_finals(self.layers.chosen()))
+        layers = self.layers.then(genotype.values, for_finals(self.layers.chosen()))
         if self.is_timed:
             layers = layers.then({"max_iter": None, "time_budget": None})
         if (values := layers.chosen()).get("max_iter") and not values.keys() & {"val_iter", "val_freq"}:
@@ -125,7 +110,8 @@ class SearchPlan:
         return layers.then(more).resolve()
 
 
-def make_plan(flags: Mapping[str, Any], begun: Begun = Begun()) -> SearchPlan:
+def make_plan(flags: Mapping[str, Any], study: StudyRecord | None = None) -> SearchPlan:
+    study = study or StudyRecord()
     config, flags = flags.get("config", "demo"), without(flags, "config")
     config, flags = ("demo", {"space": AUTO} | flags) if config == AUTO else (config, flags)
     profile, file = (read_config(config), {}) if config in profile_names() else ({}, read_config(config))
@@ -137,8 +123,8 @@ def make_plan(flags: Mapping[str, Any], begun: Begun = Begun()) -> SearchPlan:
     task = merge(profile, user).get("task", DEFAULT_TASK)
     if not (default_space := tasks()[task].default_space(user)):
         raise UserError(f"There is no search space for --task {task}.")
-    if task == DEFAULT_TASK and is_demo and not _names_another_space(user) and begun.space in (None, AUTO):
-        default_space = AUTO
+    if task == DEFAULT_TASK and is_demo and not _names_another_space(user):
+        default_space = AUTO if study.identity.get("--space", AUTO) == AUTO else default_space
     kind = space_class(name := user.get("space") or profile.get("space") or default_space, task)
     hold = user.get("hold") or _implied_hold(typed)
     if hold == "both" and not user.get("search_recipe") and name != AUTO:
@@ -146,23 +132,22 @@ def make_plan(flags: Mapping[str, Any], begun: Begun = Begun()) -> SearchPlan:
             "Both networks are fixed, which leaves nothing to search. Add --search_recipe, or say with "
             "--hold generator or --hold discriminator which one stays."
         )
-    if time_budget := _time_budget(user, name, begun):
+    if time_budget := _time_budget(user, name, study):
         profile = without(profile, *_COUNTS)
     if name == AUTO:
-        profile = without(profile, *DESIGN_SETTINGS, "g_widths", "d_widths") | _around(begun.start, user)
+        profile = without(profile, *DESIGN_SETTINGS, "g_widths", "d_widths") | _around(study.start, user)
     elif "g_widths" in profile:
         unsuited = () if kind.keeps_profile_recipe else DESIGN_SETTINGS.intersection(profile)
         profile |= {setting: DEFAULTS[setting] for setting in unsuited} | kind.adapt_profile(profile)
-    profile |= without(begun.start, *DESIGN_SETTINGS)
+    profile |= without(study.start, *DESIGN_SETTINGS)
     if hold not in ("generator", "both"):
         profile.pop("arch", None)
     if user.get("feature_extractor") == "pixels":  # It takes no size, and the profile's is for a network.
         profile.pop("extractor_size", None)
 
     layers = dataclasses.replace(layers, search_profile=profile)
-    decided = {"space": name, "hold": hold, "time_budget": time_budget} | _finals_following(
-        flags, user, profile
-    )
+    decided = {"space": name, "hold": hold, "time_budget": time_budget} | without(study.defaults, *typed)
+    decided |= _finals_following(flags, user, profile)
     for network, (one, plural) in _WIDTHS.items():
         if one in typed and plural not in typed:
             decided[plural] = (typed[one],)
@@ -182,7 +167,7 @@ def make_plan(flags: Mapping[str, Any], begun: Begun = Begun()) -> SearchPlan:
     pinned = typed.keys() - _NEVER_PINNED
     if name == AUTO and pinned & (batches := {"gen_batch_size", "dis_batch_size"}):
         pinned |= batches
-    return SearchPlan(layers, pinned, spec, space, begun, is_demo)
+    return SearchPlan(layers, pinned, spec, space, study, is_demo)
 
 
 def _names_another_space(user: Mapping[str, Any]) -> bool:
@@ -191,12 +176,12 @@ def _names_another_space(user: Mapping[str, Any]) -> bool:
     return bool(others or set(models) - set(OWN_MODELS) or (user.get("hold") and not models))
 
 
-def _time_budget(user: Mapping[str, Any], space: str, begun: Begun) -> str | None:
+def _time_budget(user: Mapping[str, Any], space: str, study: StudyRecord) -> str | None:
     """Return the search's time, or None if it counts trials and steps. A study goes on as it began."""
-    if begun.is_timed:
-        budget = begun.terms.time_budget if begun.terms else _DEFAULT_BUDGET
+    if "--time_budget" in study.identity:
+        budget = study.time_plan.time_budget if study.time_plan else _DEFAULT_BUDGET
     else:
-        budget = _DEFAULT_BUDGET if space == AUTO and not begun.space and not user.keys() & _COUNTS else ""
+        budget = _DEFAULT_BUDGET if space == AUTO and not study.identity and not user.keys() & _COUNTS else ""
     if not (budget := user.get("time_budget") or budget):
         return None
     unsuited = [name for name in ("max_epoch", "final_iter", "multi_objective") if user.get(name)]
@@ -270,8 +255,4 @@ def _default_name(spec: Spec, space: str) -> str:
     path = Path(spec.data.data_path)
     # A pattern gives its folder's name.
     path = next(each for each in (path, *path.parents) if not glob.has_magic(str(each)) or each.exists())
-    typed = Path(os.path.normpath(path.absolute()))
-    name, former = (f"search_{each.stem}{suffix}" for each in (typed, path.resolve()))
-    # The first release named a search after a link's target.
-    new, old = (expanded(spec.run.log_dir) / each / "study.db" for each in (name, former))
-    return former if name != former and old.is_file() and not new.is_file() else name
+    return f"search_{Path(os.path.normpath(path.absolute())).stem}{suffix}"

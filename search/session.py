@@ -1,53 +1,34 @@
 """One process's hold on a search: its data, its study, and its share of the work."""
 
 import abc
-import contextlib
-import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ganforge.config.genotype import Genotype
-from ganforge.config.option import Values
 from ganforge.errors import UserError
+from ganforge.storage.study import JobRecord
 from ganforge.training.devices import precision_on
 from ganforge.training.task import Inputs
 
-from .auto_space import NAME as AUTO
-from .budget import Budget
-from .finals import Final
 from .identity import check_identity, identity_of
+from .jobs.database import Locks, open_study, silence_optuna
+from .jobs.job import History
+from .jobs.monitor import describe_ending
+from .jobs.runner import Runner
+from .jobs.scheduler import Scheduler, Watch
+from .jobs.study_clock import StudyClock
+from .limits import SizeLimits
 from .plan import SearchPlan
-from .proposals import Proposer
-from .race import DEFAULT
-from .runner import Runner
-from .scheduler import Scheduler
-from .spaces import is_built_in
-from .storage import Locks, open_study, silence_optuna
-from .strategy import directions
-from .study import TrialBook
-from .study_clock import StudyClock
+from .spaces.auto import NAME as AUTO
+from .spaces.lookup import is_built_in
+from .spaces.proposals import Proposer
+from .spaces.samplers import directions
+from .story import tell
+from .tournament import Correlation, Standings, Tournament
 
-# Runs `work(stage)` in this many new processes, and calls the function while they do.
-Spawn = Callable[[int, str, Callable[[], None]], None]
-
-
-@dataclasses.dataclass(frozen=True)
-class Findings:
-    """Holds what a search has to report. Where `pick` is None, the leaderboard's first finalist is it."""
-
-    finals: list[Final]
-    pick: Final | None = None
-    # The name under which the starting design is among the finals.
-    start: str = DEFAULT
-    # How many entrants the pick was chosen from, on the seeds that the leaderboard shows.
-    tries: int | None = None
-    sentences: list[str] = dataclasses.field(default_factory=list)
-    # For each pair of rungs: their steps, the correlation of their scores, and the trials scored at both.
-    correlations: list[tuple[int, int, float | None, int]] = dataclasses.field(default_factory=list)
-
-    @property
-    def runs(self) -> list[Final]:
-        return [*self.finals, *filter(None, [self.pick])]
+# Runs every stage before the model in so many new processes.
+Share = Callable[[int], None]
 
 
 class Session(abc.ABC):
@@ -57,80 +38,94 @@ class Session(abc.ABC):
         silence_optuna()
         self.plan, self.runner, search = plan, runner, plan.search
         self.locks = Locks()
-        self.budget = Budget(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)
+        self.limits = SizeLimits(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)
         # With the generator held, the published genotypes, which are generators, add nothing.
         held = search.hold in ("generator", "both") and search.space != AUTO
         self.proposer = Proposer(
             search,
             plan.spec.run.random_seed,
             plan.suggest,
-            self.budget.allows,
+            self.limits.allows,
             published=[] if held else plan.space.published(),
             changes=plan.space.changes() if plan.is_timed or search.space == AUTO else None,
         )
-        self._cheapest = self._check_budget()
+        self.cheapest = self._check_limits()
+
+    @functools.cached_property
+    def default(self) -> Genotype:
+        """The starting design: the genotype of the first trial."""
+        first = self.proposer.propose(History({}))
+        return first.genotype if first else self.cheapest
 
     def open(self, **study_options: Any) -> None:
         """Load the extractors, which computes the reference statistics, and open the study."""
         plan, spec = self.plan, self.plan.spec
-        specs = (plan.trial_spec(self._cheapest), plan.final_spec(self._cheapest))
+        specs = (plan.trial_spec(self.cheapest), plan.final_spec(self.cheapest))
         self.inputs, self.final_inputs = (_facts(self.runner.inputs(each)) for each in specs)
         options = {"directions": directions(plan.search), **study_options}
-        self.study, self.locks = open_study(
+        self.ledger, self.locks = open_study(
             plan.search.storage, plan.folder, str(spec.run.exp_name), **options
         )
-        book = TrialBook(self.study, plan.suggest, self._size)
-        self.scheduler = Scheduler(self.study, self.locks, self.runner, book)
+        self.scheduler = Scheduler(self.ledger, self.locks, self.runner)
         with self.locks.holding("opening"):
             # The first launch holds this lock to its end. Later ones, and workers, follow its plan and clock.
             joining = not self.locks.acquire("launch") or bool(self.scheduler.history().running)
             precision = precision_on(self.runner.world.device, spec.machine.precision)
             check_identity(
-                self.study, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining
+                self.ledger, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining
             )
-            self.clock = StudyClock(self.study)
+            self.clock = StudyClock(self.ledger)
             if not joining:
                 self.start_clock()
 
     def close(self) -> None:
         self.locks.release_all()
 
+    def describe(self, record: JobRecord, history: History) -> str:
+        """Say how a job ended. A trial's line begins with what it changed, and what that did."""
+        ending = describe_ending(record, (self.final_inputs if record.result else self.inputs).protocol)
+        trial = next((each for each in reversed(history.trials) if each.record is record), None)
+        return f"{': '.join(filter(None, tell(self.plan, trial, history)))} ({ending})" if trial else ending
+
+    @abc.abstractmethod
+    def plan_work(self, started: float, may_spawn: bool) -> str:
+        """Decide what the search will do, and describe it. The command began at `started`."""
+
     @abc.abstractmethod
     def start_clock(self) -> None:
         """Store how the time is divided, in a launch that finds no other running."""
 
     @abc.abstractmethod
-    def lay_out(self, started: float, may_spawn: bool) -> str:
-        """Decide what the search will do, and describe it. The command began at `started`."""
+    def tournament(self) -> Tournament:
+        """Return the search's stages. The study is open."""
 
     @abc.abstractmethod
-    def run(self, spawn: Spawn) -> None:
-        """Do the whole search, in the process that the user started."""
+    def run(self, tournament: Tournament, share: Share, watch: Watch) -> None:
+        """Run the first stages, and share whatever gains from workers. This process then does the rest."""
 
     @abc.abstractmethod
-    def work(self, stage: str) -> None:
-        """Do a worker's share, from the stage that `run` named."""
+    def work_left(self, history: History) -> float:
+        """Estimate the work that remains, for the progress bar."""
 
     @abc.abstractmethod
-    def findings(self) -> Findings:
-        """Return what the finished search has to report."""
+    def correlations(self, standings: Standings, history: History) -> list[Correlation]:
+        """Return how well earlier scores predicted later ones, with the rungs in steps."""
+
+    @abc.abstractmethod
+    def remarks(self, standings: Standings, history: History) -> list[str]:
+        """Return sentences for the report on how the search went."""
 
     def finish(self) -> None:  # noqa: B027
         """Tidy up once the report is written."""
 
-    def _size(self, genotype: Genotype) -> Values:
-        with contextlib.suppress(Exception):  # The trial will show why it cannot be built.
-            return self.budget.size(genotype)._asdict()
-        return {}
-
-    def _check_budget(self) -> Genotype:
+    def _check_limits(self) -> Genotype:
         cheapest = self.proposer.cheapest()
-        size = self.budget.size(cheapest)
+        size = self.limits.size(cheapest)
         # A user's space may not list its cheapest options first, so there a sample gets its chance.
         ordered = is_built_in(self.plan.search.space) and self.plan.search.space != AUTO
-        if not self.budget.allows(cheapest) and (ordered or self.proposer.propose([], ()) is None):
+        if not self.limits.allows(cheapest) and (ordered or not self.proposer.propose(History({}))):
             raise UserError(
-                f"No generator fits {self.budget.describe()}: the space's smallest has {size.params:,} "
+                f"No generator fits {self.limits.describe()}: the space's smallest has {size.params:,} "
                 f"parameters and {size.macs:,} MACs. Raise the budget, or add narrower --g_widths."
             )
         return cheapest

@@ -19,7 +19,7 @@ from benchmarks.training import spec_of
 from ganforge.config.groups.training import MachineSettings
 from ganforge.errors import UserError
 from ganforge.metrics.isolation import isolated
-from ganforge.search.runner import Runner
+from ganforge.search.jobs.runner import Runner
 from ganforge.tasks.registry import build_task
 from ganforge.training.devices import pick_device, prepare_for_training, release
 from ganforge.world import World

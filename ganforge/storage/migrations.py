@@ -1,6 +1,6 @@
 """Brings what an earlier release stored up to today's format, as it is read.
 
-All knowledge of earlier formats is here, or for a study in `study*.py`. The tables are frozen: they
+All knowledge of earlier formats is here. The tables are frozen: they
 describe files that exist, and they decide designs' names.
 """
 
@@ -51,13 +51,6 @@ MODEL_FILE_SETTINGS = tuple(
 )
 
 
-def study_defaults() -> Stored:
-    """Return the settings that a version 1 study's identity left out, which were that release's defaults."""
-    groups = json.loads(Path(__file__).with_name("release_1.json").read_bytes()).values()
-    defaults = {name: value for group in groups for name, value in group.items()}
-    return {f"--{name}": value for name, value in defaults.items() if name not in ("precision", "sync_bn")}
-
-
 def upgrade_checkpoint(stored: Stored) -> Stored:
     settings = ADDED_SETTINGS | stored["settings"]
     if stored["format_version"] == 1 and settings.get("precision") != "auto":
@@ -80,3 +73,61 @@ def upgrade_result(stored: Stored, path: Path) -> Stored:
 def upgrade_metrics_line(stored: Stored) -> Stored:
     """Give a line of `metrics.jsonl` the kind that the first release did not write."""
     return {"kind": "training" if "images_per_second" in stored else "validation"} | stored
+
+
+# What an earlier study's identity may lack, and takes from its next launch.
+_UNRECORDED = ["--random_seed", "--precision", "--judges", "the models' source", "the finals' scoring"]
+# The added settings of a search whose default today is not what was done before them.
+_CHANGED_DEFAULTS = ("split", "gen_range", "ema_warmup_unit")
+_RENAMED = {"terms": "time_plan", "void": "uncounted_trials", "finals_after": "timeout"}
+# The stage of a job whose key begins so. Any other was a final.
+_STAGES = {"rung": "rungs", "final_rates_": "rates", "tune": "rates", "model_": "model"}
+_STAGES |= {"cost_": "costs", "floor_": "floor"}
+
+
+def upgrade_study(stored: Stored) -> Stored:
+    """Return a study's attributes in format 3, where earlier ones kept a job's start and its end apart."""
+    if stored.get("format_version") not in (None, 1, 2):
+        return stored
+    identity = stored.get("identity") or {}
+    if stored.get("format_version") == 1:
+        identity = _study_defaults() | identity
+    defaults = {name: ADDED_SETTINGS[name] for name in _CHANGED_DEFAULTS if f"--{name}" not in identity}
+    defaults |= {"ema_warmup": 0.0} if identity.get("--ema_warmup") == 0 else {}
+    upgraded = {
+        **{new: stored[old] for old, new in _RENAMED.items() if old in stored},
+        "comparison_terms": [{"warms_up": False} | t for t in stored.get("comparison", {}).get("terms", [])],
+        "defaults": defaults if identity else {},
+        "unrecorded": [name for name in _UNRECORDED if identity and name not in identity],
+    }
+    for name, outcome in stored.items():
+        if (key := name.removeprefix("final:")) != name and outcome:
+            upgraded[f"job:{key}"] = _job_record(key, outcome)
+    return upgraded | stored | {"identity": identity, "format_version": 3}
+
+
+def _study_defaults() -> Stored:
+    """Return the settings that a version 1 study's identity left out, which were that release's defaults."""
+    groups = json.loads(Path(__file__).with_name("release_1.json").read_bytes()).values()
+    defaults = {name: value for group in groups for name, value in group.items()}
+    return {f"--{name}": value for name, value in defaults.items() if name not in ("precision", "sync_bn")}
+
+
+def _job_record(key: str, outcome: Stored) -> Stored:
+    if "protocol" in outcome:  # Version 1 stored a bare result.
+        outcome = {"result": outcome}
+    stage = next((stage for prefix, stage in _STAGES.items() if key.startswith(prefix)), "finals")
+    state = next((state for state in ("diverged", "failed") if state in outcome), None)
+    ending = {"state": state, "reason": outcome[state]} if state else {"state": "complete"}
+    ending |= {"state": "pruned"} if outcome.get("cut_short") else {}
+    return outcome | ending | {"stage": stage, "title": key}
+
+
+def upgrade_trial(stored: Stored, number: int) -> Stored:
+    """Return a trial's attributes in format 3. Optuna lets nothing change those of one that has ended."""
+    if "stage" in stored:
+        return stored
+    scores, judged = stored.get("scores", []), stored.get("judged")
+    rungs = [(step, judged[n] if judged else {"fid": fid}) for n, (step, fid) in enumerate(scores)]
+    reason = stored.get("failure", stored.get("diverged"))
+    return {"title": f"trial {number}", "rungs": rungs, "reason": reason} | stored | {"stage": "trials"}

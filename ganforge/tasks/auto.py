@@ -4,9 +4,7 @@ The choice follows from the data, the budget and the kind of device, by nominal 
 so the same command gives the same design on each run and its seeds share a row.
 """
 
-import importlib.util
 import math
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +19,7 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
+from ganforge.metrics.affordable import SCORINGS
 from ganforge.tasks.preflight import LIMITS, over_limits
 from ganforge.training.devices import pick_device
 from models_search.families.stages import stage_sides
@@ -44,24 +43,6 @@ _DEEP_IMAGES, _DEEP_COST = 20_000, 1.6
 _SMALL_SIZE, _LARGE_SIZE = 32, 64
 # Training makes weights grow, and behind a norm, larger weights turn more slowly at the same rate.
 _FINE_TUNING_RATES = {"g_lr": 0.008, "d_lr": 0.008}
-
-
-class _Scoring(NamedTuple):
-    extractor: str
-    size: int
-    images: int
-    # For one image, and the seconds that loading the network takes.
-    operations: float
-    loading: float
-
-
-_SCORINGS = (
-    _Scoring("dinov2", 224, 10000, 12e9, 10),
-    _Scoring("dinov2", 112, 5000, 2.9e9, 10),
-    _Scoring("dinov2", 56, 1000, 0.75e9, 10),
-    _Scoring("resnet18", 64, 1000, 0.3e9, 1),
-    _Scoring("resnet18", 32, 1000, 0.08e9, 1),
-)
 
 
 def config_for(layers: Layers, source: Values) -> Values:
@@ -187,12 +168,9 @@ def _scoring(real_images: int, drawing: float, seconds: float, speed: float) -> 
     Only the last step is validated. Its rates have decayed, and no cheap or flattered score picks another.
     """
     last_only = {"metrics": "fid", "val_iter": 10**9}
-    for each in _SCORINGS:
-        operations = real_images * each.operations + 2 * each.images * (drawing + each.operations)
-        cost = each.loading + operations / speed
-        installed = each.extractor != "dinov2" or importlib.util.find_spec("transformers")
-        if installed and cost <= _SCORING_SHARE * seconds:
-            extractor = {"feature_extractor": each.extractor, "extractor_size": each.size}
-            return last_only | extractor | {"num_eval_imgs": each.images, "judges": "pixels"}
+    for each in SCORINGS:
+        cost = each.seconds(real_images + 2 * each.images, speed) + 2 * each.images * drawing / speed
+        if each.is_installed and cost <= _SCORING_SHARE * seconds:
+            return last_only | each.settings() | {"judges": "pixels"}
     affordable = int(_SCORING_SHARE * seconds * speed / (2 * drawing)) // 100 * 100
     return last_only | {"feature_extractor": "pixels", "num_eval_imgs": max(min(affordable, 500), 100)}

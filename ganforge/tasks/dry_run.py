@@ -1,13 +1,11 @@
 """Describes what a training command would do, and at what cost, without making a run."""
 
 import contextlib
-import statistics
 import sys
 from typing import Any
 
 import torch
 
-from ganforge import clock
 from ganforge.config.record import command_line
 from ganforge.files import expanded
 from ganforge.leaderboard.cells import count, duration
@@ -18,8 +16,6 @@ from ganforge.training import costs
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
 
-_TIMED_STEPS = 3
-
 
 def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) -> dict[str, Any]:
     """Time a few steps of an engine that was set up as for the run. `plan` is the whole answer as text.
@@ -28,7 +24,8 @@ def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) ->
     """
     task, spec, world, done = engine.task, engine.spec, engine.world, engine.step
     world.on_main(lambda: check_writable(own.path if own else expanded(spec.run.log_dir), "--log_dir"))
-    step_seconds = _step_seconds(engine)
+    step_seconds = costs.step_seconds(engine)
+    engine.collect_stats()  # A run that diverges at once says so here too.
     validation = costs.validation_seconds(task, costs.drawing_seconds(task))
     if budget := spec.run.budget_seconds:
         left = budget - earlier.task_state(SavedPace).spent_seconds
@@ -53,18 +50,6 @@ def describe_plan(engine: Engine, earlier: Checkpoint, own: RunFolder | None) ->
         "seconds": steps * step_seconds + scorings * validation,
         "memory_bytes": memory,
     }
-
-
-def _step_seconds(engine: Engine) -> float:
-    """Return the mean time of the steps after the first, which is slow. Lazy penalties get a whole cycle."""
-    objective, times = engine.spec.objective, []
-    cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
-    for _ in range(min(1 + max(_TIMED_STEPS, cycle), engine.task.total_steps)):
-        started = clock.now()
-        engine.advance()
-        engine.collect_stats()
-        times.append(clock.now() - started)
-    return statistics.fmean(times[1:] or times)
 
 
 def _peak_memory(device: torch.device) -> int | None:

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
+from ganforge.metrics.combined import combined_fid
 from ganforge.metrics.judges import judgements
-from ganforge.metrics.merit import merit
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS
 from ganforge.training.task import Task
@@ -12,7 +12,7 @@ from ganforge.training.task import Task
 
 @dataclasses.dataclass(frozen=True)
 class SavedBest:
-    """Holds the best validation's step in a checkpoint, and its `merit` where that chose it."""
+    """Holds the best validation's step in a checkpoint, and its combined score where that chose it."""
 
     best_step: int | None = None
     best_merit: float | None = None
@@ -48,7 +48,7 @@ class BestValidation:
             sign = SCORE_SIGNS[self._monitor]
             better = self.score is None or sign * score < sign * self.score
         elif self._has_fair_judge:
-            combined = merit(scores)
+            combined = combined_fid(scores)
             better = self.saved.best_merit is None or combined < self.saved.best_merit
         else:
             better = True

@@ -1,4 +1,6 @@
-"""Estimates how long scoring will take, before any has been done."""
+"""Estimates how long training and scoring will take, before any has been done."""
+
+import statistics
 
 import torch
 
@@ -10,12 +12,45 @@ from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.protocol import Protocol
+from ganforge.training.engine import Engine
 from ganforge.training.task import Task
 
 # Enough input pixels to keep the device busy, and few enough to take a fraction of a second.
 _PROBE_PIXELS = {"cpu": 2**16, "cuda": 2**22}
 # Scoring that ends sooner than this is not worth a warning.
 _SECONDS_WORTH_A_WARNING = 10
+_FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS = 3, 16
+
+
+def step_seconds(engine: Engine, for_seconds: float = 0) -> float:
+    """Time a few steps of a throw-away engine, and more while they fit in `for_seconds`. Return the median.
+
+    The first step, which is slow, does not count. Lazy penalties make some steps dearer, so they are timed
+    in whole cycles.
+    """
+    task, objective = engine.task, engine.spec.objective
+    cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
+    # It may take more steps here than it would train for.
+    planned, task.planned_steps = (
+        task.planned_steps,
+        max(task.total_steps, engine.step + 2 * _MOST_TIMED_STEPS + cycle),
+    )
+
+    def timed(steps: int) -> float:
+        started = clock.now()
+        for _ in range(steps):
+            engine.advance()
+        engine.clock.total("train")  # This waits for a GPU.
+        return clock.now() - started
+
+    timed(1)
+    times: list[float] = []
+    while (steps := len(times) * cycle) < _FEWEST_TIMED_STEPS or (
+        steps < _MOST_TIMED_STEPS and sum(times) < for_seconds
+    ):
+        times.append(timed(cycle))
+    task.planned_steps = planned
+    return statistics.median_low(times) / cycle
 
 
 def extractor_seconds(settings: ScoreSettings, device: torch.device) -> float:

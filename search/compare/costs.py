@@ -1,22 +1,16 @@
 """Measures what a step of an entrant costs. It is a job, so an entrant that breaks here breaks alone."""
 
-import contextlib
-
 import msgspec
 
-from ganforge import clock
-from ganforge.console import quiet
-from ganforge.errors import Diverged
 from ganforge.tasks.registry import build_task
-from ganforge.training.costs import drawing_seconds
-from ganforge.training.devices import release
+from ganforge.training.costs import drawing_seconds, step_seconds
 from ganforge.training.engine import Engine
 from ganforge.training.flops import step_operations
 
-from ..jobs import Job, Outcome
-from ..runner import Runner
+from ..jobs.job import Attempt, Job
+from ..jobs.runner import Runner
 
-_FEWEST_STEPS, _MOST_STEPS, _SECONDS = 2, 16, 0.5
+_SECONDS = 0.5
 
 
 class Cost(msgspec.Struct, frozen=True):
@@ -31,28 +25,10 @@ class Cost(msgspec.Struct, frozen=True):
     steps: int = 1
 
 
-def measure(runner: Runner, job: Job) -> Outcome:
-    """Step throw-away networks. The outcome's `result` is a `Cost`."""
-    release(runner.world.device)
-    # It may take more steps here than it would train for.
+def measure(runner: Runner, job: Job, attempt: Attempt) -> None:
+    """Step throw-away networks, and record their `Cost` as the result."""
     spec = job.spec.replace(metrics="none", compile=False, backend="ddp")
-    with quiet():
-        engine = Engine(task := build_task(spec, runner.world, runner.inputs(spec)))
-        length, task.planned_steps = task.total_steps, max(task.total_steps, _MOST_STEPS + 1)
-        _step(engine)  # The first is slow.
-        started, steps = clock.now(), 0
-        while steps < _FEWEST_STEPS or (
-            steps < min(_MOST_STEPS, length) and clock.now() < started + _SECONDS
-        ):
-            _step(engine)
-            steps += 1
-        seconds = (clock.now() - started) / steps
-        sizes = (task.images_per_step, length, drawing_seconds(task))
-        return Outcome(msgspec.to_builtins(Cost(seconds, step_operations(task), *sizes)))
-
-
-def _step(engine: Engine) -> None:
-    engine.advance()
-    # This waits for the device. An entrant that diverges at its own rates may yet be tuned.
-    with contextlib.suppress(Diverged):
-        engine.collect_stats()
+    task = build_task(spec, runner.world, runner.inputs(spec))
+    seconds = step_seconds(Engine(task), _SECONDS)
+    cost = Cost(seconds, step_operations(task), task.images_per_step, task.total_steps, drawing_seconds(task))
+    attempt.record.result = msgspec.to_builtins(cost)

@@ -31,7 +31,7 @@ OWN_SETTINGS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Entrant:
+class NamedModel:
     """Holds one model to compare. `values` is None for `auto`, whose design follows from data and budget."""
 
     name: str
@@ -46,7 +46,7 @@ class Entrant:
             raise UserError(f"The entrant {self.name}: {error}") from error
 
 
-def read_entrants(words: Sequence[str]) -> list[Entrant]:
+def read_entrants(words: Sequence[str]) -> list[NamedModel]:
     if not words:
         raise UserError("Name the models to compare, as in: ganforge compare dcgan sngan --dataset demo")
     entrants = list(map(_read, words))
@@ -60,30 +60,30 @@ def read_entrants(words: Sequence[str]) -> list[Entrant]:
     return entrants
 
 
-def _read(word: str) -> Entrant:
+def _read(word: str) -> NamedModel:
     name, equals, source = word.partition("=")
     if not equals or expanded(word).exists():
         return _find(word)
     if not name.strip():
         raise UserError(f"The entrant {word} has no name before its =.")
-    return Entrant(name, _find(source).values)
+    return NamedModel(name, _find(source).values)
 
 
-def _find(source: str) -> Entrant:
+def _find(source: str) -> NamedModel:
     """A family goes before the profile of the same name, and both before a folder."""
     path, profile = expanded(source), source.removeprefix(_PROFILE)
     if source == AUTO:
-        return Entrant(AUTO, None)
+        return NamedModel(AUTO, None)
     if source in models() and not models()[source].generator:
         raise UserError(f"{source} is only a discriminator. Set it as dis_model in an entrant's YAML file.")
     if source in models() or users_file(source):
-        return Entrant(path.stem, {"gen_model": source})
+        return NamedModel(path.stem, {"gen_model": source})
     if profile in profile_names():
-        return Entrant(profile, _own(explicit({"config": profile})))
+        return NamedModel(profile, _own(explicit({"config": profile})))
     if source and (path / _GENOTYPE).is_file():
         path /= _GENOTYPE
     if path.is_file() and path.suffix.lower() in (".json", ".npy"):
-        return Entrant(
+        return NamedModel(
             path.absolute().parent.name if path.name == _GENOTYPE else path.stem, {"arch": str(path)}
         )
     if path.is_file() and path.suffix.lower() in (".yaml", ".yml"):
@@ -96,7 +96,7 @@ def _find(source: str) -> Entrant:
                 f"{', '.join(ignored)}."
             )
         _refuse_other_tasks(values)
-        return Entrant(path.stem, _own(values))
+        return NamedModel(path.stem, _own(values))
     known = [AUTO, *(name for name, model in models().items() if model.generator), *profile_names()]
     problem = "is not an entrant" if source and path.exists() else "is neither a file nor a model's name"
     raise UserError(

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 from ganforge.errors import Diverged, UserError
 from ganforge.files import validated, write_json
@@ -11,27 +12,37 @@ from ganforge.leaderboard import Table, gather
 from ganforge.leaderboard.cells import count, duration, visible
 from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.results import Result, StoredProtocol
+from ganforge.storage.study import JobRecord
 from ganforge.storage.unranked import FILE_NAME, Unranked, write_unranked
 
-from ..jobs import History, Job, Outcome
-from ..runs import fetch_result
-from .policy import Comparison, Contender
-from .session import Session
+from ..jobs.job import History, Job
+from ..jobs.runs import fetch_result
+from ..stages.tune_rates import RATES
+from ..tournament import Standings
+from .session import ComparisonSession
+from .stages import Comparison
 
 _LONGEST_REASON = 100
 
 
-def jobs_left(comparison: Comparison, contender: Contender, history: History) -> int:
-    ended = sum(job.key in history.ended for job in comparison.jobs(contender, history))
-    return comparison.seeds + comparison.tune - ended
+def _jobs_left(comparison: Comparison, history: History) -> dict[str, float]:
+    """Count each entrant's jobs that have not ended. One that is under way counts for what is left of it."""
+    left = {}
+    for entrant in comparison.tournament().standings(history).entrants:
+        steps, entries = (
+            comparison.terms.steps(comparison.contenders[entrant.name].cost),
+            entrant.tuning + entrant.finals,
+        )
+        records = [history.records.get(entry.job.key, JobRecord()) for entry in entries]
+        done = sum(1 if record.has_ended else min(record.step / steps, 0.99) for record in records)
+        left[entrant.name] = comparison.seeds + comparison.tune - done
+    return left
 
 
 def seconds_left(comparison: Comparison, history: History) -> float:
     """Estimate the time that the remaining jobs would take one worker."""
-    terms = comparison.terms
-    return sum(
-        jobs_left(comparison, each, history) * terms.seconds(each.cost) for each in comparison.contenders
-    )
+    seconds = {name: comparison.terms.seconds(each.cost) for name, each in comparison.contenders.items()}
+    return sum(jobs * seconds[name] for name, jobs in _jobs_left(comparison, history).items())
 
 
 def describe_terms(comparison: Comparison) -> str:
@@ -46,21 +57,22 @@ def describe_terms(comparison: Comparison) -> str:
     return f"Each entrant gets {comparison.seeds} seed{'s' * (comparison.seeds > 1)} of {amount}{tuning}."
 
 
-def describe_plan(session: Session, comparison: Comparison) -> tuple[list[str], list[str], float]:
+def describe_plan(session: ComparisonSession, comparison: Comparison) -> tuple[list[str], list[str], float]:
     """Return the plan's lines, its warnings, and the seconds that it should take."""
     terms, history = comparison.terms, session.scheduler.history()
-    scoring = comparison.contenders[0].spec.scoring
+    scoring = next(iter(comparison.contenders.values())).spec.scoring
     extractor = scoring.feature_extractor + f"@{scoring.extractor_size}" * bool(scoring.extractor_size)
     lines = [f"Comparison folder: {session.folder}", describe_terms(comparison)]
     lines += ["These terms are those of the comparison that is already there."] * session.continues
     lines.append(f"Scoring: {scoring.num_eval_imgs:,} images, by {extractor}.")
-    width = max(len(visible(each.name)) for each in comparison.contenders)
-    for each in comparison.contenders:
+    width = max(len(visible(name)) for name in comparison.contenders)
+    left = _jobs_left(comparison, history)
+    for name, each in comparison.contenders.items():
         steps = min(terms.steps(each.cost), each.spec.steps.max_iter or math.inf)
         lines.append(
-            f"  {visible(each.name):<{width}}  {count(steps):>5} steps  {count(steps * each.cost.images):>5} "
+            f"  {visible(name):<{width}}  {count(steps):>5} steps  {count(steps * each.cost.images):>5} "
             f"images  {count(steps * each.cost.flops):>5} FLOPs  about {duration(terms.seconds(each.cost))} "
-            f"a run; {jobs_left(comparison, each, history)} to train"
+            f"a run; {math.ceil(left[name])} to train"
         )
     seconds = seconds_left(comparison, history) / session.workers
     lines.append(f"About {duration(seconds)} in all." if seconds else "Nothing is left to train.")
@@ -72,7 +84,7 @@ def describe_plan(session: Session, comparison: Comparison) -> tuple[list[str], 
             cause = "Raise it, or lower --seeds, --tune or --num_eval_imgs."
         warnings.append(f"This will take longer than --time_budget. {cause}")
     elif session.budget and any(
-        terms.overhead(e.cost) > terms.seconds(e.cost) / 2 for e in comparison.contenders
+        terms.overhead(e.cost) > terms.seconds(e.cost) / 2 for e in comparison.contenders.values()
     ):
         warnings.append(
             "Scoring and saving will take most of a run. Raise --time_budget, or lower --num_eval_imgs."
@@ -80,31 +92,25 @@ def describe_plan(session: Session, comparison: Comparison) -> tuple[list[str], 
     return lines, warnings, seconds
 
 
-def conclude(session: Session, comparison: Comparison) -> list[Table]:
+def conclude(session: ComparisonSession, comparison: Comparison, standings: Standings) -> list[Table]:
     """Gather the table's runs, and write beside them the lost seeds, the floor and the tuning trials."""
-    history = session.scheduler.history()
-    runs = {each.name: comparison.runs(each, history) for each in comparison.contenders}
-    failed = Outcome(failed="another host has since changed its rates")
-    ended = {name: [history.ended.get(job.key, failed) for job in jobs] for name, jobs in runs.items()}
-    ended |= {name: [Outcome(failed=why)] * comparison.seeds for name, why in session.broken.items()}
+    ended = {each.name: [record for *_, record in each.finals if record] for each in standings.entrants}
+    for name, why in session.broken.items():
+        ended[name] = [JobRecord(state="failed", reason=why)] * comparison.seeds
     scored = {
-        name: [
-            (job, _fetch(job, outcome))
-            for job, outcome in zip(jobs, ended[name], strict=True)
-            if outcome.result
-        ]
-        for name, jobs in runs.items()
+        each.name: [(job, _fetch(job, record)) for _, job, record in each.finals if record and record.result]
+        for each in standings.entrants
     }
     examples = {name: pairs[0][1] for name, pairs in scored.items() if pairs}
     if not examples:
-        diverged = all(outcome.diverged for outcomes in ended.values() for outcome in outcomes)
-        reasons = "; ".join(f"{name}: {_lost(outcomes)}" for name, outcomes in ended.items())
+        diverged = all(record.state == "diverged" for records in ended.values() for record in records)
+        reasons = "; ".join(f"{name}: {_lost(records)}" for name, records in ended.items())
         advice = "Lower --g_lr and --d_lr, or give --tune." if diverged else "The same command tries again."
         raise (Diverged if diverged else UserError)(f"No entrant reached a score ({reasons}). {advice}")
 
     unranked = _floor(session, list(examples.values()))
-    for name, outcomes in ended.items():
-        if note := _lost(outcomes):
+    for name, records in ended.items():
+        if note := _lost(records):
             # An entrant without a score stands in the first entrant's tables.
             like, design = examples.get(name) or next(iter(examples.values())), None
             design = like.design if name in examples else None
@@ -113,15 +119,15 @@ def conclude(session: Session, comparison: Comparison) -> list[Table]:
             ]
     write_unranked(unranked, session.folder)
     if comparison.tune:
-        _write_trials(comparison, history)
+        _write_trials(standings, comparison.folder)
     return gather(
         [*(job.folder for pairs in scored.values() for job, _ in pairs), session.folder / FILE_NAME]
     )
 
 
-def _fetch(job: Job, outcome: Outcome) -> Result:
+def _fetch(job: Job, record: JobRecord) -> Result:
     """Return a run's result, which on disk now has the entrant's present name."""
-    result, path = fetch_result(job, outcome)
+    result, path = fetch_result(job, record.result)
     if result.name != job.spec.run.exp_name:
         dataclasses.replace(result, name=str(job.spec.run.exp_name)).write(path)
     return result
@@ -131,25 +137,25 @@ def _protocols(result: Result) -> list[StoredProtocol]:
     return [result.protocol, *(judge.protocol for judge in result.judges.values())]
 
 
-def _lost(outcomes: Sequence[Outcome]) -> str:
+def _lost(records: Sequence[JobRecord]) -> str:
     """Say how many of an entrant's seeds have no score, and why."""
     reasons = Counter(
-        "diverged" if outcome.diverged else f"failed ({_brief(outcome.failed or '')})"
-        for outcome in outcomes
-        if not outcome.result
+        "diverged" if record.state == "diverged" else f"failed ({_shortened(record.reason or '')})"
+        for record in records
+        if not record.result
     )
-    total = len(outcomes)
+    total = len(records)
     return "; ".join(
         f"{number} of {total} seeds " * (number < total) + why for why, number in reasons.items()
     )
 
 
-def _brief(reason: str) -> str:
+def _shortened(reason: str) -> str:
     text = " ".join(reason.split()).rstrip(".")
     return text if len(text) <= _LONGEST_REASON else f"{text[: _LONGEST_REASON - 3]}..."
 
 
-def _floor(session: Session, results: Sequence[Result]) -> list[Unranked]:
+def _floor(session: ComparisonSession, results: Sequence[Result]) -> list[Unranked]:
     if not (floor := session.floor):
         return []
     rows = []
@@ -161,16 +167,17 @@ def _floor(session: Session, results: Sequence[Result]) -> list[Unranked]:
     return rows
 
 
-def _write_trials(comparison: Comparison, history: History) -> None:
+def _write_trials(standings: Standings, folder: Path) -> None:
     trials = {
-        each.name: [
+        entrant.name: [
             {
-                **each.rates(trial.factors),
-                "seed": trial.job.spec.run.random_seed,
-                "scores": next((scores for _, scores in history.ended[trial.job.key].rungs), None),
+                **{rate: job.spec.value(rate) for rate in RATES},
+                "seed": job.spec.run.random_seed,
+                "scores": record.scores or None,
             }
-            for trial in comparison.trials(each, history)[0]
+            for _, job, record in entrant.tuning
+            if record
         ]
-        for each in comparison.contenders
+        for entrant in standings.entrants
     }
-    write_json(comparison.folder / "tuning.json", {"format_version": 1, "trials": trials})
+    write_json(folder / "tuning.json", {"format_version": 1, "trials": trials})

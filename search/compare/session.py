@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+import msgspec
 import optuna
 import torch
 
@@ -18,47 +19,39 @@ from ganforge.config.model_files import source_digests
 from ganforge.config.option import Values, names, without
 from ganforge.config.resolve import merge, resolve
 from ganforge.config.spec import Spec, marked
-from ganforge.console import log, quiet, show_messages
+from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.files import digest, expanded, validated
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.design import design
+from ganforge.storage.study import Equal
 from ganforge.tasks.auto import choose
 from ganforge.tasks.preflight import check_recipe
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import precision_on
-from ganforge.training.processes import supervise
 from ganforge.training.trackers import tracker_library
 
-from ..jobs import History, Job, Outcome, Policy, in_order
-from ..records import study_record
-from ..runner import Runner
-from ..scheduler import Scheduler
-from ..storage import Locks, database_errors, open_study, silence_optuna
-from ..trials import MOST_ATTEMPTS
+from ..jobs.database import Locks, existing_study, open_study, silence_optuna
+from ..jobs.job import Attempt, History, Job
+from ..jobs.ledger import Ledger
+from ..jobs.runner import Runner
+from ..jobs.scheduler import Scheduler, Watch
+from ..jobs.workers import run_on_workers
+from ..tournament import Standings, Tournament
 from .costs import Cost, measure
 from .entrants import read_entrants, shared_settings
 from .floor import open_held_out, score_floor
-from .policy import MOST_SEEDS, Comparison, Contender
-from .terms import Equal, Terms, store_terms, stored_terms
+from .stages import MOST_SEEDS, Comparison, Contender
+from .terms import Terms
 
-_REPLACEMENTS_PER_WORKER = 5
 # A worker imports PyTorch, and loads the data and the extractors.
 _WORKER_START_SECONDS = 6
 # These change neither how long a run trains nor how it is scored.
 _INCIDENTAL = {
     *(*marked("per_launch"), *names(SearchSettings), "exp_name", "time_budget", "random_seed"),
-    *(
-        "dataset",
-        "data_path",
-        "split",
-        "num_workers",
-        "print_freq",
-        "save_iter",
-        "keep_checkpoints",
-        "eval_batch_size",
-    ),
+    *("dataset", "data_path", "split", "num_workers", "print_freq", "save_iter", "keep_checkpoints"),
+    "eval_batch_size",
 }
 _EXTRACTOR_SETTINGS = ("feature_extractor", "extractor_size", "extractor_weights", "fid_stat")
 
@@ -83,7 +76,7 @@ class Options:
             raise UserError(f"--equal cannot be {self.equal!r}: choose from {', '.join(get_args(Equal))}.")
 
 
-class Session:
+class ComparisonSession:
     """Opens a comparison, and so meets every mistake in its input before anything is written."""
 
     def __init__(
@@ -115,11 +108,13 @@ class Session:
 
     def open(self) -> Comparison:
         """Open the study, measure the entrants, and settle their terms or take up their earlier ones."""
-        self.study, self.locks = self._open_study()
-        self.scheduler = Scheduler(self.study, self.locks, self.runner)
-        with self.locks.holding("terms"):
+        ledger, locks = self._open_study()
+        self.scheduler = Scheduler(ledger, locks, self.runner)
+        with locks.holding("terms"):
+            ledger.upgrade()
             self.scheduler.forget_failures()
-            known, new = stored_terms(self.study), self._unsettled_terms()
+            known = [Terms(**msgspec.structs.asdict(each)) for each in ledger.record().comparison_terms]
+            new = self._unsettled_terms()
             # The very same budget goes before a similar one.
             fitting = sorted(
                 (old for old in known if old.serves(new)), key=lambda old: old.budget != new.budget
@@ -133,37 +128,32 @@ class Session:
             costs = self._costs(specs, keys)
             if not self.continues:
                 self._fit(terms, next(iter(specs.values())).scoring, list(costs.values()))
-            store_terms(self.study, known if self.continues else [*known, terms])
-        contenders = [self._contender(specs[name], keys[name], cost, terms) for name, cost in costs.items()]
+            ledger.note(comparison_terms=known if self.continues else [*known, terms])
+        contenders = {name: self._contender(specs[name], keys[name], costs[name], terms) for name in costs}
         return Comparison(contenders, terms, self.options.seeds, self.options.tune, self.folder)
 
-    def run(
-        self, policy: Policy, typical: Spec, refresh: Callable[[], None], measuring: bool = False
-    ) -> None:
-        """Run a policy, which must pickle, here or on `--workers`. `typical` has its data and scoring."""
-        if self.workers == 1 or self.options.dry_run:
-            _serve(self.study, self.locks, self.runner, policy, measuring, refresh)
-        elif policy(history := self.scheduler.history()) or history.running:
-            self.runner.stand_by()
-            work = functools.partial(_work, typical, self.folder, self.name, policy, measuring)
-            jobs = {slot: functools.partial(work, slot) for slot in range(self.workers)}
-            # An entrant may kill the worker at every attempt of every job.
-            deaths = MOST_ATTEMPTS * (self.options.seeds + self.options.tune)
-            supervise("Worker", jobs, deaths + _REPLACEMENTS_PER_WORKER * self.workers, refresh)
+    def share(self, tournament: Tournament, typical: Spec, watch: Watch = lambda history: None) -> None:
+        """Let any `--workers` run a tournament, which must pickle. `typical` has its data and scoring."""
+        if (
+            self.workers == 1
+            or self.options.dry_run
+            or tournament.standings(self.scheduler.history()).is_over
+        ):
+            return
+        self.runner.stand_by()
+        join = functools.partial(_join, typical, self.folder, self.name, tournament)
+        url, ledger = self.spec[SearchSettings].storage, self.scheduler.ledger
+        fatal_jobs = self.options.seeds + self.options.tune  # All of one entrant's.
+        run_on_workers(self.workers, join, url, lambda: watch(ledger.history()), fatal_jobs)
 
-    def _open_study(self) -> tuple[optuna.Study, Locks]:
+    def _open_study(self) -> tuple[Ledger, Locks]:
         """A dry run works on a copy in memory."""
-        url, dry_run = self.spec[SearchSettings].storage, self.options.dry_run
-        copy = optuna.create_study()
-        if url or not dry_run or (self.folder / "study.db").exists():
-            study, locks = open_study(url, self.folder, self.name)
-            if study_record(study).identity is not None or study.get_trials(deepcopy=False):
+        url, copy = self.spec[SearchSettings].storage, Ledger(optuna.storages.InMemoryStorage(), self.name)
+        with existing_study(url, self.folder, self.name) as stored:
+            if stored and (stored.record().identity or stored.history().next_trial):
                 raise UserError(f"{self.folder} belongs to a search. Choose another --exp_name.")
-            if not dry_run:
-                return study, locks
-            for key, value in study.user_attrs.items():
-                copy.set_user_attr(key, value)
-        return copy, Locks()
+            copy.note(**stored.attributes() if stored else {})
+        return (copy, Locks()) if self.options.dry_run else open_study(url, self.folder, self.name)
 
     def _hardware(self) -> list[Any]:
         """Say what a second of a run is spent on."""
@@ -175,7 +165,6 @@ class Session:
         on = self._hardware() if self.equal == "time" else None
         asked = digest([self.equal, without(self.shared, *_INCIDENTAL), self.images.fingerprint, on])
         terms = Terms(self.equal, asked, [digest(entrant.values) for entrant in self.entrants], self.budget)
-        terms.warms_up = True
         if self.budget:
             terms.share = self.budget / len(self.entrants) / (self.options.seeds + self.options.tune)
             # Only the networks that it chooses depend on the size, and they do not suit every one.
@@ -221,31 +210,29 @@ class Session:
         held_out = self.held_out and self.held_out.fingerprint
         key = f"floor_{digest([_scoring(spec), self.images.fingerprint, held_out])}"
 
-        def score(job: Job, _goes_on: Any) -> Outcome:
-            return Outcome(score_floor(job.spec, self.held_out, self.runner.world))
+        def score(runner: Runner, job: Job, attempt: Attempt) -> None:
+            attempt.record.result = score_floor(job.spec, self.held_out, runner.world)
 
-        Scheduler(self.study, self.locks, score).run(in_order([Job(key, spec)]))
-        outcome = self.scheduler.history().ended[key]
-        self.floor = outcome.result
-        if outcome.failed:
-            log.warning(f"The table will have no floor. {outcome.failed}")
+        self.scheduler.run(Tournament({"floor": functools.partial(_each, [Job(key, spec, work=score)])}))
+        record = self.scheduler.history().records[key]
+        self.floor = record.result
+        if record.reason:
+            log.warning(f"The table will have no floor. {record.reason}")
 
     def _costs(self, specs: Mapping[str, Spec], keys: Mapping[str, str]) -> dict[str, Cost]:
-        jobs = {
-            name: Job(
-                f"cost_{digest([keys[name], spec.steps.max_iter, spec.steps.max_epoch, self._hardware()])}",
-                spec,
-            )
-            for name, spec in specs.items()
-        }
-        policy = functools.partial(_first_new, list(jobs.values()))
-        self.run(policy, next(iter(specs.values())).replace(metrics="none"), lambda: None, measuring=True)
-        ended, costs = self.scheduler.history().ended, {}
+        jobs, costs = {}, {}
+        for name, spec in specs.items():
+            about = digest([keys[name], spec.steps.max_iter, spec.steps.max_epoch, self._hardware()])
+            jobs[name] = Job(f"cost_{about}", spec, work=measure)
+        measuring = Tournament({"costs": functools.partial(_each, list(jobs.values()))})
+        self.share(measuring, next(iter(specs.values())).replace(metrics="none"))
+        self.scheduler.run(measuring)
+        records = self.scheduler.history().records
         for name, job in jobs.items():
-            if (outcome := ended[job.key]).result:
-                costs[name] = validated(outcome.result, Cost, f"The job {job.key}")
+            if (record := records[job.key]).result:
+                costs[name] = validated(record.result, Cost, f"The job {job.key}")
             else:
-                self.broken[name] = str(outcome.failed or outcome.diverged)
+                self.broken[name] = str(record.reason)
         reasons = [f"{name} cannot train: {reason}" for name, reason in self.broken.items()]
         if not costs:
             raise UserError("\n".join(reasons))
@@ -264,7 +251,7 @@ class Session:
         terms.extracting = max(estimate, (self.floor or {}).get("seconds", 0)) * slower
         left = self.budget and self.seconds_left() - _WORKER_START_SECONDS * (self.workers > 1)
         capped = bool(self.shared.get("max_iter") or self.shared.get("max_epoch"))
-        terms.fit(costs, self.options.seeds + self.options.tune, self.workers, left, capped)
+        terms.fit(costs, [self.options.tune, self.options.seeds], self.workers, left, capped)
 
     def seconds_left(self) -> float:
         return (self.budget or math.inf) - (clock.now() - self.started)
@@ -279,36 +266,21 @@ class Session:
         interval = math.ceil(min(steps, length["max_iter"] or steps) / terms.validations)
         spec = spec.replace(**length, **asked or {"val_iter": interval if terms.validations > 1 else 10**9})
         on = self._hardware() if terms.equal == "time" else None
-        return Contender(str(spec.run.exp_name), spec, digest([key, length, asked, _scoring(spec), on]), cost)
+        return Contender(spec, digest([key, length, asked, _scoring(spec), on]), cost)
 
 
 def _scoring(spec: Spec) -> Values:
     return without(vars(spec.scoring), *_INCIDENTAL) | {"metrics": wanted_metrics(spec.scoring)}
 
 
-def _first_new(jobs: Sequence[Job], history: History) -> Any:
-    return in_order(jobs)(history)
+def _each(jobs: Sequence[Job], history: History, standings: Standings) -> Sequence[Job]:
+    """The stage that runs each of these jobs once."""
+    return jobs
 
 
-def _serve(
-    study: optuna.Study,
-    locks: Locks,
-    runner: Runner,
-    policy: Policy,
-    measuring: bool,
-    refresh: Callable[[], None],
-) -> None:
-    Scheduler(study, locks, (lambda job, _: measure(runner, job)) if measuring else runner).run(
-        policy, refresh
-    )
-
-
-def _work(spec: Spec, folder: Path, name: str, policy: Policy, measuring: bool, slot: int) -> None:
-    show_messages()
-    url, runner = spec[SearchSettings].storage, Runner(spec.machine, slot)
-    with database_errors(url):
-        # The parent has said whatever there is to say about the data and the extractors.
-        with quiet(warnings_too=True):
-            runner.inputs(spec)
-            study, locks = open_study(url, folder, name)
-        _serve(study, locks, runner, policy, measuring, lambda: None)
+def _join(
+    spec: Spec, folder: Path, name: str, tournament: Tournament, slot: int
+) -> tuple[Scheduler, Tournament]:
+    runner = Runner(spec.machine, slot)
+    runner.inputs(spec)
+    return Scheduler(*open_study(spec[SearchSettings].storage, folder, name), runner), tournament

@@ -2,21 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
-import msgspec
-import optuna
-
-from ganforge.config.option import Values
-from ganforge.files import check_format_version, validated
+from ganforge.storage.study import ComparisonTerms
 
 from .costs import Cost
 
-Equal = Literal["time", "flops", "images", "steps"]
-
-FORMAT_VERSION = 1
-VALIDATIONS = 4
-_ATTRIBUTE = "comparison"
 # Budgets whose shares for a run are this near each other mean the same terms.
 _SAME_SHARE = 0.2
 # Kept back from a time budget, for the report and for errors of estimate. Runs of equal time pace themselves.
@@ -25,25 +15,8 @@ _RESERVE = {"time": 0.04, "other": 0.1}
 _RUN_SECONDS, _RUN_STEPS, _IMAGES_PER_VALIDATION = 0.5, 3, 600
 
 
-class Terms(msgspec.Struct):
-    """Holds the amount of compute that each run gets, in the measure that is held equal."""
-
-    equal: Equal
-    # A digest of the settings that led to these terms, and one of each entrant that they have served.
-    asked: str
-    entrants: list[str]
-    # The command's `--time_budget` in seconds, and that divided by its runs.
-    budget: float | None = None
-    share: float | None = None
-    # The scoring that the budget could afford, where flags leave it open.
-    scoring: Values = {}
-    amount: float = 0.0
-    validations: int = VALIDATIONS
-    # The seconds that one score takes once its images are drawn, and their number.
-    extracting: float = 0.0
-    drawn: int = 0
-    # Whether its runs' averages warm up by default.
-    warms_up: bool = False
+class Terms(ComparisonTerms):
+    """Works out what the stored terms mean for an entrant."""
 
     def serves(self, new: "Terms") -> bool:
         """Say whether a command that would begin with `new` continues the comparison that has these."""
@@ -66,17 +39,18 @@ class Terms(msgspec.Struct):
         return self.amount if self.equal == "time" else self.steps(cost) * cost.time + self.overhead(cost)
 
     def fit(
-        self, costs: Sequence[Cost], runs_each: int, workers: int, left: float | None, capped: bool
+        self, costs: Sequence[Cost], runs_each: Sequence[int], workers: int, left: float | None, capped: bool
     ) -> None:
         """Set the amount: what the first entrant would train for, or what `left` seconds can afford.
 
-        If it is `capped`, the length was asked for, and a budget can only shorten it.
+        `runs_each` counts an entrant's jobs in each stage. If the amount is `capped`, the length was asked
+        for, and a budget can only shorten it.
         """
         own = costs[0].length * getattr(costs[0], self.equal)
         if left is None:
             self.amount = own
             return
-        waves = math.ceil(len(costs) * runs_each / workers)
+        waves = sum(math.ceil(len(costs) * runs / workers) for runs in runs_each)
         each = max(left, 0) * (1 - _RESERVE.get(self.equal, _RESERVE["other"])) / waves
         if max(map(self.overhead, costs)) > each / 3:
             self.validations = 1
@@ -88,19 +62,3 @@ class Terms(msgspec.Struct):
         # Every entrant takes at least one step.
         affordable = max(affordable, *(getattr(cost, self.equal) for cost in costs))
         self.amount = min(affordable, own) if capped else affordable
-
-
-class _Record(msgspec.Struct):
-    format_version: int = FORMAT_VERSION
-    terms: list[Terms] = []
-
-
-def stored_terms(study: optuna.Study) -> list[Terms]:
-    source = f"The comparison {study.study_name}"
-    record = validated(study.user_attrs.get(_ATTRIBUTE, {}), _Record, source)
-    check_format_version(record.format_version, FORMAT_VERSION, source)
-    return record.terms
-
-
-def store_terms(study: optuna.Study, terms: list[Terms]) -> None:
-    study.set_user_attr(_ATTRIBUTE, msgspec.to_builtins(_Record(terms=terms)))

@@ -13,7 +13,8 @@ from ganforge.cli.parser import _build, parse
 from ganforge.config.option import without
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
-from ganforge.search.plan import Begun, make_plan
+from ganforge.search.plan import make_plan
+from ganforge.storage.study import StudyRecord
 from ganforge.tasks.unconditional.task import UnconditionalTask
 
 ARCHIVE = Path(__file__).with_name("release_1.tar.xz")
@@ -182,7 +183,7 @@ def test_a_training_command_means_what_it_did(line):
 def test_a_search_command_means_what_it_did(line):
     flags, then = parse("search", line.split()).flags, FACTS["search"][line]
     # A line that names no network or width now gets `--space auto`, unless its study has begun.
-    plan = make_plan(flags, Begun("autogan"))
+    plan = make_plan(flags, StudyRecord(identity={"--space": "autogan"}))
     assert make_plan(flags).search.space == ("auto" if line in NAMES_NO_SPACE else plan.search.space)
     genotype = plan.suggest(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask())
     assert as_released(plan.trial_spec(genotype).flat()) == warmed_up(then["trial"])

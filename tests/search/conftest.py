@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ganforge.search.storage import silence_optuna
+from ganforge.search.jobs.database import silence_optuna
 from ganforge.training.engine import Engine
 
 # A starting design like those of `--config auto`.
@@ -47,8 +47,8 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(Engine, "advance", timed_step)
     # Counting the work takes steps too, which at this size would be most of them.
-    monkeypatch.setattr("ganforge.search.runner.step_work", lambda task: 1.0)
-    monkeypatch.setattr("ganforge.search.outset.step_work", lambda task: 1.0)
+    monkeypatch.setattr("ganforge.search.jobs.runner.step_work", lambda task: 1.0)
+    monkeypatch.setattr("ganforge.search.by_time.planning.step_work", lambda task: 1.0)
     return state
 
 

@@ -153,7 +153,7 @@ def test_under_a_time_budget_runs_share_it_and_later_entrants_get_the_same(cli, 
 def test_the_runs_fill_the_time_that_is_left(equal, workers):
     costs = [Cost(0.01, 1e9, 64, 10, 1e-5), Cost(0.5, 9e9, 16, 10, 1e-3)]
     terms = Terms(equal, "", [], extracting=2, drawn=1000)
-    terms.fit(costs, runs_each=3, workers=workers, left=3600, capped=False)
+    terms.fit(costs, runs_each=[3], workers=workers, left=3600, capped=False)
     total = sum(3 * (terms.steps(cost) * cost.time + terms.overhead(cost)) for cost in costs)
     assert 0.85 * 3600 < total / workers < 3600
 

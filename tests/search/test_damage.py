@@ -9,8 +9,7 @@ import optuna
 import pytest
 
 from ganforge.errors import UserError
-from ganforge.search.records import note_outcome, outcomes
-from ganforge.search.storage import open_storage
+from ganforge.search.jobs.database import open_storage
 
 
 def truncate(path):
@@ -30,7 +29,9 @@ def test_a_damaged_final_is_redone_with_the_same_score(cli, tiny_search):
     truncate(next(finals.glob("trial-*/*/result.json")))
     truncate(next(finals.glob("AutoGAN*/*/Model/checkpoint.pth")))
     # As if the baseline's process had died before it could report.
-    note_outcome(study, next(key for key in outcomes(study) if key.startswith("AutoGAN")), None)
+    study.set_user_attr(
+        next(key for key in study.user_attrs if key.startswith("job:AutoGAN")), {"attempts": 1}
+    )
     assert "checkpoint_best.pth, of step 3, replaces it" in cli(*search).err
     assert scores() == expected and len(expected) == 2
     assert len(study.trials) == 1

@@ -13,8 +13,8 @@ import torch
 from ganforge.cli.parser import parse
 from ganforge.errors import Diverged
 from ganforge.search import command
-from ganforge.search.runner import Runner
-from ganforge.search.storage import open_storage
+from ganforge.search.jobs.database import open_storage
+from ganforge.search.jobs.runner import Runner
 from ganforge.storage.results import Result
 from ganforge.tasks.unconditional.task import UnconditionalTask
 from ganforge.training.engine import Engine
@@ -130,10 +130,10 @@ def test_two_launches_at_once_follow_one_plan(cli, timed, clock, monkeypatch):
 
 
 def test_a_job_whose_parent_is_lost_says_so_and_trains_to_the_same_step(cli, timed, clock, monkeypatch):
-    def without_parents(runner, job, goes_on):
+    def without_parents(runner, job, attempt):
         if job.key.startswith("final_default") and job.parent:
             job.parent.write_bytes(b"damaged")
-        return run(runner, job, goes_on)
+        return run(runner, job, attempt)
 
     def weights(name):
         (path,) = Path("logs", name).glob("finals/default_seed12345*/*/Model/checkpoint.pth")
@@ -142,7 +142,7 @@ def test_a_job_whose_parent_is_lost_says_so_and_trains_to_the_same_step(cli, tim
     cli(*timed, *SPACE, *LONG, "--exp_name", "whole")
     run = Runner.__call__
     monkeypatch.setattr(Runner, "__call__", without_parents)
-    monkeypatch.setattr("ganforge.search.scheduler._COURTESY_SECONDS", 0)
+    monkeypatch.setattr("ganforge.search.jobs.scheduler._COURTESY_SECONDS", 0)
     assert "trains from the start" in cli(*timed, *SPACE, *LONG).err
     torch.testing.assert_close(weights("s"), weights("whole"), rtol=0, atol=0)
 

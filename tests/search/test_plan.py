@@ -5,7 +5,8 @@ import pytest
 
 from ganforge.cli.parser import parse
 from ganforge.errors import UserError
-from ganforge.search.plan import Begun, make_plan
+from ganforge.search.plan import make_plan
+from ganforge.storage.study import StudyRecord
 
 
 def plan_of(line):
@@ -75,18 +76,15 @@ def test_the_flags_decide_the_space_and_whether_time_or_trials_are_counted(flags
 
 def test_a_study_goes_on_in_its_own_space_and_by_its_own_count():
     for space in ("auto", "autogan"):
-        plan = make_plan({}, Begun(space))
+        plan = make_plan({}, StudyRecord(identity={"--space": space}))
         assert (plan.search.space, plan.is_timed, plan.spec.steps.max_iter) == (space, False, 450)
 
 
-def test_a_search_is_named_after_the_path_as_typed_unless_it_began_under_the_targets_name():
+def test_a_search_is_named_after_the_path_as_typed():
     Path("target").mkdir()
     Path("photos").symlink_to("target")
     for path in ("photos", "photos/", "photos/*_B.png"):
         assert plan_of(f"--data_path {path}").folder == Path("logs/search_photos")
-    Path("logs/search_target").mkdir(parents=True)
-    Path("logs/search_target/study.db").touch()
-    assert plan_of("--data_path photos").folder == Path("logs/search_target")
 
 
 def test_a_users_space_may_search_the_recipe():

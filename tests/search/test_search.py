@@ -16,7 +16,7 @@ import torch
 import yaml
 
 from ganforge.errors import UserError
-from ganforge.search import runner
+from ganforge.search.jobs import runner
 from ganforge.training.engine import Engine
 from tests.support import ROOT
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from ganforge.console import Bar
-from ganforge.search import outset
+from ganforge.search import start
 from ganforge.search.command import prepare
-from ganforge.search.plan import Begun, make_plan
+from ganforge.search.plan import make_plan
 from ganforge.training.engine import Engine
 
 
@@ -101,15 +101,15 @@ def test_a_stall_while_steps_are_timed_does_not_cancel_the_search(
 def test_where_trials_are_dear_only_the_best_meets_the_default(tiny_images, clock, budget, finalists):
     flags = {"data_path": str(tiny_images), "img_size": 8, "feature_extractor": "pixels"}
     session = prepare(flags | {"time_budget": budget})
-    session.lay_out(clock.now, may_spawn=False)
-    assert session._terms.finalists == finalists
+    session.plan_work(clock.now, may_spawn=False)
+    assert session.time_plan.finalists == finalists
 
 
 def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_judge_too(cli, timed):
     flags = "--n_trials 2 --max_iter 1 --rungs 1 --finalists 2 --final_seeds 1 --feature_extractor resnet18"
     assert json.loads(cli(*timed, *flags.split(), "--extractor_size", 32).out)["trials"]["complete"] == 2
     for trial in optuna.load_study(study_name="s", storage="sqlite:///logs/s/study.db").trials:
-        (scores,) = trial.user_attrs["judged"]
+        ((_, scores),) = trial.user_attrs["rungs"]
         assert trial.value == pytest.approx((scores["fid"] * scores["pixels/fid"]) ** 0.5)
 
     tables = json.loads(cli("leaderboard", "logs/s", "--json").out)
@@ -153,8 +153,8 @@ def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, t
     ],
 )
 def test_a_shorter_budget_or_more_images_get_a_cheaper_scoring(monkeypatch, budget, images, expected):
-    monkeypatch.setattr(outset, "extractor_seconds", lambda scoring, device: 0.001)
-    chosen = outset._scoring(make_plan({"time_budget": budget}, Begun()), images, torch.device("cpu"))
+    monkeypatch.setattr(start, "extractor_seconds", lambda scoring, device: 0.001)
+    chosen = start._scoring(make_plan({"time_budget": budget}), images, torch.device("cpu"))
     assert (
         chosen.get("final_extractor", "resnet18"),
         chosen["final_extractor_size"],

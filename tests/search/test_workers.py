@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -19,10 +18,10 @@ import torch
 
 from ganforge.cli.parser import parse
 from ganforge.console import Bar
-from ganforge.search.by_count import CountedSession
 from ganforge.search.command import prepare
-from ganforge.search.monitor import StepMonitor
-from ganforge.search.runner import Runner
+from ganforge.search.jobs.monitor import Monitor
+from ganforge.search.jobs.runner import Runner
+from ganforge.storage.study import JobRecord
 from tests.forks import Job
 from tests.support import ROOT, require
 
@@ -82,8 +81,8 @@ def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, m
     assert (first.state.name, orphan.state.name) == ("COMPLETE", "RUNNING")
     finish(Job(*search), status=-signal.SIGKILL)
 
-    assert json.loads(cli(*search).out)["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
-    assert (load_trials()[0], load_trials()[2].params) == (first, orphan.params)
+    assert json.loads(cli(*search).out)["trials"] == {"complete": 3, "pruned": 0, "failed": 0, "running": 0}
+    assert (load_trials()[0], load_trials()[1].params) == (first, orphan.params)
     # Only the orphan's three passes and the final's one unsaved pass were done twice.
     # Counting a final's FLOPs takes one more step. The starting design has a final unless it is the finalist.
     finals = 1 + len(list(Path("logs/s/finals").glob("default_*")))
@@ -94,7 +93,7 @@ def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
     Path("doom-trial-3-self").touch()
     out, err = finish(Job(*mortal_search, "--workers", 2, "--n_trials", 4))
     assert "another takes its place" in err
-    assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 1, "running": 0}
+    assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 0, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
 
 
@@ -112,18 +111,16 @@ def test_a_timed_search_outlives_a_killed_worker_and_kill_9_in_a_final_and_in_th
 
     # With no time left, it ends the model where it stands.
     summary = json.loads(cli(*search, "--workers", 1, "--time_budget", "1s").out)
-    assert summary["trials"] == {"complete": 3, "pruned": 0, "failed": 1, "running": 0}
+    assert summary["trials"] == {"complete": 3, "pruned": 0, "failed": 0, "running": 0}
     assert 30 <= steps <= torch.load(summary["checkpoint"])["step"] <= steps + 3
 
 
 def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_search, monkeypatch):
-    monkeypatch.setattr("ganforge.search.by_count._STEPS_WORTH_A_PROCESS", 3)
+    monkeypatch.setattr("ganforge.search.by_count.session._STEPS_WORTH_A_PROCESS", 3)
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    here, run_finals = [], CountedSession.run_finals
+    here, run = set(), Runner._train_run
     monkeypatch.setattr(
-        CountedSession,
-        "run_finals",
-        lambda self, *more: (here.append(self.plan.folder.name), run_finals(self, *more)),
+        Runner, "_train_run", lambda *given: (here.add(given[1].folder.parts[1]), run(*given))
     )
 
     def scores(name, *flags):
@@ -137,21 +134,17 @@ def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_s
     # Only the parent of the pair stood by, and it kept no images or extractors.
     assert held == [0]
     scores("short", "--final_iter", 2)
-    assert here == ["in_turn", "short"]
+    assert here == {"in_turn", "short"}
 
 
 def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
     flags = parse("search", [str(word) for word in tiny_search[1:]]).flags | {"final_iter": 1000}
     (session := prepare(flags)).open()
-    session.run_trials()
-    bar = Bar("search", 1, 0, None)
-    monitor = StepMonitor(session, bar, session.rungs, session.final_steps, entrants=2)
-    log = session.finals()[0].job.folder / "run" / "metrics.jsonl"
-    log.parent.mkdir(parents=True)
-    log.write_text('{"step": 100}\n{"step": 200}\n{"ste')
-    os.utime(log, (time.time() + 1,) * 2)
-    monitor.refresh()
-    assert (bar.done, bar.total) == (200, 2000)
+    session.scheduler.run(session.tournament().before("finalists"))
+    monitor = Monitor(bar := Bar("search", 1, 0, None), session.ledger.history(), session.work_left, str)
+    session.ledger.write("a worker's", JobRecord("finals", step=200))
+    monitor(session.ledger.history())
+    assert (bar.done, bar.total) == (200, 3000)
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +210,7 @@ def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(post
     outputs = [finish(process) for process in (Job(*search, "--storage", postgres, cwd="a"), second)]
 
     for out, _ in outputs:
-        assert json.loads(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 1, "running": 0}
+        assert json.loads(out)["trials"] == {"complete": 6, "pruned": 0, "failed": 0, "running": 0}
     assert len({(host / "logs/s/best_arch.json").read_text() for host in hosts}) == 1
     boards = [json.loads(cli("leaderboard", host, "--json").out)[0]["rows"] for host in hosts]
     assert [(row["fid"], row["seeds"]) for row in boards[0]] == [(row["fid"], 2) for row in boards[1]]

@@ -1,0 +1,114 @@
+"""One launch of a search by time: it keeps the study's clock, and shares the work."""
+
+import math
+import shutil
+
+import msgspec
+
+from ganforge import clock
+from ganforge.loading import read_checkpoint
+from ganforge.storage.study import TimePlan
+from ganforge.training.pacing import SavedPace
+
+from ..baselines import baselines_like
+from ..jobs.database import serves_hosts
+from ..jobs.job import History
+from ..jobs.runs import run_in
+from ..jobs.scheduler import Watch
+from ..session import Session, Share
+from ..stages.promote import PREDICTIVE
+from ..tournament import Correlation, Standings, Tournament
+from .planning import budget_seconds, describe, plan_time
+from .shares import TimeShares
+from .stages import ByTime
+
+# Writing the report and exiting take this long, after the last job.
+_REPORT_SECONDS = 2.0
+
+
+class TimedSession(Session):
+    time_plan: TimePlan
+
+    def plan_work(self, started: float, may_spawn: bool) -> str:
+        study, self._started = self.plan.study, started
+        if study.time_plan:
+            self.time_plan = study.time_plan
+            return f"Continuing, after {study.spent:.0f} s of its time."
+        left = (self.plan.spec.run.budget_seconds or 0) - study.spent - (clock.now() - started)
+        self.time_plan = plan_time(self.plan, self.default, self.runner, left, may_spawn)
+        return describe(self.time_plan)
+
+    def start_clock(self) -> None:
+        record = self.ledger.record()
+        time_plan = msgspec.structs.replace(self.time_plan, time_budget=self.plan.spec.run.time_budget)
+        if record.time_plan:
+            # A budget that has changed is divided in the same shares.
+            time_plan.available += budget_seconds(time_plan) - budget_seconds(record.time_plan)
+        else:
+            time_plan.available = max(budget_seconds(time_plan) - (clock.now() - self._started), 0)
+        self.ledger.note(time_plan=time_plan)
+        kept = min(record.spent, self._seconds_in_model()) if record.time_plan else 0
+        self.clock.most = budget_seconds(time_plan)
+        self.clock.set(kept + clock.now() - self._started)
+
+    def _seconds_in_model(self) -> float:
+        """Return the study's time at its model's newest whole save. What was trained after that is redone."""
+        if not (model := self.tournament().standings(self.scheduler.history()).model):
+            return math.inf
+        if (run := run_in(model.job.folder)) and (save := run.newest_save()):
+            return read_checkpoint(save.path).task_state(SavedPace).spent_seconds
+        chosen_at = self.ledger.record().chosen_at
+        return math.inf if chosen_at is None else chosen_at
+
+    def tournament(self) -> Tournament:
+        """Return the stages under the time plan that the study holds, which may be another launch's."""
+        record = self.ledger.record()
+        assert record.time_plan
+        self.time_plan, self.clock.most = record.time_plan, budget_seconds(record.time_plan)
+        shares = TimeShares(
+            self.plan, self.time_plan, lambda: self.clock.moment(self.clock.most - _REPORT_SECONDS)
+        )
+        baselines = baselines_like(self.plan, self.limits, self.default) if self.time_plan.unit else {}
+        return ByTime(self.plan, shares, self.proposer, self.default, baselines, record.about).tournament()
+
+    def run(self, tournament: Tournament, share: Share, watch: Watch) -> None:
+        # The model gets all of one process's threads.
+        choosing, workers = tournament.before("model"), self.plan.search.workers or self.time_plan.workers
+        if workers > 1 and not choosing.standings(self.scheduler.history()).is_over:
+            share(workers)
+        self.scheduler.run(choosing, watch)
+        if self.ledger.record().chosen_at is None:
+            self.ledger.note(chosen_at=self.clock.spent)
+        model = tournament.standings(self.scheduler.history()).model
+        if (
+            model
+            and model.record
+            and not (run_in(model.job.folder) or serves_hosts(self.plan.search.storage))
+        ):
+            self.scheduler.forget(model.job.key, model.record)
+
+    def work_left(self, history: History) -> float:
+        return max(self.clock.most - self.clock.spent, 0)
+
+    def correlations(self, standings: Standings, history: History) -> list[Correlation]:
+        steps = self.time_plan.unit_steps
+        return [
+            Correlation(round(a * steps), round(b * steps), r, n) for a, b, r, n in standings.correlations
+        ]
+
+    def remarks(self, standings: Standings, history: History) -> list[str]:
+        if not self.time_plan.unit:
+            return [describe(self.time_plan)]
+        remarks = [
+            f"After the compute of {a:,} default steps, scores correlated at {r:.2f} with those after {b:,} "
+            f"({n} trials){'' if r >= PREDICTIVE else ', so only time limited who went on'}."
+            for a, b, r, n in self.correlations(standings, history)
+            if r is not None
+        ]
+        if standings.pick and not any(record and record.scores for *_, record in standings.pick.finals):
+            remarks.append("The pick had no final, so it was chosen on its earlier scores.")
+        return remarks
+
+    def finish(self) -> None:
+        # Nothing continues from a trial once the model is trained.
+        shutil.rmtree(self.plan.folder / "trials", ignore_errors=True)

@@ -1,0 +1,116 @@
+"""The stages of a search by time, in which every job continues an earlier one.
+
+All jobs but the last train at a constant rate, so that each is the beginning of any longer run.
+"""
+
+import dataclasses
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from ganforge.config.genotype import Genotype
+from ganforge.config.groups.training import ENDLESS
+from ganforge.config.spec import Spec
+from ganforge.files import digest
+
+from ..jobs.job import Budget, History, Job
+from ..plan import SearchPlan
+from ..spaces.proposals import Proposer
+from ..stages import Pick, Promote, Propose, Seeds, Select, TrainOn, TuneRates
+from ..tournament import DEFAULT, Entrant, Stage, Standings, Tournament
+from .shares import PROBES, STOP_FINALS, STOP_TRIALS, TimeShares
+
+_MOST_SEEDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class ByTime:
+    plan: SearchPlan
+    shares: TimeShares
+    proposer: Proposer
+    default: Genotype
+    baselines: Mapping[str, Genotype] = dataclasses.field(default_factory=dict)
+    # See `StudyRecord.about`.
+    about: str | None = None
+
+    def tournament(self) -> Tournament:
+        plan, shares = self.plan, self.shares
+        ending: dict[str, Stage] = {"pick": Pick(by_all_judges=True), "model": TrainOn(self._model)}
+        if not shares.time_plan.unit:  # There is no time to search.
+            return Tournament(ending, [Entrant(DEFAULT, self.default)])
+        keep, rungs = shares.time_plan.finalists, plan.typed("rungs", math.inf)
+        reduction = 1 if plan.search.pruner == "none" else plan.search.reduction
+        is_baseline, in_time = operator.attrgetter("is_baseline"), shares.has_time_for_finals
+        return Tournament(
+            {
+                "trials": Propose(self.proposer.propose, self._trial, shares.wants_a_trial, self.default),
+                "rungs": Promote(self._rung, keep, reduction, shares.has_time_for_a_rung, rungs),
+                "finalists": Select(keep),
+                "baselines": self._enter_baselines,
+                "rates": TuneRates(self._try_rates, applies_to=is_baseline, is_open=in_time),
+                "finals": Seeds(self._final, plan.typed("final_seeds", _MOST_SEEDS), shares.due_a_final),
+                **ending,
+            }
+        )
+
+    def _enter_baselines(self, history: History, standings: Standings) -> Iterable[Job]:
+        if standings.entrants:
+            standings.entrants += [
+                Entrant(name, each, is_baseline=True) for name, each in self.baselines.items()
+            ]
+        return ()
+
+    def _checkpoint(self, genotype: Genotype) -> Path:
+        return self.plan.folder / "trials" / f"{genotype.key}.pth"
+
+    def _to_rungs(self, key: str, genotype: Genotype, units: Sequence[float]) -> Job:
+        budget = Budget(units, self.shares.time_plan.unit, self.shares.moment(STOP_TRIALS))
+        spec = _at_a_constant_rate(self.plan.trial_spec(genotype), ENDLESS)
+        return Job(key, spec, budget, save_to=self._checkpoint(genotype))
+
+    def _trial(self, genotype: Genotype, place: int) -> Job:
+        return self._to_rungs("", genotype, [0.5, 1] if place < PROBES else [1])
+
+    def _rung(self, entrant: Entrant, rung: int) -> Job:
+        job = self._to_rungs(f"rung{rung}_{entrant.name}", entrant.genotype, [self.shares.length(rung)])
+        return dataclasses.replace(job, parent=job.save_to)
+
+    def _try_rates(self, entrant: Entrant, genotype: Genotype, number: int) -> Job:
+        return self._to_rungs(f"final_rates_{entrant.name}_{genotype.key[:8]}", genotype, [1])
+
+    def _final(self, entrant: Entrant, index: int, standings: Standings) -> Job:
+        """Return a final. That of the trials' own seed continues the entrant's checkpoint."""
+        work = self.shares.final_length(standings) * (self.shares.time_plan.unit or 0)
+        steps = max(round(work / (entrant.step_work or math.inf)), 1)
+        seed = self.plan.spec.run.random_seed + index
+        about = digest([entrant.genotype.key, steps, *filter(None, [self.about])])
+        folder = self.plan.folder / "finals" / f"{entrant.name}_seed{seed}_{about[:8]}"
+        spec = self.plan.final_spec(
+            entrant.genotype, exp_name=entrant.name, random_seed=seed, log_dir=str(folder)
+        )
+        parent = None if index else self._checkpoint(entrant.genotype)
+        budget = Budget(deadline=self.shares.moment(STOP_FINALS))
+        return Job(f"final_{folder.name}", _at_a_constant_rate(spec, steps), budget, parent)
+
+    def _model(self, pick: Entrant, final: Job | None) -> Job:
+        """Return the run that trains on, with its own schedule of rates, until the time is up."""
+        searched = self.shares.time_plan.unit
+        name = f"{pick.name}-continued" if searched else DEFAULT
+        about = self.about or digest(self.plan.study.start)
+        spec = self.plan.final_spec(
+            pick.genotype,
+            exp_name=name,
+            random_seed=(final.spec if final else self.plan.spec).run.random_seed,
+            log_dir=str(self.plan.folder / "model" / f"{name}_{about[:8]}"),
+            time_budget=self.shares.time_plan.time_budget,
+            val_iter=ENDLESS,
+        )
+        parent = final.folder if final else self._checkpoint(pick.genotype) if searched else None
+        budget = Budget(deadline=self.shares.moment(1))
+        return Job(f"model_{name}_{spec.run.budget_seconds:g}", spec, budget, parent)
+
+
+def _at_a_constant_rate(spec: Spec, steps: int) -> Spec:
+    policy = "constant" if spec.optimizer.effective()["lr_policy"] == "linear" else spec.optimizer.lr_policy
+    return spec.replace(max_iter=steps, val_iter=steps, lr_policy=policy, lr_decay=False)

@@ -1,0 +1,181 @@
+"""Claims, runs and recovers the jobs of a study, for any number of workers and hosts.
+
+A worker holds its job's lock while it trains, and the lock `trials` while it chooses or records one. A job
+that is unfinished, and whose lock is free, has lost its worker and is there for the taking again.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+import traceback
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from ganforge import clock
+from ganforge.config.model_files import source_digests
+from ganforge.errors import Diverged, Interrupted, UserError
+from ganforge.metrics.combined import combined_fid
+from ganforge.storage.study import JobRecord
+from ganforge.training.devices import is_out_of_memory
+
+from ..tournament import Standings, Tournament
+from .database import DATABASE_ERRORS, Locks
+from .job import Attempt, History, Job
+from .ledger import Ledger
+from .runs import mend, parent_checkpoint
+
+Watch = Callable[[History], None]
+
+# A job whose process dies this often is taken to be the cause.
+MOST_ATTEMPTS = 3
+# Errors in a row that stop a search: before any trial has worked, and after.
+_ERRORS_AT_FIRST, _ERRORS_LATER = 3, 10
+_POLL_SECONDS, _SECONDS_BETWEEN_REPORTS = 0.5, 2.0
+# How long a job is left to the host that has its parent's checkpoint.
+_COURTESY_SECONDS = 2.0
+
+
+class Scheduler:
+    """Runs the jobs that a tournament asks for. `do` does one of them, as a `Runner` does."""
+
+    def __init__(self, ledger: Ledger, locks: Locks, do: Callable[[Job, Attempt], None]) -> None:
+        self.ledger, self.locks, self._do = ledger, locks, do
+        self._first_offered: dict[str, float] = {}
+        # The last error of a trial that may be a bug, which every trial would meet.
+        self._error: Exception | None = None
+
+    def run(self, tournament: Tournament, watch: Watch = lambda history: None) -> Standings:
+        """Run jobs until none is to come. `watch` sees the history between jobs, and every few seconds."""
+        while True:
+            with contextlib.ExitStack() as held:
+                with self.locks.holding("trials"):
+                    history = self._history()
+                    standings = tournament.standings(history)
+                    self._stop_if_broken(history, standings.is_over)
+                    job = standings.next_job
+                    record = job and self._claim(job, history, held)
+                watch(history)
+                if job and record:
+                    self._attempt(job, record, watch)
+                elif standings.is_over:
+                    return standings
+                else:
+                    time.sleep(_POLL_SECONDS)
+
+    def finish(self, tournament: Tournament, watch: Watch) -> Standings:
+        """Run a tournament to its end, mend its runs' files, and train again any steps that they lost."""
+        standings, lost_steps = self.run(tournament, watch), False
+        with self.locks.holding("trials"):
+            history = self._history()
+            for _, job, _ in standings.runs:
+                # A run that is not paced to its deadline would now miss it. The study still has its result.
+                can_redo = not job.budget.deadline or job.spec.run.time_budget
+                if (record := history.ended(job.key)) and record.result and mend(job) and can_redo:
+                    self.forget(job.key, record)
+                    lost_steps = True
+        return self.run(tournament, watch) if lost_steps else standings
+
+    def history(self) -> History:
+        with self.locks.holding("trials"):
+            return self._history()
+
+    def forget_failures(self) -> None:
+        """Give another try to jobs that failed or were killed. A trial's failure stays, as a lesson."""
+        with self.locks.holding("trials"):
+            history = self._history()
+            for key, record in history.records.items():
+                if record.state in ("failed", "unfinished") and not record.key and key not in history.running:
+                    self.forget(key, record)
+
+    def forget(self, key: str, record: JobRecord) -> None:
+        """Make a job wait to be run again."""
+        self.ledger.write(key, JobRecord(record.stage, record.title))
+
+    def _history(self) -> History:
+        history, running = self.ledger.history(), set()
+        for key, record in history.records.items():
+            if record.has_ended:
+                continue
+            if not self.locks.acquire(key):
+                running.add(key)
+                continue
+            self.locks.release(key)
+            if record.attempts >= MOST_ATTEMPTS:
+                killed = f"Its process was killed {MOST_ATTEMPTS} times, perhaps for want of memory."
+                self.ledger.write(key, replace(record, state="failed", reason=killed))
+                return self._history()
+        return dataclasses.replace(history, running=frozenset(running))
+
+    def _claim(self, job: Job, history: History, held: contextlib.ExitStack) -> JobRecord | None:
+        """Take the job's lock for as long as `held` lasts, and store that the job has begun."""
+        if self._is_better_run_elsewhere(job) or not self.locks.acquire(job.key):
+            return None
+        held.callback(self.locks.release, job.key)
+        record = JobRecord(
+            job.stage, job.title, attempts=history.records.get(job.key, JobRecord()).attempts + 1
+        )
+        if proposal := job.proposal:
+            record.genotype, record.key = proposal.genotype.to_json(), proposal.genotype.key
+            record.sources, record.based_on = source_digests(job.spec) or None, proposal.based_on
+        self.ledger.begin(job, record)
+        return record
+
+    def _is_better_run_elsewhere(self, job: Job) -> bool:
+        if not job.parent or parent_checkpoint(job.parent):
+            return False
+        return clock.now() - self._first_offered.setdefault(job.key, clock.now()) < _COURTESY_SECONDS
+
+    def _attempt(self, job: Job, record: JobRecord, watch: Watch) -> None:
+        started = reported = clock.now()
+
+        def on_step(step: int) -> None:
+            nonlocal reported
+            if clock.now() - reported >= _SECONDS_BETWEEN_REPORTS:
+                record.step, reported = step, clock.now()
+                self.ledger.write(job.key, record)
+                watch(self.ledger.history())
+
+        def should_prune() -> bool:
+            # A pruner compares trials at equal steps, which those of equal work are not.
+            step, scores = record.rungs[-1]
+            return not job.budget.unit and self.ledger.should_prune(job.key, step, combined_fid(scores))
+
+        try:
+            self._do(job, Attempt(record, on_step, should_prune))
+        except Diverged as error:
+            record.state, record.reason = "diverged", str(error)
+        except BaseException as error:
+            if not isinstance(error, Exception) or isinstance(error, (Interrupted, *DATABASE_ERRORS)):
+                with contextlib.suppress(Exception):
+                    self.ledger.write(
+                        job.key, replace(record, state="unfinished", attempts=record.attempts - 1)
+                    )
+                raise
+            record.state, record.reason = "failed", self._describe(error, job)
+        record.state = record.state if record.has_ended else "complete"
+        record.seconds = record.seconds | {"all": clock.now() - started}
+        with self.locks.holding("trials"):
+            self.ledger.write(job.key, record)
+
+    def _describe(self, error: Exception, job: Job) -> str:
+        if is_out_of_memory(error):
+            return "out of memory"
+        if job.proposal:
+            # Its frames would keep the job's networks in memory.
+            traceback.clear_frames(error.__traceback__)
+            self._error = error
+        return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+
+    def _stop_if_broken(self, history: History, is_over: bool) -> None:
+        """Raise the last error if trials do nothing but fail. They will not count once it is mended."""
+        if self._error is None:
+            return
+        ended = [trial for trial in history.trials if trial.record.has_ended]
+        streak = list(itertools.takewhile(lambda trial: trial.record.state == "failed", reversed(ended)))
+        nothing_worked = len(streak) == len(ended)
+        if len(streak) >= _ERRORS_LATER or (nothing_worked and (is_over or len(streak) >= _ERRORS_AT_FIRST)):
+            uncounted = [*self.ledger.record().uncounted_trials, *(trial.number for trial in streak)]
+            self.ledger.note(uncounted_trials=uncounted)
+            raise self._error

@@ -1,0 +1,1 @@
+"""The built-in `auto` space, users' spaces, and how designs are drawn from any space."""
