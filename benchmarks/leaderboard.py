@@ -27,7 +27,9 @@ def write_results(folder: Path, count: int) -> None:
     pixels = Protocol("pixels", NO_WEIGHTS, 8, "area", "abc", 1000, 1000).to_dict()
     for number in range(count):
         name, judges = f"run{number}", {"pixels": Judgement(pixels, {"fid": number % 97})}
-        result = Result(name, own, {"fid": number}, design=name, seed=0, params=number + 1, judges=judges)
+        result = Result(
+            own, {"fid": number}, name=name, design=name, seed=0, params=number + 1, judges=judges
+        )
         result.write(folder / name / "result.json")
 
 

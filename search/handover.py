@@ -1,14 +1,13 @@
 """Chooses the model that a search hands over: the best of all that it trained and scored alike."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ganforge.files import write_json
 from ganforge.metrics.combined import combined_fid
+from ganforge.storage.best_model import write_best_model
 from ganforge.storage.results import Result
-from ganforge.storage.saves import whole
+from ganforge.storage.saves import intact_save
 from ganforge.storage.study import JobRecord
 
 from .jobs.database import serves_hosts
@@ -32,7 +31,7 @@ class ScoredRun:
         checkpoint, samples = (
             path.parent.resolve() / name if name else None for name in (result.checkpoint, result.samples)
         )
-        return cls(entry, result, checkpoint if checkpoint and whole(checkpoint) else None, samples)
+        return cls(entry, result, checkpoint if checkpoint and intact_save(checkpoint) else None, samples)
 
 
 def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
@@ -59,9 +58,4 @@ def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
 
 def hand_over(model: ScoredRun, folder: Path) -> None:
     """Write the file that `--load_path` follows when it is given the search's folder."""
-    pointer = folder / "best_model.json"
-    if model.checkpoint:
-        inside = Path(os.path.relpath(model.checkpoint, folder.resolve())).as_posix()
-        write_json(pointer, {"format_version": 1, "checkpoint": inside})
-    else:
-        pointer.unlink(missing_ok=True)
+    write_best_model(folder, model.checkpoint)

@@ -21,7 +21,7 @@ from ganforge.errors import UserError
 from ganforge.metrics.isolation import isolated
 from ganforge.search.jobs.runner import Runner
 from ganforge.tasks.registry import build_task
-from ganforge.training.devices import pick_device, prepare_for_training, release
+from ganforge.training.devices import free_memory, pick_device, prepare_for_training
 from ganforge.world import World
 from tests.support import CHEAP_SCORES, ROOT, TINY
 from tests.training.helpers import settings_for
@@ -184,7 +184,7 @@ def test_each_trial_is_compiled_however_many_came_before():
 
     with torch._dynamo.config.patch(recompile_limit=1):
         for width in (1, 2, 3):
-            release(torch.device("cpu"), compiled=True)
+            free_memory(torch.device("cpu"), compiled=True)
             torch.compile(lambda x: x + 1, backend=count, dynamic=False)(torch.ones(width))
     assert len(graphs) == 3
 

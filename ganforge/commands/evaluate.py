@@ -29,10 +29,9 @@ from ganforge.files import expanded, new_folder
 from ganforge.marks import write_checksummed_json, written_by
 from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.metrics.generated import in_batches
-from ganforge.metrics.held_out import check_held_out
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judgements
-from ganforge.metrics.memorization import check_memorization
+from ganforge.metrics.memorization import check_held_out, check_memorization
 from ganforge.metrics.scorer import Scorer, needs_reference, wanted_metrics
 from ganforge.outputs import check_out, check_writable, is_run, named_files
 from ganforge.protocol import Protocol

@@ -18,9 +18,10 @@ from ganforge.config.option import Values
 from ganforge.config.record import as_command, program
 from ganforge.config.yaml_text import parse_mapping
 from ganforge.errors import UserError
-from ganforge.files import expanded, read_json, read_text, validated
+from ganforge.files import expanded, read_text, validated
 from ganforge.leaderboard.cells import describe_scores, visible
 from ganforge.leaderboard.gathering import gather
+from ganforge.storage.best_model import read_best_model
 from ganforge.storage.launches import FILE_NAME, LOCKS, LaunchRecord, any_held, read_launch
 from ganforge.storage.results import Result
 
@@ -167,15 +168,10 @@ def _describe_model(entry: Entry, run: Path, best_so_far: str = "") -> None:
 
 def _best_run(study: Path) -> Path | None:
     """Return the run whose model a search handed over, or else the one that leads the leaderboard."""
-    if (pointer := study / "best_model.json").is_file():
-        return (study / validated(read_json(pointer), _Pointer, pointer).checkpoint).parent.parent
+    if checkpoint := read_best_model(study):
+        return checkpoint.parent.parent
     found = (row.best.checkpoint for table in gather([study])[:1] for row in table.rows)
     return next((Path(checkpoint).parent.parent for checkpoint in found if checkpoint), None)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Pointer:
-    checkpoint: str
 
 
 @dataclasses.dataclass(frozen=True)

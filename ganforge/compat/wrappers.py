@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ganforge.compat.keys import unwrapped
-from ganforge.compat.supernet import drop_untrained_branches
+from ganforge.compat.optimizer_state import drop_untrained_branches
 from ganforge.errors import UserError
 from ganforge.storage.checkpoint import Weights
 

@@ -57,25 +57,23 @@ def cached(
     A `folder` that belongs to this process alone takes the file in place of the cache.
     """
     path = folder / f"{_path(key).name}.pixels" if folder else _path(key).with_suffix(".pixels")
-    with contextlib.suppress(_Stale):
-        return _read(path, stamp)
+    if found := _read(path, stamp):
+        return found
     with contextlib.nullcontext() if folder else locked(key):
-        try:
-            return _read(path, stamp)
-        except _Damaged:
-            log.warning(f"The cache file {path} is damaged, so it is being made again.")
-        except _Stale:
-            pass
+        if found := _read(path, stamp, warn=True):
+            return found
         for abandoned in path.parent.glob(f".{path.name}.*.partial"):
             abandoned.unlink()
         with atomic_write(path) as file:
-            index = dataclasses.asdict(fill(file))
-            text = json.dumps({"format_version": FORMAT_VERSION, "stamp": stamp, "index": index}).encode()
+            index = fill(file)
+            text = json.dumps(
+                {"format_version": FORMAT_VERSION, "stamp": stamp, "index": vars(index)}
+            ).encode()
             file.write(text + len(text).to_bytes(_LENGTH_BYTES))
             file.flush()
             with Path(file.name).open("rb") as written:
                 file.write(_checksum(written, file.tell()))
-        return _read(path, stamp, verify=False)
+        return np.memmap(path, np.uint8, "r", shape=tuple(index.shape)), index
 
 
 def cached_json(key: str, stamp: str, make: Callable[[], Any]) -> Any:
@@ -117,14 +115,6 @@ def require_room(needed: int) -> None:
         )
 
 
-class _Stale(Exception):
-    """The cache file is absent, damaged or out of date."""
-
-
-class _Damaged(_Stale):
-    """The cache file is up to date, but its content has changed since it was written."""
-
-
 def _checksum(file: BinaryIO, length: int) -> bytes:
     """Sum the first `length` bytes. They are read, not mapped, so that they do not stay in memory."""
     total = file.seek(0)
@@ -137,7 +127,8 @@ def _path(key: str) -> Path:
     return cache_dir() / "images" / hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
 
-def _read(path: Path, stamp: str, verify: bool = True) -> tuple[np.ndarray, Index]:
+def _read(path: Path, stamp: str, warn: bool = False) -> tuple[np.ndarray, Index] | None:
+    """Map a cache file, unless it is absent, out of date or damaged."""
     with (
         contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError),
         path.open("rb") as file,
@@ -146,12 +137,10 @@ def _read(path: Path, stamp: str, verify: bool = True) -> tuple[np.ndarray, Inde
         start = file.seek(end - int.from_bytes(file.read(_LENGTH_BYTES)))
         stored = json.loads(file.read(min(end - start, 2**30)))
         index = Index(**stored["index"])
-        if (stored["format_version"], stored["stamp"], math.prod(index.shape)) == (
-            FORMAT_VERSION,
-            stamp,
-            start,
-        ):
-            if verify and _checksum(file, end + _LENGTH_BYTES) != file.read():
-                raise _Damaged
-            return np.memmap(file, np.uint8, "r", shape=tuple(index.shape)), index
-    raise _Stale
+        is_current = (stored["format_version"], stored["stamp"]) == (FORMAT_VERSION, stamp)
+        if is_current and math.prod(index.shape) == start:
+            if _checksum(file, end + _LENGTH_BYTES) == file.read():
+                return np.memmap(file, np.uint8, "r", shape=tuple(index.shape)), index
+            if warn:
+                log.warning(f"The cache file {path} is damaged, so it is being made again.")
+    return None

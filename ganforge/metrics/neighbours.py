@@ -25,6 +25,12 @@ _QUERIES_AT_ONCE = 16
 _CACHED_BYTES = 2**24
 # Among more images than this, candidates are picked without shifts, which a sketch hardly sees.
 _SHIFTED_UP_TO = 2**17
+# Images that repeat one another, exactly or with noise, count once as neighbours.
+# Repeats are this many times nearer than the next image is.
+_GAP = 3
+# Where images vary in only a few ways, neighbours come at all distances, and such a gap may be chance. So it
+# must also be over the square of the factor by which this many images after it differ in distance.
+BEYOND = 10
 
 
 def nearest_training_images(queries: Tensor, training: ImageSet) -> tuple[Tensor, Tensor, Tensor]:
@@ -129,3 +135,13 @@ def _candidates(views: Tensor, sketches: Tensor) -> Tensor:
         nearest = torch.addmm(lengths, flat, block.T, alpha=-2).unflatten(0, views.shape[:2]).amin(dim=1)
         found.copy_(nearest + block.square().sum(dim=1))
     return distances.topk(CANDIDATES, largest=False).indices
+
+
+def count_repeats(distances: torch.Tensor) -> torch.Tensor:
+    """Given N×K ascending distances to images' neighbours, return how many in each row are repeats."""
+    places = distances.shape[1] - BEYOND
+    if places < 1:
+        return distances.new_zeros(len(distances), dtype=torch.long)
+    before, after, last = distances[:, :places], distances[:, 1 : places + 1], distances[:, BEYOND:]
+    gaps = (_GAP * before < after) & (before * last**2 < after**3)
+    return (gaps * torch.arange(1, places + 1, device=gaps.device)).amax(dim=1)

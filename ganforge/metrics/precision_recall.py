@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from ganforge.console import Bar, progress
-from ganforge.metrics.repeats import count_repeats
+from ganforge.metrics.neighbours import count_repeats
 
 # The neighbour that a ball reaches, as in each paper, by the metric's name in `--metrics`.
 NEIGHBOURS = {"pr": 3, "dc": 5}

@@ -100,7 +100,7 @@ class Scorer:
             raise UserError(f"{images.name} has {len(images):,} images, and the protocol scores {count:,}.")
         classes = Classes.of(images, count)
         if classes:
-            self._comparisons[0].check_classes(classes)
+            check_generated(classes, self._comparisons[0].real_classes)
         return self._score(draw_stored(images.pixels, count), classes)
 
     def _score(self, draw: Draw, classes: Classes | None) -> dict[str, float]:
@@ -140,9 +140,9 @@ class _ExtractorScorer:
     ) -> None:
         self.metrics = wanted_metrics(settings)
         real = Classes.of(reference) if isinstance(reference, ImageSet) else None
-        self._real_classes = _classes_to_score(classes, real) if "class_fid" in self.metrics else {}
+        self.real_classes = _classes_to_score(classes, real) if "class_fid" in self.metrics else {}
         if classes:
-            self.check_classes(classes)
+            check_generated(classes, self.real_classes)
         self.extractor = world.on_all(lambda: load_extractor(settings, world.device))
         self.protocol = Protocol(
             **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
@@ -156,7 +156,7 @@ class _ExtractorScorer:
         self._distinct = torch.arange(0)
         if reference is not None and needs_reference(self.metrics):
             unlabelled = [metric for metric in self.metrics if metric != "class_fid"]
-            if isinstance(reference, ImageSet) and self._real_classes:
+            if isinstance(reference, ImageSet) and self.real_classes:
                 # Labels belong to the images' own features, whatever file the other metrics go by.
                 folder = expanded(settings.stats_dir)
                 self._labelled = statistics_of(
@@ -173,9 +173,6 @@ class _ExtractorScorer:
             if (features := self._reference.features) is not None and NEIGHBOURS.keys() & self.metrics:
                 self._distinct = world.on_main(lambda: _without_repeats(features, world.device))
             self._check(self._reference)
-
-    def check_classes(self, generated: Classes) -> None:
-        check_generated(generated, self._real_classes)
 
     def _check(self, reference: Statistics) -> None:
         count = self.protocol.num_generated
@@ -212,7 +209,7 @@ class _ExtractorScorer:
                         real = reference.features[self._distinct]
                         scores |= measure(generated.features.to(device), real.to(device))
             if classes and generated.features is not None and self._labelled is not None:
-                scores |= class_distances(generated.features, classes, self._labelled, self._real_classes)
+                scores |= class_distances(generated.features, classes, self._labelled, self.real_classes)
         return scores
 
 

@@ -7,6 +7,7 @@ describe files that exist, and they decide designs' names.
 import contextlib
 import datetime
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +56,23 @@ def upgrade_checkpoint(stored: Stored) -> Stored:
     settings = ADDED_SETTINGS | stored["settings"]
     if stored["format_version"] == 1 and settings.get("precision") != "auto":
         stored["precision"] = settings.get("precision")
+    if "batch_nodes" not in settings and (nodes := _batch_nodes(stored)):
+        settings["batch_nodes"] = nodes if nodes > 1 else None
     stored.pop("released_design", None)
     # Before this was recorded, only a run that began from other weights had an origin.
     from_scratch = stored.get("design") is not None and stored.get("origin") is None
     return {"from_scratch": from_scratch} | stored | {"settings": settings}
+
+
+def _batch_nodes(checkpoint: Stored) -> int | None:
+    """Work out how many nodes a run began on from the images that it has seen, if those tell."""
+    with contextlib.suppress(KeyError, TypeError, ZeroDivisionError):
+        if (ranks := len(checkpoint["rank_states"])) <= 1:
+            return ranks
+        sizes = (checkpoint["settings"][name] for name in ("dis_batch_size", "n_critic", "accumulated_times"))
+        nodes, rest = divmod(checkpoint["train_images"], checkpoint["step"] * math.prod(sizes))
+        return None if rest or ranks % nodes else nodes
+    return None
 
 
 def upgrade_result(stored: Stored, path: Path) -> Stored:

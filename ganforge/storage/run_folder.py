@@ -16,7 +16,7 @@ from ganforge.errors import UserError
 from ganforge.files import atomic_write, new_folder
 from ganforge.host import lacks_locks
 from ganforge.storage.results import Result
-from ganforge.storage.saves import BEST, LATEST, Save, best_save, newest_save, save_files, whole
+from ganforge.storage.saves import BEST, LATEST, Save, best_save, intact_save, newest_save, save_files
 
 _TIMESTAMP = "%Y_%m_%d_%H_%M_%S"
 # Long enough for the ranks of a killed job to notice and go.
@@ -110,7 +110,7 @@ class RunFolder:
 
     def finished(self) -> Result | None:
         """Return the run's result, if that is of its newest step and the checkpoints behind it are whole."""
-        latest, best = whole(self.latest), whole(self.best)
+        latest, best = intact_save(self.latest), intact_save(self.best)
         with contextlib.suppress(UserError):
             result = Result.read(self.result)
             if latest and best and latest.step == (result.train_steps or latest.step):

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from ganforge.errors import UserError, os_errors
 from ganforge.files import expanded, read_json, sha256_of
+from ganforge.storage.best_model import read_best_model
 from ganforge.storage.checkpoint import is_ours
 from ganforge.storage.weight_files import read_weight_file
 
 LATEST, BEST = "checkpoint.pth", "checkpoint_best.pth"
 # TransGAN's name for its latest.
 _BARE = "checkpoint"
-# In a search's folder, this names the model that it found.
-BEST_MODEL = "best_model.json"
 _WHAT_TO_GIVE = (
     "Give a run folder, a finished search's folder, a checkpoint file, an exported folder or hf://OWNER/NAME."
 )
@@ -34,7 +33,7 @@ class Save(NamedTuple):
     best_step: int | None = None
 
 
-def whole(path: Path) -> Save | None:
+def intact_save(path: Path) -> Save | None:
     """Describe a checkpoint, unless it is missing or damaged."""
     advice = "If it stays unreadable, move it away, and another save will be used."
     absent = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -63,12 +62,12 @@ def save_files(folder: Path) -> list[Path]:
 
 
 def _our_saves(folder: Path) -> list[Save]:
-    return [save for path in save_files(folder) if (save := whole(path)) and save.is_ours]
+    return [save for path in save_files(folder) if (save := intact_save(path)) and save.is_ours]
 
 
 def newest_save(folder: Path) -> Save | None:
     """Return the latest checkpoint. If that is missing or damaged, return the furthest whole one."""
-    if latest := whole(folder / LATEST) or whole(folder / _BARE):
+    if latest := intact_save(folder / LATEST) or intact_save(folder / _BARE):
         return latest
     # Of two saves at one step, the best is from after the scoring, and the other may be from before.
     return max(_our_saves(folder), key=lambda save: (save.step, save.path.name == BEST), default=None)
@@ -76,7 +75,7 @@ def newest_save(folder: Path) -> Save | None:
 
 def best_save(folder: Path) -> Save | None:
     """Return the best validation's checkpoint. If that is missing or damaged, return another of its step."""
-    if best := whole(folder / BEST):
+    if best := intact_save(folder / BEST):
         return best
     step = newest.best_step if (newest := newest_save(folder)) else None
     with contextlib.suppress(UserError, KeyError, TypeError):
@@ -102,11 +101,8 @@ def reported_save(folder: Path) -> Save | None:
 def find_checkpoint(path: str | Path) -> Path:
     """Return `path` if it is a file, and for a run's or a search's folder the checkpoint that it reported."""
     path = expanded(path)
-    if (pointer := path / BEST_MODEL).is_file():
-        named = read_json(pointer)
-        if not isinstance(named, dict) or not isinstance(named.get("checkpoint"), str):
-            raise UserError(f"{pointer} is damaged. Run the search's command again, which writes it anew.")
-        path = (path / named["checkpoint"]).parent
+    if best := read_best_model(path):
+        path = best.parent
     if path.is_file():
         return path
     for folder in (path / "Model", path):

@@ -38,34 +38,24 @@ _STAND_INS = {
 }
 
 
-def _open(path: Path) -> BinaryIO:
-    with os_errors(f"read {path}"):
-        return path.open("rb")
-
-
-def passes_checksums(path: Path) -> bool:
+def _passes_checksums(file: BinaryIO) -> bool:
     """Say whether a file is a whole zip, as `torch.save` writes. `torch.load` does not check that."""
-    with _open(path) as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                # PyTorch can be told to leave the checksums at zero.
-                for entry in (entry for entry in archive.infolist() if entry.CRC):
-                    with archive.open(entry) as content:
-                        while content.read(2**22):
-                            pass
-        except Exception:  # Damage surfaces as almost any exception, depending on where it lies.
-            return False
-    return True
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # PyTorch can be told to leave the checksums at zero.
+            return not any(entry.CRC for entry in archive.infolist()) or archive.testzip() is None
+    except Exception:  # Damage surfaces as almost any exception, depending on where it lies.
+        return False
 
 
 def read_weight_file(path: Path, only_safetensors: bool = False) -> Any:
     """Return the file's content, with its tensors on the CPU."""
-    with _open(path) as file:
+    with os_errors(f"read {path}"), path.open("rb") as file:
         head = file.read(32)
         for beginning, what in _STAND_INS.items():
             if head.lstrip().lower().startswith(beginning):
                 raise UserError(f"{path} is {what}.")
-        if head.startswith(b"PK\x03\x04") and not passes_checksums(path):
+        if head.startswith(b"PK\x03\x04") and not _passes_checksums(file):
             raise UserError(
                 f"{path} is damaged: it fails its checksums. Copy it again, or use an earlier one."
             )

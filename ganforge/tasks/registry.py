@@ -1,7 +1,6 @@
 """Finding and building the task that the settings name."""
 
 import importlib
-import math
 
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.spec import Spec
@@ -38,18 +37,6 @@ def _as_trained(spec: Spec, world: World) -> Spec:
     """Settle what the run then stores: the nodes that its batches count for, and whether it shares fakes."""
     if spec.machine.batch_nodes is None:
         earlier = read_checkpoint(spec.run.load_path) if spec.run.load_path else Checkpoint()
-        nodes = _batch_nodes_of(earlier) or world.nodes
+        nodes = earlier.settings.get("batch_nodes", world.nodes) or 1
         spec = spec.replace(batch_nodes=nodes) if nodes > 1 else spec
     return spec if spec.steps.equal_batches else spec.replace(share_fakes=False)
-
-
-def _batch_nodes_of(checkpoint: Checkpoint) -> int | None:
-    """Return the nodes that a run began on. Earlier releases stored only the images that it has seen."""
-    settings, ranks = checkpoint.settings, len(checkpoint.rank_states)
-    if "batch_nodes" in settings or ranks == 1:
-        return settings.get("batch_nodes") or 1
-    if not (ranks and checkpoint.step and checkpoint.train_images):
-        return None
-    on_one_node = math.prod(settings[name] for name in ("dis_batch_size", "n_critic", "accumulated_times"))
-    nodes, rest = divmod(checkpoint.train_images, checkpoint.step * on_one_node)
-    return None if rest or ranks % nodes else nodes

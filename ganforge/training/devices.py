@@ -94,7 +94,7 @@ def prepare_for_training(device: torch.device, steps: int = 0) -> None:
         torch.set_float32_matmul_precision("high")
 
 
-def release(device: torch.device, compiled: bool = False) -> None:
+def free_memory(device: torch.device, compiled: bool = False) -> None:
     """Free what finished work left on a GPU and, if it was `compiled`, in the compiler.
 
     The compiler counts every network of one class against a single limit, and then stops compiling.

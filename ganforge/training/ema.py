@@ -61,11 +61,8 @@ class MovingAverage:
 
 
 def _converge_singular_vectors(module: nn.Module) -> None:
-    weight, u, v = (
-        module.get_parameter("weight_orig"),
-        module.get_buffer("weight_u"),
-        module.get_buffer("weight_v"),
-    )
+    weight = module.get_parameter("weight_orig")
+    u, v = module.get_buffer("weight_u"), module.get_buffer("weight_v")
     transposed = isinstance(module, nn.modules.conv._ConvTransposeNd)
     matrix = (weight.transpose(0, 1) if transposed else weight).reshape(len(u), -1)
     for _ in range(_POWER_ITERATIONS):

@@ -54,13 +54,11 @@ def step_operations(task: Task) -> float:
         dis_batch_size=steps.dis_batch_size // shrink,
         grow_steps=None,
         batch_nodes=None,
-        **{
-            "compile": False,
-            "sync_bn": False,
-            "backend": "ddp",
-            "zero_stage": None,
-            "deepspeed_config": None,
-        },
+        compile=False,
+        sync_bn=False,
+        backend="ddp",
+        zero_stage=None,
+        deepspeed_config=None,
     )
     # Lazy penalties make some steps dearer than others. One of each kind stands for the rest.
     intervals = (spec.objective.d_reg_interval, spec.objective.g_reg_interval)

@@ -44,29 +44,17 @@ class Journal:
     """Writes a run's logs, each at once: `SummaryWriter`'s thread dies on a full disk, and then hangs."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, logs = folder, folder.path / "Log"
+        self._folder = folder
         # An absolute path, because tensorboardX reads a name with a colon in it as a cloud address.
-        self._events_path = logs.absolute() / f"events.out.tfevents.{time.time():.6f}"
+        self.logs = logs = folder.path.absolute() / "Log"
+        self._events_path = logs / f"events.out.tfevents.{time.time():.6f}"
         with os_errors(f"write {logs}"):
             logs.mkdir(exist_ok=True)
             self._text = _TextLog(logs / "train.log", encoding="utf-8", errors="backslashreplace")
             self._events = RecordWriter(str(self._events_path))
         self._text.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         log.addHandler(self._text)
-        self._tracker: Tracker | None = None
-
-    @contextlib.contextmanager
-    def tracking(self, spec: Spec) -> Iterator[None]:
-        """Copy what is recorded to `--tracker`, if one was asked for."""
-        if spec.run.tracker:
-            self._tracker = Tracker(spec.run.tracker, run_name(spec), stored(spec), self._events_path.parent)
-        failed = True
-        try:
-            yield
-            failed = False
-        finally:
-            if self._tracker:
-                self._tracker.close(failed)
+        self.tracker: Tracker | None = None
 
     def start_after(self, step: int) -> None:
         self._event(0, file_version="brain.Event:2")
@@ -84,8 +72,8 @@ class Journal:
         values = {group + name: value for name, value in line.values.items()}
         scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
         self._event(line.step, summary=_summaries.Summary(value=scalars))
-        if self._tracker:
-            self._tracker.curves(line.step, values)
+        if self.tracker:
+            self.tracker.curves(line.step, values)
 
     def show(self, step: int, pictures: Mapping[str, Tensor]) -> None:
         for name, picture in pictures.items():
@@ -93,8 +81,8 @@ class Journal:
             png = write_picture(picture, path := self._folder.picture(name, f"{step:08d}"))
             entry = {"tag": name, "image": {**image, "encoded_image_string": png}}
             self._event(step, summary=_summaries.Summary(value=[entry]))
-            if self._tracker:
-                self._tracker.grid(step, name, path)
+            if self.tracker:
+                self.tracker.grid(step, name, path)
 
     def _event(self, step: int, **content: Any) -> None:
         with os_errors(f"write {self._events_path}"):
@@ -109,7 +97,7 @@ class Journal:
 
 
 @contextlib.contextmanager
-def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journal]:
+def open_journal(folder: RunFolder, spec: Spec, step: int, scored_at: int) -> Iterator[Journal]:
     """Continue the record from `step`, dropping what a killed run logged after its last checkpoint."""
     last = {"training": step, "validation": scored_at}
     with atomic_write(folder.metrics) as file:
@@ -118,4 +106,7 @@ def open_journal(folder: RunFolder, step: int, scored_at: int) -> Iterator[Journ
         )
     with contextlib.closing(Journal(folder)) as journal:
         journal.start_after(step)
-        yield journal
+        if spec.run.tracker:
+            journal.tracker = Tracker(spec.run.tracker, run_name(spec), stored(spec), journal.logs)
+        with journal.tracker or contextlib.nullcontext():
+            yield journal

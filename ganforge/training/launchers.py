@@ -7,12 +7,7 @@ from typing import NamedTuple
 
 # Those of Open MPI, then of MPICH and Intel MPI: the rank, the size, and the same on this node.
 _MPI = (
-    (
-        "OMPI_COMM_WORLD_RANK",
-        "OMPI_COMM_WORLD_SIZE",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "OMPI_COMM_WORLD_LOCAL_SIZE",
-    ),
+    tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
 )
 # Slurm gives numbers from here up to steps that `srun` did not start, such as the shell of `salloc`.

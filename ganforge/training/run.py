@@ -23,7 +23,7 @@ from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
 from ganforge.storage.launches import update_launch
 from ganforge.storage.metrics_log import LogLine
 from ganforge.storage.run_folder import RunFolder
-from ganforge.storage.saves import whole
+from ganforge.storage.saves import intact_save
 from ganforge.training.best import BestValidation
 from ganforge.training.checkpoint import capture
 from ganforge.training.costs import scoring_warning
@@ -67,9 +67,8 @@ class Run:
 
     def _read_best(self) -> Checkpoint:
         """Return the folder's best checkpoint without its weights, or an empty one if none is whole."""
-        return (
-            read_checkpoint(self._folder.best).without_weights() if whole(self._folder.best) else Checkpoint()
-        )
+        path = self._folder.best
+        return read_checkpoint(path).without_weights() if intact_save(path) else Checkpoint()
 
     def summary(self) -> dict[str, Any]:
         best = {"best_fid": None} | {f"best_{self._task.monitor}": self._best.score}
@@ -112,10 +111,9 @@ class Run:
         return stack.enter_context(progress("training", self._task.total_steps, self._engine.step)).update
 
     def _open_folder(self, stack: contextlib.ExitStack) -> None:
-        engine = self._engine
-        self._journal = stack.enter_context(open_journal(self._folder, engine.step, engine.scored_at))
+        journal = open_journal(self._folder, self._spec, self._engine.step, self._engine.scored_at)
+        self._journal = stack.enter_context(journal)
         write_text(self._folder.path / "config.yaml", yaml.safe_dump(stored(self._spec)))
-        stack.enter_context(self._journal.tracking(self._spec))
 
     def _announce(self) -> None:
         task, world = self._task, self._world

@@ -113,7 +113,7 @@ def tracker_library(kind: str) -> ModuleType:
     return import_extra(kind, kind, f"--tracker {kind}")
 
 
-class Tracker:
+class Tracker(contextlib.AbstractContextManager["Tracker"]):
     """Talks to a service from a thread of its own, so that no failure or delay there reaches training.
 
     A resumed run continues its entry, whose id is kept in the folder `logs`.
@@ -139,8 +139,8 @@ class Tracker:
     def grid(self, step: int, name: str, path: Path) -> None:
         self._waiting.put(lambda service: service.grid(step, name, path))
 
-    def close(self, failed: bool) -> None:
-        self._waiting.put(lambda service: service.finish(failed))
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._waiting.put(lambda service: service.finish(failed=failure is not None))
         self._waiting.put(None)
         self._thread.join(_SECONDS_TO_FINISH)
         if self._thread.is_alive():

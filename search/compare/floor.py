@@ -14,7 +14,7 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import dataset_source, open_dataset, open_images, style_of
 from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
-from ganforge.metrics.held_out import check_held_out
+from ganforge.metrics.memorization import check_held_out
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.world import World
 

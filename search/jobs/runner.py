@@ -17,7 +17,7 @@ from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks.launch import train_rank
 from ganforge.tasks.registry import build_task, task_class
 from ganforge.training.checkpoint import capture, load_networks, restore
-from ganforge.training.devices import gpu_count, pick_device, release
+from ganforge.training.devices import free_memory, gpu_count, pick_device
 from ganforge.training.engine import Engine
 from ganforge.training.pacing import SavedPace
 from ganforge.training.task import Inputs
@@ -50,11 +50,11 @@ class Runner:
         self._inputs = {}
         if self.world.device.type != "cpu":
             forget_extractors()
-            release(self.world.device)
+            free_memory(self.world.device)
 
     def __call__(self, job: Job, attempt: Attempt) -> None:
         """Do a job, and fill in the attempt's record."""
-        release(self.world.device, job.spec.machine.compile)
+        free_memory(self.world.device, job.spec.machine.compile)
         work = job.work or (Runner._train_to_rungs if job.budget.rungs else Runner._train_run)
         with quiet():
             work(self, job, attempt)

@@ -8,7 +8,7 @@ from typing import Any
 from ganforge.errors import UserError
 from ganforge.storage.results import Result
 from ganforge.storage.run_folder import RunFolder
-from ganforge.storage.saves import whole
+from ganforge.storage.saves import intact_save
 
 from .job import Job
 
@@ -21,7 +21,7 @@ def run_in(folder: Path) -> RunFolder | None:
 
 def parent_checkpoint(parent: Path) -> Path | None:
     """Return the checkpoint that a job's `parent` names, if it is whole and on this host's disk."""
-    save = run.newest_save() if (run := run_in(parent)) else whole(parent)
+    save = run.newest_save() if (run := run_in(parent)) else intact_save(parent)
     return save.path if save else None
 
 
@@ -45,7 +45,7 @@ def fetch_result(job: Job, stored: Any) -> tuple[Result, Path]:
     path = run.result if run else job.folder / "result.json"
     with contextlib.suppress(UserError):
         return Result.read(path), path
-    result, best = Result.from_json(stored, path), run and whole(run.best)
+    result, best = Result.from_json(stored, path), run and intact_save(run.best)
     if not (best and best.step == result.step):
         result = dataclasses.replace(result, checkpoint=None, samples=None)
     result.write(path)

@@ -20,7 +20,7 @@ from ganforge.data.sources import open_dataset, open_images
 from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.marks import png_mark
-from ganforge.metrics.held_out import check_held_out
+from ganforge.metrics.memorization import check_held_out
 from search.compare.floor import open_held_out
 from tests.data.test_formats import encoded, put, tar
 

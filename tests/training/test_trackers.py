@@ -93,7 +93,8 @@ def test_without_a_login_wandb_asks_nothing_and_a_resumed_run_joins_its_group(mo
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
         for _ in range(2):
-            trackers.Tracker("wandb", "mine", {}, tmp_path).close(failed=False)
+            with trackers.Tracker("wandb", "mine", {}, tmp_path):
+                pass
         wandb.teardown()
         assert not select.select([server], [], [], 0)[0], "nothing called the server"
     first, second = (call.kwargs for call in init.call_args_list)
