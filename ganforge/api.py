@@ -71,11 +71,15 @@ def compare(
     listed: Any = entrants[0] if len(entrants) == 1 and isinstance(entrants[0], list | tuple) else entrants
     words = [checked_path("An entrant", entrant) for entrant in listed]
     options = {"seeds": seeds, "equal": equal, "tune": tune, "dry_run": dry_run, "started": started}
-    with contextlib.ExitStack() as files:
-        paths = {"held_out": _source("held_out", held_out, files), "out": out and checked_path("out", out)}
-        return displayed(
-            command.compare(_flags(config, settings), words, overwrite=overwrite, **options, **paths)[0]
-        )
+    if _is_in_memory(held_out):  # Its file stays, for the command that continues the comparison.
+        from ganforge.data.in_memory import cached_file
+
+        held_out = cached_file("held_out", held_out)
+    given: dict[str, Any] = {"held_out": held_out, "out": out}
+    paths = {name: checked_path(name, path) for name, path in given.items() if path is not None}
+    return displayed(
+        command.compare(_flags(config, settings), words, overwrite=overwrite, **options, **paths)[0]
+    )
 
 
 def train(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:

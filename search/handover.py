@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ganforge.metrics.combined import combined_fid
-from ganforge.storage.best_model import write_best_model
 from ganforge.storage.results import Result
 from ganforge.storage.saves import intact_save
-from ganforge.storage.study import JobRecord
 
 from .jobs.database import serves_hosts
 from .jobs.runs import fetch_result, run_in
@@ -33,6 +31,10 @@ class ScoredRun:
         )
         return cls(entry, result, checkpoint if checkpoint and intact_save(checkpoint) else None, samples)
 
+    def score(self, by_all_judges: bool) -> float:
+        judges = {f"{name}/fid": each.scores["fid"] for name, each in self.result.judges.items()}
+        return combined_fid({"fid": self.result.scores["fid"], **(judges if by_all_judges else {})})
+
 
 def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
     """Return the best of those that fit the size limits, still exist, and neither copy nor have collapsed."""
@@ -41,21 +43,13 @@ def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
     def standing(model: ScoredRun) -> tuple[bool, bool, bool, bool, float]:
         (entrant, job, _), result = model.entry, model.result
         is_elsewhere = serves_hosts(plan.search.storage) and not run_in(job.folder)
-        by_all_judges = plan.is_timed or result.flattered_by
         return (
             not session.limits.allows(entrant.genotype),
             not (model.checkpoint or is_elsewhere),
             bool(result.disqualified),
             # A published baseline lacks the networks that the user asked to keep.
             bool(plan.search.hold) and entrant.is_baseline and entrant.name != DEFAULT,
-            combined_fid(JobRecord(state="complete", result=result.to_json()).scores)
-            if by_all_judges
-            else result.scores["fid"],
+            model.score(by_all_judges=plan.is_timed or bool(result.flattered_by)),
         )
 
     return min(models, key=standing)
-
-
-def hand_over(model: ScoredRun, folder: Path) -> None:
-    """Write the file that `--load_path` follows when it is given the search's folder."""
-    write_best_model(folder, model.checkpoint)

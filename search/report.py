@@ -1,39 +1,37 @@
 """What a finished search writes and says."""
 
 import dataclasses
-import math
 import shlex
-import shutil
-import sys
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import optuna
-
-from ganforge.config.record import command_line
+from ganforge.config.record import as_command, program
 from ganforge.errors import Diverged, UserError
+from ganforge.leaderboard.cells import describe_scores, visible
 from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.output import write
 from ganforge.leaderboard.search_report import SearchReport, TrialSummary
-from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.text import to_text
-from ganforge.leaderboard.verdict import compare
-from ganforge.storage.design import architecture
+from ganforge.storage.best_model import write_best_model
+from ganforge.tasks.launch import flags_to_repeat
 
-from .handover import ScoredRun, best_model, hand_over
+from .handover import ScoredRun, best_model
 from .jobs.job import History, Trial
 from .jobs.runs import has_result
+from .plan import SearchPlan
 from .session import Session
-from .spaces.proposals import by_rank
 from .stages.select import front
-from .story import tell
-from .tournament import DEFAULT, Entrant, Standings
+from .story import importances, score_label, tell
+from .tournament import Standings
+from .verdicts import judge_pick
 
-# The printed command trains for this many times the steps of the model that is handed over.
+# The printed command trains on to this many times the steps of the model that is handed over.
 _LONGER = 4
+# As Optuna and `--json` name them.
+_STATES = {
+    **{"complete": "complete", "diverged": "complete", "pruned": "pruned"},
+    **{"failed": "failed", "unfinished": "running"},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,48 +41,58 @@ class Report:
 
 
 def conclude(session: Session, standings: Standings) -> Report:
+    """Hand over the best model, write the page, and return the few lines that end the terminal's output."""
     plan, history = session.plan, session.scheduler.history()
-    models, mishaps = _split_runs(standings, history)
-    tables = gather([model.entry.job.folder for model in models])
-    pick = standings.pick
-    assert pick
-    # The pick's longest training that has a score.
-    longest = ([m for m in models if m.entry.entrant is pick] or models)[-1]
-    best_arch = plan.folder / "best_arch.json"
-    plan.whole(pick.genotype).write(best_arch)
-    hand_over(model := best_model(session, models), plan.folder)
+    runs, mishaps = _split_runs(standings, history)
+    assert standings.pick
+    plan.whole(standings.pick.genotype).write(best_arch := plan.folder / "best_arch.json")
+    model = best_model(session, runs)
+    write_best_model(plan.folder, model.checkpoint)
 
-    finals = [m for m in models if m.entry is not standings.model]
-    trained = [_on_the_model(longest, tables)] if longest.entry is standings.model and finals else []
-    trained += _on_the_handover(model, models, longest)
-    verdicts = _verdicts(session, pick, finals, tables, history) if finals else []
+    # The model that trained on had far more compute than the finals, so it is not ranked among them.
+    finals = [run for run in runs if run.entry is not standings.model]
+    tables = gather([run.entry.job.folder for run in finals or runs])
+    remarks = session.remarks(standings, history)
+    gains, verdicts = judge_pick(session, standings, history, finals) if history.trials else (remarks, [])
+    result = model.result
     report = SearchReport(
-        summary=[*verdicts, *trained, *mishaps, *session.remarks(standings, history)],
-        command=_command(session, pick, best_arch, longest.result.step or 1),
-        score_label=session.inputs.protocol.counted() if session.inputs.protocol else "score",
-        trials=_points(session, history),
-        importances=_importances(history.trials),
-        rung_correlations=[(int(a), int(b), r, n) for a, b, r, n in session.correlations(standings, history)],
-        winner=architecture(longest.entry.job.spec),
+        summary=[
+            f"The model is {result.name}, at step {result.step:,}: {describe_scores(result)}.",
+            *gains,
+            *_on_flaws(model, runs),
+            *mishaps,
+        ],
+        samples=str(model.samples or ""),
+        winner=result.architecture,
+        command=_command(plan, result.step or 1) if model.checkpoint else "",
+        score_label=score_label(session.inputs.protocol),
+        trials=[_summary(plan, trial, history) for trial in history.trials],
+        front=[trial.number for trial in _front(history)],
+        verdicts=[*verdicts, *remarks] if history.trials else [],
+        importances=importances(history),
     )
-    write(tables, page := plan.folder / "leaderboard.html", report)
+    page = plan.folder / "leaderboard.html"
+    write([dataclasses.replace(table, has_verdicts=False) for table in tables], page, report)
 
+    states = Counter(_STATES[record.state] for record in history.records.values() if record.stage == "trials")
     summary: dict[str, Any] = {"run_dir": str(plan.folder), "best_arch": str(best_arch)}
-    summary |= {"checkpoint": model.checkpoint and str(model.checkpoint), "trials": _counts(history)}
-    # The trained model had far more compute than the finals, so it is not printed among them.
-    printed = gather([m.entry.job.folder for m in finals]) if standings.model and finals else tables
-    lines = [to_text(printed).rstrip(), "", *report.summary]
+    summary["checkpoint"] = model.checkpoint and str(model.checkpoint)
+    summary["trials"] = {state: states[state] for state in _STATES.values()}
+    lines = []
     if plan.search.multi_objective:
-        summary["front"] = points = _write_front(session, history)
-        lines += ["", f"The front of {report.score_label} against MACs:"]
-        lines += [f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points]
-    lines += ["", f"The page, with samples: {page}"]
+        summary["front"] = points = _write_front(plan, history)
+        lines += [f"The front of {report.score_label} against MACs:"]
+        lines += [*(f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points), ""]
+    lines += [*map(visible, report.summary), "", f"The page, with every trial: {page}"]
     if model.checkpoint:
-        lines += [f"The trained model: {model.checkpoint}", f"Its samples: {model.samples}"]
-        lines += [f"`sample`, `eval` and `export` find it with --load_path {shlex.quote(str(plan.folder))}"]
+        lines += [
+            f"The model's pictures: {model.samples}",
+            f"`sample`, `eval` and `export` find the model with --load_path {shlex.quote(str(plan.folder))}",
+            f"To train it on from step {result.step:,}:",
+            report.command,
+        ]
     else:
-        lines += ["The trained model is not on this disk. It was deleted, or trained on another host."]
-    lines += ["To train the pick for longer:", "", report.command]
+        lines += [f"The model was deleted, or trained on another host. The pick's design is in {best_arch}."]
     return Report(summary, "\n".join(lines))
 
 
@@ -111,62 +119,11 @@ def _split_runs(standings: Standings, history: History) -> tuple[list[ScoredRun]
     return scored, mishaps
 
 
-def _is_flattered(tables: Sequence[Table]) -> bool:
-    return any(row.flattered_by for row in tables[0].rows)
-
-
-def _verdicts(
-    session: Session, pick: Entrant, finals: Sequence[ScoredRun], tables: Sequence[Table], history: History
-) -> list[str]:
-    """Say how the pick compares with the starting design and the baselines."""
-    entrants = {final.entry.entrant for final in finals}
-    start = next((each.name for each in entrants if each.genotype.key == session.default.key), DEFAULT)
-    if pick.name == start:
-        name = "the default" if pick.name == DEFAULT else pick.name
-        sentences = [f"The search's pick is {name}, its starting design: searching gained nothing."]
-    else:
-        by_all = len(tables) > 1 and (session.plan.is_timed or _is_flattered(tables))
-        sentences = [f"The search's pick is {pick.name}{', by the geometric mean of its scores' * by_all}."]
-    # The pick is the best of several on these very seeds, so its test is corrected for that.
-    tries = len(history.ranked) - 1 if session.plan.is_timed else sum(not e.is_baseline for e in entrants)
-    rivals = {final.entry.entrant.name: "the baseline" for final in finals if final.entry.entrant.is_baseline}
-    rivals[start] = "the default" if start == DEFAULT else rivals.get(start, "the first trial")
-    for name, rival in rivals.items():
-        for table in tables:
-            rows = {row.name: row for row in table.rows}
-            if name != pick.name and name in rows and pick.name in rows:
-                under = f", under {table.protocol.label()}" * (len(tables) > 1)
-                verdict = compare(rows[pick.name], rows[name], tries=max(tries, 1))
-                sentences.append(f"Against {rival}{under}: {verdict.sentence}")
-    return sentences
-
-
-def _on_the_model(model: ScoredRun, tables: Sequence[Table]) -> str:
-    rows = [(table, row) for table in tables for row in table.rows if row.name == model.result.name]
-    scores = [
-        t.protocol.counted("fid", f"{r.mean('fid'):.2f}") + " (flattered)" * bool(r.flattered_by)
-        for t, r in rows
-    ]
-    return (
-        "The finals all had the same compute, counted as FLOPs plus a charge for each call to PyTorch. "
-        f"The pick then trained on to step {model.result.step:,}: {', '.join(scores)}."
-    )
-
-
-def _on_the_handover(model: ScoredRun, models: Sequence[ScoredRun], pick: ScoredRun) -> list[str]:
-    """Say which models cannot win, and which is handed over if that is not the pick's."""
-
-    def who(each: ScoredRun) -> str:
-        return f"{each.result.name}, seed {each.result.seed},"
-
-    sentences = [f"{who(each)} cannot win: it {why}." for each in models if (why := each.result.disqualified)]
+def _on_flaws(model: ScoredRun, runs: Sequence[ScoredRun]) -> list[str]:
     if model.result.disqualified:
-        sentences.append("No model passed the checks for copies and collapse, so do not trust these scores.")
-    if model.result.name != pick.result.name:
-        sentences.append(
-            f"The best model, which is handed over, is {who(model)} at step {model.result.step:,}."
-        )
-    return sentences
+        return ["No model passed the checks for copies and collapse, so do not trust these scores."]
+    flaws = {run.result.name: why for run in runs if (why := run.result.disqualified)}
+    return [f"{name} cannot win: it {why}." for name, why in flaws.items()]
 
 
 def _why_nothing_was_scored(trials: Sequence[Trial]) -> Exception:
@@ -179,36 +136,12 @@ def _why_nothing_was_scored(trials: Sequence[Trial]) -> Exception:
     )
 
 
-def _command(session: Session, pick: Entrant, genotype: Path, steps: int) -> str:
-    """Return a command that trains the pick afresh for longer, on the search's data and scoring."""
-    search, longer = session.plan.spec.run, _LONGER * steps
-    own: dict[str, Any] = {"exp_name": f"{search.exp_name}_winner", "log_dir": search.log_dir}
-    if session.plan.is_timed:
-        # Its rates decay, so its last step is its best.
-        own |= {"val_iter": longer}
-    elif "val_iter" not in session.plan.pinned:
-        own |= {"val_iter": steps}
-    spec = session.plan.final_spec(pick.genotype, max_iter=longer, **own)
-    # `scripts/search.sh` does not put its environment on the user's path.
-    program = shutil.which("ganforge")
-    on_path = program and Path(program).parent == Path(sys.executable).parent
-    words = ["ganforge"] if on_path else [sys.executable, "-m", "ganforge"]
-    return shlex.join([*words, "train", *shlex.split(command_line(spec, genotype))[2:]])
-
-
-# As Optuna and `--json` name them.
-_STATES = {
-    "complete": "complete",
-    "diverged": "complete",
-    "pruned": "pruned",
-    "failed": "failed",
-    "unfinished": "running",
-}
-
-
-def _counts(history: History) -> dict[str, int]:
-    found = Counter(_STATES[record.state] for record in history.records.values() if record.stage == "trials")
-    return {state: found[state] for state in _STATES.values()}
+def _command(plan: SearchPlan, steps: int) -> str:
+    """Return a command that continues the model in a new folder, so that the finals stay equal."""
+    flags: dict[str, Any] = {"load_path": plan.folder.absolute(), "max_iter": _LONGER * steps}
+    flags |= {"time_budget": None} if plan.is_timed else {}
+    flags |= {"exp_name": f"{plan.spec.run.exp_name}_winner", **flags_to_repeat(plan.spec)}
+    return as_command([*program(), "train"], flags)
 
 
 def _front(history: History) -> list[Trial]:
@@ -217,40 +150,20 @@ def _front(history: History) -> list[Trial]:
     )
 
 
-def _points(session: Session, history: History) -> list[TrialSummary]:
-    on_front, points = {trial.number for trial in _front(history)}, []
-    for trial in history.trials:
-        record = trial.record
-        step, score = (record.rungs[-1][0], record.scores["fid"]) if record.scores else (None, None)
-        story = tell(session.plan, trial, history)
-        size = (record.macs, record.params)
-        points.append(
-            TrialSummary(
-                trial.number, _STATES[record.state], *story, score, step, *size, trial.number in on_front
-            )
-        )
-    return points
+def _summary(plan: SearchPlan, trial: Trial, history: History) -> TrialSummary:
+    record, (change, effect) = trial.record, tell(plan, trial, history)
+    step = record.rungs[-1][0] if record.rungs else None
+    effect = effect or record.reason or ""
+    return TrialSummary(
+        trial.number, record.state, change, effect, trial.score, step, record.macs, record.params
+    )
 
 
-def _importances(trials: Sequence[Trial]) -> dict[str, float]:
-    """Optuna's importances for a trial's rank, so that pruned trials, which are most of them, count too."""
-    order = by_rank(trials)
-    if len(order) < 4:
-        return {}
-    scratch = optuna.create_study()
-    scratch.add_trials(order)
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=max(0.25, 2 / len(order)))
-    # Optuna warns of each choice that few trials made, which in a small study is the rule.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        found = optuna.importance.get_param_importances(scratch, evaluator=evaluator)
-    return {name: float(share) for name, share in found.items() if math.isfinite(share)}
-
-
-def _write_front(session: Session, history: History) -> list[dict[str, Any]]:
+def _write_front(plan: SearchPlan, history: History) -> list[dict[str, Any]]:
     points = []
     for trial in _front(history):
-        path = session.plan.folder / "front" / f"trial-{trial.number}.json"
-        session.plan.whole(trial.genotype).write(path)
+        path = plan.folder / "front" / f"trial-{trial.number}.json"
+        plan.whole(trial.genotype).write(path)
         size = {"macs": trial.record.macs, "params": trial.record.params}
         points.append({"trial": trial.number, "fid": trial.score, **size, "arch": str(path)})
     return points

@@ -25,7 +25,7 @@ from .spaces.lookup import is_built_in
 from .spaces.proposals import Proposer
 from .spaces.samplers import directions
 from .story import tell
-from .tournament import Correlation, Standings, Tournament
+from .tournament import Standings, Tournament
 
 # Runs every stage before the model in so many new processes.
 Share = Callable[[int], None]
@@ -106,10 +106,6 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def work_left(self, history: History) -> float:
         """Estimate the work that remains, for the progress bar."""
-
-    @abc.abstractmethod
-    def correlations(self, standings: Standings, history: History) -> list[Correlation]:
-        """Return how well earlier scores predicted later ones, with the rungs in steps."""
 
     @abc.abstractmethod
     def remarks(self, standings: Standings, history: History) -> list[str]:

@@ -1,23 +1,69 @@
-"""Says in words what a trial changed, and what that did."""
+"""Says what each trial changed, what that did, and which choices mattered."""
+
+import math
+import warnings
+
+import optuna
 
 from ganforge.leaderboard.changes import describe_change, describe_effect
 from ganforge.metrics.combined import combined_fid
+from ganforge.protocol import AnyProtocol
 
 from .jobs.job import History, Trial, trial_key
 from .plan import SearchPlan
+from .spaces.proposals import by_rank
+
+# With fewer scored trials, importances are mostly noise.
+_TRIALS_FOR_IMPORTANCES = 24
 
 
 def tell(plan: SearchPlan, trial: Trial, history: History) -> tuple[str, str]:
     """Return how a trial differs from the best before it, and how their scores compare at equal training."""
-    number = history.trials[0].number if trial.record.based_on is None else trial.record.based_on
-    earlier = next((each for each in history.trials if each.number == number), trial)
+    earlier = _based_on(trial, history)
     if earlier is trial or not (trial.record.genotype and earlier.record.genotype):
         return "the starting design" if trial is history.trials[0] else "", ""
     change = describe_change(plan.trial_spec(earlier.genotype), plan.trial_spec(trial.genotype))
-    name, own, theirs = trial_key(number), trial.record, earlier.record
+    name, own, theirs = trial_key(earlier.number), trial.record, earlier.record
     if own.state == theirs.state == "complete":
         return change, describe_effect(trial.score, earlier.score, name)
     if own.scores and theirs.scores and (steps := dict(own.rungs).keys() & dict(theirs.rungs).keys()):
         score, before = (combined_fid(dict(record.rungs)[max(steps)]) for record in (own, theirs))
         return change, describe_effect(score, before, name)
     return f"{name} with {change}", ""
+
+
+def _based_on(trial: Trial, history: History) -> Trial:
+    number = history.trials[0].number if trial.record.based_on is None else trial.record.based_on
+    return next((each for each in history.trials if each.number == number), trial)
+
+
+def score_label(protocol: AnyProtocol | None, by_all_judges: bool = True) -> str:
+    """Name the one number by which designs are ranked."""
+    if not protocol:
+        return "score"
+    judges = getattr(protocol, "judges", ()) if by_all_judges else ()
+    first, *others = dict.fromkeys(each.label() for each in (protocol, *judges))
+    return f"geometric mean of {' and '.join([first, *others])}" if others else protocol.counted()
+
+
+def importances(history: History) -> dict[str, float]:
+    """Return Optuna's importances of the choices that varied. They go by rank, so pruned trials count too.
+
+    There are none if the trials are few, or if the change that moved the score most would get 0%.
+    """
+    complete = [trial for trial in history.ranked if trial.record.state == "complete" and trial.score > 0]
+    if len(history.ranked) < _TRIALS_FOR_IMPORTANCES or not complete:
+        return {}
+    (scratch := optuna.create_study()).add_trials(order := by_rank(history.trials))
+    # Optuna warns of each choice that few trials made, which is the rule in these spaces.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        found = optuna.importance.get_param_importances(scratch, evaluator=evaluator)
+    varied = [name for name in found if len({each.params[name] for each in order if name in each.params}) > 1]
+    shares = {name: float(found[name]) for name in varied if math.isfinite(found[name])}
+    pairs = [(trial, base) for trial in complete if (base := _based_on(trial, history)) in complete]
+    moved, base = max(
+        pairs, key=lambda pair: abs(math.log(pair[0].score / pair[1].score)), default=complete[:1] * 2
+    )
+    credit = sum(share for name, share in shares.items() if moved.params.get(name) != base.params.get(name))
+    return shares if credit >= 0.005 else {}

@@ -1,5 +1,6 @@
 """What a reader should know before trusting a table: unequal compute, unlike recipes, judges at odds."""
 
+import dataclasses
 import itertools
 import json
 from collections import Counter, defaultdict
@@ -72,7 +73,7 @@ def _on_judge(table: Table, judge: Table) -> str | None:
     label, own = judge.protocol.label(metric), table.protocol.label(metric)
     if not (swapped := [(upper, lower) for upper, lower in pairs if score(lower) < score(upper)]):
         return f"{label} agrees with {own} on the order."
-    beats = beaten(judge)
+    beats = beaten(dataclasses.replace(judge, has_verdicts=table.has_verdicts))
     sure = [places[upper.design] in beats[places[lower.design]] for upper, lower in swapped]
     named = [
         f"{lower.name} ahead of {upper.name}" + " (by more than seed noise)" * is_sure

@@ -66,7 +66,7 @@ def _against_size(table: Table) -> Chart:
 
 
 def _history(search: SearchReport) -> Chart:
-    dots = [_trial_dot(trial, trial.number, value) for trial, value in _scored(search)]
+    dots = [_trial_dot(search, trial, trial.number, value) for trial, value in _scored(search)]
     best = front([(dot.x, dot.y) for dot in dots if dot.style == "complete"])
     if best:
         best.append((max(dot.x for dot in dots), best[-1][1]))
@@ -75,9 +75,15 @@ def _history(search: SearchReport) -> Chart:
 
 
 def _against_macs(search: SearchReport) -> Chart:
-    sized = [(trial, _trial_dot(trial, trial.macs, value)) for trial, value in _scored(search) if trial.macs]
+    sized = [
+        (trial, _trial_dot(search, trial, trial.macs, value))
+        for trial, value in _scored(search)
+        if trial.macs
+    ]
     dots = [dot for _, dot in sized]
-    line = Line(stairs(sorted((dot.x, dot.y) for trial, dot in sized if trial.on_front)), "front")
+    line = Line(
+        stairs(sorted((dot.x, dot.y) for trial, dot in sized if trial.number in search.front)), "front"
+    )
     legend = [*_state_legend(dots), ("front", "Pareto front")]
     return Chart("Score against cost", "generator MACs", search.score_label, dots, [line], legend, log_x=True)
 
@@ -87,10 +93,10 @@ def _scored(search: SearchReport) -> list[tuple[TrialSummary, float]]:
     return [(t, t.score) for t in search.trials if t.score is not None and math.isfinite(t.score)]
 
 
-def _trial_dot(trial: TrialSummary, x: float, value: float) -> Dot:
+def _trial_dot(search: SearchReport, trial: TrialSummary, x: float, value: float) -> Dot:
     tip = f"trial {trial.number}, {trial.state}: {value:.2f} at step {trial.step}"
     style = "complete" if trial.state == "complete" else "stopped"
-    return Dot(x, value, style, tip, label=str(trial.number) if trial.on_front else "")
+    return Dot(x, value, style, tip, label=str(trial.number) * (trial.number in search.front))
 
 
 def _state_legend(dots: list[Dot]) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ from typing import Any
 class TrialSummary:
     """Describes one trial: its `change` from an earlier one, and the `effect` of that, in words.
 
-    `state` is complete, pruned, failed or running. `score` is the one at `step`, its last rung.
+    `state` is its job's, such as complete or pruned. `score` is the one at `step`, its last rung.
     """
 
     number: int
@@ -19,7 +19,6 @@ class TrialSummary:
     step: int | None = None
     macs: int | None = None
     params: int | None = None
-    on_front: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,8 @@ class SearchReport:
     command: str = ""
     score_label: str = "score"
     trials: list[TrialSummary] = field(default_factory=list)
+    # The numbers of those that no other beats in both score and MACs.
+    front: list[int] = field(default_factory=list)
     # One for each pair of designs, then anything else that a reader of the finals should know.
     verdicts: list[str] = field(default_factory=list)
     importances: dict[str, float] = field(default_factory=dict)
-    # (earlier step, later step, their scores' correlation if it is defined, trials scored at both)
-    rung_correlations: list[tuple[int, int, float | None, int]] = field(default_factory=list)

@@ -31,7 +31,11 @@ from ganforge.training.run import Run
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 
-_FLAGS_TO_REPEAT = ("device", "gpu", "log_dir", "stats_dir", "tracker", "trust_source")
+
+def flags_to_repeat(spec: Spec) -> dict[str, Any]:
+    """Return the settings that no checkpoint keeps, but that a command which continues the work needs."""
+    names = ("device", "gpu", "log_dir", "stats_dir", "tracker", "trust_source")
+    return {name: spec.value(name) for name in names if spec.value(name) != DEFAULTS[name]}
 
 
 def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> dict[str, Any]:
@@ -40,9 +44,7 @@ def train(flags: Mapping[str, Any], dry_run: bool = False, started: float | None
     with opening_once():
         spec = training_spec(flags)
         check_run(flags, spec)
-        # The folder's checkpoints keep all other settings.
-        again = {name: spec.value(name) for name in _FLAGS_TO_REPEAT if spec.value(name) != DEFAULTS[name]}
-        work = functools.partial(train_rank, spec, started=started, flags_to_repeat=again)
+        work = functools.partial(train_rank, spec, started=started, is_users=True)
         return run_on_all_ranks(spec.machine, work, dry_run)
 
 
@@ -54,12 +56,12 @@ def train_rank(
     started: float | None = None,
     advise: bool = True,
     branch: bool = False,
-    flags_to_repeat: Mapping[str, Any] | None = None,
+    is_users: bool = False,
 ) -> dict[str, Any]:
     """This rank's part of a run. Returns the run's folder, last step and best score, or a dry run's plan.
 
     With `branch`, a run that `spec` resumes is left as it is, and training goes on in a new folder.
-    With `flags_to_repeat` it is a user's own run, and `ganforge status` continues it with those.
+    A run that `is_users`, and not a search's or a comparison's, is recorded for `ganforge status`.
     """
     started = clock.now() if started is None else started
     try:
@@ -71,8 +73,6 @@ def train_rank(
             if world.dry_run:
                 return describe_plan(engine, earlier, own)
             folder = own or world.on_main(lambda: _claim_new_folder(engine.spec, claim))
-            if flags_to_repeat is not None:
-                world.on_main(lambda: claim.enter_context(recorded(folder.path, ["train"], flags_to_repeat)))
             run = Run(engine, pacer, folder, earlier, continues=own is not None)
             if world.on_main(run.is_finished):
                 more = "--time_budget" if spec.run.time_budget else "--max_iter"
@@ -80,6 +80,9 @@ def train_rank(
                     f"{run.summary()['run_dir']} is already finished. To train it further, raise {more}."
                 )
             else:
+                if is_users:
+                    record = recorded(folder.path, ["train"], flags_to_repeat(spec))
+                    world.on_main(lambda: claim.enter_context(record))
                 run.complete(on_step, advise)
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
@@ -182,4 +185,6 @@ def _check_steps_left(engine: Engine, checkpoint: Checkpoint, own: RunFolder | N
     if checkpoint.data not in (None, task.fingerprint):
         log.warning(f"{path} was trained on other images than these: starting a new run.")
     else:
-        log.info(f"{path} is not the latest checkpoint of a run under this protocol: starting a new run.")
+        log.info(
+            f"{path} is not the latest checkpoint of a run under this protocol: it goes on in a new folder."
+        )

@@ -17,7 +17,7 @@ from ..jobs.runs import run_in
 from ..jobs.scheduler import Watch
 from ..session import Session, Share
 from ..stages.promote import PREDICTIVE
-from ..tournament import Correlation, Standings, Tournament
+from ..tournament import Standings, Tournament
 from .planning import budget_seconds, describe, plan_time
 from .shares import TimeShares
 from .stages import ByTime
@@ -90,24 +90,17 @@ class TimedSession(Session):
     def work_left(self, history: History) -> float:
         return max(self.clock.most - self.clock.spent, 0)
 
-    def correlations(self, standings: Standings, history: History) -> list[Correlation]:
-        steps = self.time_plan.unit_steps
-        return [
-            Correlation(round(a * steps), round(b * steps), r, n) for a, b, r, n in standings.correlations
-        ]
-
     def remarks(self, standings: Standings, history: History) -> list[str]:
         if not self.time_plan.unit:
             return [describe(self.time_plan)]
-        remarks = [
-            f"After the compute of {a:,} default steps, scores correlated at {r:.2f} with those after {b:,} "
-            f"({n} trials){'' if r >= PREDICTIVE else ', so only time limited who went on'}."
-            for a, b, r, n in self.correlations(standings, history)
+        steps = self.time_plan.unit_steps
+        return [
+            f"After the compute of {a * steps:,.0f} default steps, scores correlated at {r:.2f} with those "
+            f"after {b * steps:,.0f} ({n} trials)"
+            f"{'' if r >= PREDICTIVE else ', so only time limited who went on'}."
+            for a, b, r, n in standings.correlations
             if r is not None
         ]
-        if standings.pick and not any(record and record.scores for *_, record in standings.pick.finals):
-            remarks.append("The pick had no final, so it was chosen on its earlier scores.")
-        return remarks
 
     def finish(self) -> None:
         # Nothing continues from a trial once the model is trained.

@@ -11,6 +11,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ import ganforge
 from ganforge.cli.main import main
 from ganforge.errors import Diverged, UserError
 from ganforge.storage.launches import recorded
+from ganforge.storage.results import Result
 from ganforge.training.engine import Engine
 from tests.forks import Fork
 from tests.support import ROOT
@@ -70,6 +72,46 @@ def test_a_stopped_run_has_its_best_score_and_its_command_ends_as_an_unbroken_ru
     (entry,), (unbroken,) = ganforge.status(), ganforge.status("unbroken")
     assert entry["state"] == "finished" and entry["score"] == unbroken["score"]
     assert "Training steps 4 to 8" in in_shell(entry["command"]).err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "search --space autogan --n_trials 2 --rungs 1 --finalists 1 --final_seeds 1",
+        "compare dcgan --seeds 2 --held_out other.npy --out table.md --overwrite",
+    ],
+)
+def test_a_stopped_study_is_one_entry_whose_command_finishes_it_and_then_takes_it_further(
+    cli, in_shell, words
+):
+    def results():
+        return {path: path.read_bytes() for path in Path("logs").rglob("result.json")}
+
+    def stop_after_the_first_run(result, path):
+        write(result, path)
+        seen.extend(ganforge.status())
+        raise KeyboardInterrupt
+
+    np.save("other.npy", 255 - np.load("images.npy")[:20])
+    kind, write, seen = words.split()[0], Result.write, []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Result, "write", stop_after_the_first_run)
+        cli(*words.split(), *SMALL, "--max_iter", 2, "--exp_name", "my study", status=130)
+    (entry,), before = ganforge.status(), results()
+    assert [(each["kind"], each["state"]) for each in (*seen, entry)] == [
+        (kind, "running"),
+        (kind, "stopped"),
+    ]
+    assert Path(entry["checkpoint"]).is_file() and entry["score"].startswith("FD-pixels")
+
+    in_shell(entry["command"])
+    (entry,) = ganforge.status()
+    assert entry["state"] == "finished" and before.items() < results().items()
+    cli(*words.split(), *SMALL, "--exp_name", "my study", "--data_path", "gone", status=2)
+    assert ganforge.status() == [entry]
+
+    printed = in_shell(entry["command"] + " --json").out
+    assert len(results()) == 4 if kind == "compare" else sum(json.loads(printed)["trials"].values()) == 4
 
 
 def train_until_killed():

@@ -59,14 +59,14 @@ def page(record):
         )  # fmt: skip
         Image.new("RGB", (fid, fid)).save(path.with_name("grid.png"))
     trials = [
-        TrialSummary(0, "complete", MARKUP, MARKUP, 30, 450, 1000, 10, True),
+        TrialSummary(0, "complete", MARKUP, MARKUP, 30, 450, 1000, 10),
         TrialSummary(1, "pruned", score=90, step=50),
         TrialSummary(2, "complete", score=float("inf"), step=50, macs=2000),
         TrialSummary(3, "failed", macs=2000),
     ]
     Image.new("RGB", (600, 600)).save("model.png")
-    statistics = {"importances": {MARKUP: 1.0}, "rung_correlations": [(50, 450, None, 1)]}
-    report = SearchReport([MARKUP], "model.png", architecture, MARKUP, "FD", trials, [MARKUP], **statistics)
+    statistics = {"importances": {MARKUP: 1.0}, "verdicts": [MARKUP], "front": [0]}
+    report = SearchReport([MARKUP], "model.png", architecture, MARKUP, "FD", trials, **statistics)
     write(leaderboard(), Path("board.html"), report)
     return Path("board.html").read_text(encoding="utf-8")
 

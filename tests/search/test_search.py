@@ -12,7 +12,6 @@ from unittest.mock import Mock
 import numpy as np
 import optuna
 import pytest
-import torch
 import yaml
 
 from ganforge.errors import UserError
@@ -67,8 +66,9 @@ def test_the_starting_design_meets_the_finalists_even_when_it_lost_its_trial(cli
     assert "The search's pick is trial-1" in out and "Against the default" in out
 
 
-def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(cli, tiny_search):
-    result = cli(*tiny_search[:-1], "--final_seeds", 2)
+def test_a_search_ends_in_a_few_lines_and_a_command_that_continues_its_model(cli, tiny_search, in_shell):
+    result = cli(*tiny_search[:-1], "--final_seeds", 2, "--log_dir", Path("logs").absolute())
+    assert len(result.out.splitlines()) <= 10
     assert "demo profile" in result.err
     assert re.search(r"Against the baseline: .* seed noise", result.out)
     page = Path("logs/s/leaderboard.html").read_text()
@@ -88,12 +88,14 @@ def test_a_search_ends_with_a_leaderboard_and_a_command_that_trains_the_winner(c
     cli("sample", "--load_path", best.parent, "--out", "file.npy", "--num_images", 2)
     assert np.array_equal(np.load("folder.npy"), np.load("file.npy"))
 
-    words = shlex.split(result.out.splitlines()[-1])
-    assert Path(shutil.which(words[0])).parent == Path(sys.executable).parent
-    run = Path(json.loads(cli(*words[words.index("train") :], "--json").out)["run_dir"])
-    retrained = json.loads((run / "result.json").read_text())
-    assert (retrained["protocol"], retrained["architecture"]) == (table["protocol"], winner["architecture"])
-    assert torch.load(run / "Model/checkpoint.pth", weights_only=True)["step"] == 12
+    assert f"{json.loads(best.read_text())['scores']['fid']:.2f}" in result.out.splitlines()[0]
+
+    before, command = finals(), result.out.splitlines()[-1]
+    assert Path(shutil.which(shlex.split(command)[0])).parent == Path(sys.executable).parent
+    assert "Training steps 3 to 12" in in_shell(command).err and finals() == before
+    (path,) = Path("logs").glob("s_winner_*/result.json")
+    longer, model = json.loads(path.read_text()), json.loads(best.read_text())
+    assert (longer["protocol"], longer["architecture"]) == (table["protocol"], model["architecture"])
 
 
 def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(

@@ -121,7 +121,7 @@ def test_a_counted_search_of_the_auto_space_has_the_default_and_goes_by_a_fair_j
     )
 
 
-def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, timed, clock, monkeypatch):
+def test_the_time_left_is_right_and_the_printed_command_continues_the_model(cli, timed, clock, monkeypatch):
     shown, update = [], Bar.update
 
     def noting(bar, *arguments):
@@ -136,7 +136,9 @@ def test_the_time_left_is_right_and_the_printed_command_trains_for_longer(cli, t
 
     model = json.loads(next(Path("logs/s/model").rglob("result.json")).read_text())
     words = shlex.split(out.splitlines()[-1])
-    run = Path(json.loads(cli(*words[words.index("train") :], "--json").out)["run_dir"])
+    printed = cli(*words[words.index("train") :], "--json")
+    assert f"Training steps {model['step']} to {4 * model['step']} " in printed.err
+    run = Path(json.loads(printed.out)["run_dir"])
     again = json.loads((run / "result.json").read_text())
     assert (again["protocol"], again["architecture"]) == (model["protocol"], model["architecture"])
     assert again["step"] > model["step"]
