@@ -13,7 +13,6 @@ import torch
 from PIL import Image, PngImagePlugin
 from torchvision.utils import make_grid
 
-from ganforge.config.record import restored
 from ganforge.config.resolve import resolve
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset, open_images
@@ -21,6 +20,8 @@ from ganforge.data.splits import HELD_OUT
 from ganforge.errors import UserError
 from ganforge.marks import png_mark
 from ganforge.metrics.memorization import check_held_out
+from ganforge.storage.checkpoint import Checkpoint
+from ganforge.training.checkpoint import settings_of
 from search.compare.floor import open_held_out
 from tests.data.test_formats import encoded, put, tar
 
@@ -246,7 +247,8 @@ def test_ganforge_s_pictures_never_join_the_data_but_a_folder_of_samples_opens()
 def test_a_run_that_predates_split_reads_what_it_was_trained_on():
     for name, expected in ((folder(both(), "files"), TRAIN + TEST), (shards(), TRAIN)):
         stored = {"dataset": "folder", "data_path": name, "img_size": 8}
-        data = resolve({}, restored(stored, Path.cwd(), Path("checkpoint.pth"))).data
+        checkpoint = Checkpoint.from_stored({"format_version": 2, "settings": stored}, Path("checkpoint.pth"))
+        data = resolve({}, settings_of(checkpoint)).data
         assert sorted(open_dataset(data).pixels[:, 0, 0, 0] - 50) == expected
 
 
