@@ -29,7 +29,7 @@ def main() -> None:
         moments.append(time.perf_counter())
         score = random.Random(job.key).uniform(1, 2)
         for step in job.budget.rungs:
-            if not attempt.scored(int(step), {"fid": score / step}) and step < job.budget.rungs[-1]:
+            if not attempt.scored(int(step), {"fid": score / step}):
                 attempt.record.state = "pruned"
                 return
 

@@ -128,12 +128,12 @@ class Ledger:
                 trial_id, state, values if state == TrialState.COMPLETE else None
             )
 
-    def should_prune(self, key: str, step: int, score: float) -> bool:
-        """Tell the study's pruner of a trial's score at a rung, and ask it. It knows only one objective."""
+    def report(self, key: str, step: int, score: float, may_prune: bool) -> bool:
+        """Store a trial's score at a rung, and say whether the pruner stops it. That needs one objective."""
         if (number := _number(key)) is None or len(self.study.directions) > 1:
             return False
         self._storage.set_trial_intermediate_value(trial_id := self._trial_id(number), step, score)
-        return self.study.pruner.prune(self.study, self._storage.get_trial(trial_id))
+        return may_prune and self.study.pruner.prune(self.study, self._storage.get_trial(trial_id))
 
     def _trial_id(self, number: int) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)

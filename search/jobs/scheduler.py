@@ -138,9 +138,11 @@ class Scheduler:
                 watch(self.ledger.history())
 
         def should_prune() -> bool:
-            # A pruner compares trials at equal steps, which those of equal work are not.
             step, scores = record.rungs[-1]
-            return not job.budget.unit and self.ledger.should_prune(job.key, step, combined_fid(scores))
+            # A pruner compares trials at equal steps, which those of equal work are not.
+            if job.budget.unit or not job.budget.rungs:
+                return False
+            return self.ledger.report(job.key, step, combined_fid(scores), step < job.budget.rungs[-1])
 
         try:
             self._do(job, Attempt(record, on_step, should_prune))

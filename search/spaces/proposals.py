@@ -119,8 +119,8 @@ class Proposer:
             scratch.enqueue_trial(fixed)
         trial = scratch.ask()
         genotype = self.suggest(trial)
-        scratch.tell(trial, state=TrialState.FAIL)
-        return Proposal(genotype, trial.params, trial.distributions)
+        ended = scratch.tell(trial, state=TrialState.FAIL)
+        return Proposal(genotype, ended.params, ended.distributions)
 
 
 def _frozen(trial: Trial, objectives: int) -> FrozenTrial:

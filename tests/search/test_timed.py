@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import tarfile
 from pathlib import Path
 
 import optuna
@@ -14,6 +15,7 @@ from ganforge.search import start
 from ganforge.search.command import prepare
 from ganforge.search.plan import make_plan
 from ganforge.training.engine import Engine
+from tests.support import ROOT
 
 
 def weights(path):
@@ -162,3 +164,17 @@ def test_a_shorter_budget_or_more_images_get_a_cheaper_scoring(monkeypatch, budg
         chosen["final_extractor_size"],
         chosen["judges"],
     ) == expected
+
+
+def test_a_search_that_the_second_release_stopped_in_its_finals_goes_on_from_its_checkpoints(cli, clock):
+    with tarfile.open(ROOT / "tests/released/timed_2.tar.xz") as archive:
+        archive.extractall(filter="data")
+    (final,) = Path("logs/s/finals").rglob("result.json")
+    stored, clock.step = final.read_bytes(), 3
+    printed = cli(*Path("search.txt").read_text().split(), "--json")
+    assert json.loads(printed.out)["trials"] == {"complete": 3, "pruned": 0, "failed": 0, "running": 0}
+    # No trial and no try of the baseline's rates is repeated, and no job trains from the start.
+    ended = re.findall(r"(?m)^(.+?): step", printed.err)
+    assert [title.rpartition(", ")[2] for title in ended[:-1]] == ["seed 12345"] * 3
+    assert ended[-1].endswith("-continued") and "from the start" not in printed.err
+    assert final.read_bytes() == stored
