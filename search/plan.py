@@ -94,6 +94,7 @@ class SearchPlan:
         """Return the genotype with the held network and the search's recipe, so that it stands alone."""
         # The command that trains it decides the image size, which `bottom_width` follows.
         values = without(self.layers.then(genotype.values).chosen(), "bottom_width")
+        values = without(values, *self.study.defaults.keys() - self.pinned - genotype.values.keys())
         design = {name: value for name, value in values.items() if name in DESIGN_SETTINGS}
         return Genotype.from_settings(with_sources(design), "the search")
 

@@ -1,5 +1,6 @@
 """Estimates how long training and scoring will take, before any has been done."""
 
+import math
 import statistics
 
 import torch
@@ -31,10 +32,8 @@ def step_seconds(engine: Engine, for_seconds: float = 0) -> float:
     task, objective = engine.task, engine.spec.objective
     cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
     # It may take more steps here than it would train for.
-    planned, task.planned_steps = (
-        task.planned_steps,
-        max(task.total_steps, engine.step + 2 * _MOST_TIMED_STEPS + cycle),
-    )
+    planned = task.planned_steps
+    task.planned_steps = max(task.total_steps, engine.step + 2 * _MOST_TIMED_STEPS + cycle)
 
     def timed(steps: int) -> float:
         started = clock.now()
@@ -44,10 +43,8 @@ def step_seconds(engine: Engine, for_seconds: float = 0) -> float:
         return clock.now() - started
 
     timed(1)
-    times: list[float] = []
-    while (steps := len(times) * cycle) < _FEWEST_TIMED_STEPS or (
-        steps < _MOST_TIMED_STEPS and sum(times) < for_seconds
-    ):
+    times = [timed(cycle) for _ in range(math.ceil(_FEWEST_TIMED_STEPS / cycle))]
+    while len(times) * cycle < _MOST_TIMED_STEPS and sum(times) < for_seconds:
         times.append(timed(cycle))
     task.planned_steps = planned
     return statistics.median_low(times) / cycle

@@ -119,6 +119,9 @@ class CountedSession(Session):
             return [f"How well early rungs predicted later ones, by rank correlation: {'; '.join(known)}."]
         return ["Too few trials passed a rung to say how well it predicts the next."] * bool(found)
 
+    def finish(self) -> None:
+        self.ledger.note(timeout=None)
+
 
 def _ended(history: History, stage: str) -> int:
     records = [trial.record for trial in history.trials] if stage == "trials" else history.records.values()

@@ -88,6 +88,12 @@ def trial_key(number: int) -> str:
     return f"trial {number}"
 
 
+def trial_number(key: str) -> int | None:
+    """Return the number of the trial that has this key, if it is a trial's."""
+    number = key.removeprefix("trial ")
+    return int(number) if number != key and number.isdecimal() else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Trial:
     """Holds a job that is also an Optuna trial: its choices, and its record."""

@@ -15,7 +15,7 @@ from ganforge.metrics.combined import combined_fid
 from ganforge.storage.migrations import upgrade_study, upgrade_trial
 from ganforge.storage.study import FORMAT_VERSION, JOB_PREFIX, JobRecord, StudyRecord
 
-from .job import History, Job, Trial, trial_key
+from .job import History, Job, Trial, trial_key, trial_number
 
 # A trial that diverged is complete with a score of infinity, which teaches the sampler to stay away.
 _STATES = {
@@ -99,7 +99,7 @@ class Ledger:
 
     def begin(self, job: Job, record: JobRecord) -> None:
         """Store a claimed job's record. A new trial is made whole, choices and all, in one transaction."""
-        if not job.proposal or _number(job.key) in self._stored:
+        if not job.proposal or trial_number(job.key) in self._stored:
             self.write(job.key, record)
             return
         attributes = {name: value for name, value in _attributes(record).items() if value != _BLANK[name]}
@@ -113,7 +113,7 @@ class Ledger:
         self._storage.create_new_trial(self._id, trial)
 
     def write(self, key: str, record: JobRecord) -> None:
-        if (number := _number(key)) is None:
+        if (number := trial_number(key)) is None:
             self.note(**{JOB_PREFIX + key: record})
             return
         trial_id, stored = self._trial_id(number), self._stored[number]
@@ -130,7 +130,7 @@ class Ledger:
 
     def report(self, key: str, step: int, score: float, may_prune: bool) -> bool:
         """Store a trial's score at a rung, and say whether the pruner stops it. That needs one objective."""
-        if (number := _number(key)) is None or len(self.study.directions) > 1:
+        if (number := trial_number(key)) is None or len(self.study.directions) > 1:
             return False
         self._storage.set_trial_intermediate_value(trial_id := self._trial_id(number), step, score)
         return may_prune and self.study.pruner.prune(self.study, self._storage.get_trial(trial_id))
@@ -146,9 +146,3 @@ def _attributes(record: JobRecord) -> dict[str, Any]:
 
 
 _BLANK = _attributes(JobRecord())
-
-
-def _number(key: str) -> int | None:
-    """Return the number of the trial that has this key, if it is a trial's."""
-    number = key.rpartition(" ")[2]
-    return int(number) if number.isdecimal() and key == trial_key(int(number)) else None

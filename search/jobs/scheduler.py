@@ -22,7 +22,7 @@ from ganforge.training.devices import is_out_of_memory
 
 from ..tournament import Standings, Tournament
 from .database import DATABASE_ERRORS, Locks
-from .job import Attempt, History, Job
+from .job import Attempt, History, Job, trial_number
 from .ledger import Ledger
 from .runs import mend, parent_checkpoint
 
@@ -86,7 +86,8 @@ class Scheduler:
         with self.locks.holding("trials"):
             history = self._history()
             for key, record in history.records.items():
-                if record.state in ("failed", "unfinished") and not record.key and key not in history.running:
+                is_idle = record.state in ("failed", "unfinished") and key not in history.running
+                if is_idle and trial_number(key) is None:
                     self.forget(key, record)
 
     def forget(self, key: str, record: JobRecord) -> None:
