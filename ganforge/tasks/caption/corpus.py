@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from ganforge.console import log
 from ganforge.data.images import ImageSet
+from ganforge.data.labels.matching import Matcher
 from ganforge.data.names import printable, some_of
 from ganforge.errors import UserError
 from ganforge.files import digest, expanded
@@ -80,8 +81,7 @@ def _match(
     source: str, captions: list[Caption], names: Sequence[str], skip_missing: bool
 ) -> dict[str, Captioned]:
     """One file's captions by split. Those that cannot be used are reported."""
-    finder = _ImageFinder(names, source)
-    rows = {name: finder.row_of(name) for name in dict.fromkeys(caption.image for caption in captions)}
+    rows = _rows_of(source, [caption.image for caption in captions], names)
     if all(row is None for row in rows.values()):
         raise UserError(
             f"None of the images that {source} names ({some_of(list(rows))}) is in --data_path, "
@@ -120,39 +120,24 @@ def _same_ending(first: Sequence[str], second: Sequence[str]) -> bool:
     return all(a.lower() == b.lower() for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
-class _ImageFinder:
-    """Finds the image that a name means, with more or fewer folders, another case, or no extension."""
-
-    def __init__(self, names: Sequence[str], source: str) -> None:
-        self._names, self._source = names, source
-        self._paths = list(map(_parts, names))
-        self._exact = {path: row for row, path in enumerate(self._paths)}
-        self._by_file: dict[str, list[int]] = defaultdict(list)
-        for row, path in enumerate(self._paths):
-            for key in {path[-1].lower(), path[-1].lower().rsplit(".", 1)[0]}:
-                self._by_file[key].append(row)
-        self._claimed: dict[int, str] = {}
-
-    def row_of(self, name: str) -> int | None:
-        path = _parts(name)
-        # The longest ending that is an image's whole name settles it.
-        endings = (path[start:] for start in range(max(len(path) - 64, 0), len(path)))
-        rows = [self._exact[ending] for ending in endings if ending in self._exact][:1] or [
-            row
-            for row in self._by_file.get(path[-1].lower(), [])
-            if _same_ending(path[:-1], self._paths[row][:-1])
-        ]
-        if len(rows) > 1:
+def _rows_of(source: str, wanted: Sequence[str], names: Sequence[str]) -> dict[str, int | None]:
+    """Find the image that each name means, as for a table of labels. One that fits no image gets None."""
+    images = Matcher(names)
+    rows: dict[str, int | None] = dict.fromkeys(wanted)
+    claimed: dict[int, str] = {}
+    for name in rows:
+        found, _ = images.find(name)
+        if len(found) > 1:
             raise UserError(
-                f"{self._source} names {printable(name)}, which could be any of "
-                f"{some_of([self._names[row] for row in rows])}. Write its path from --data_path."
+                f"{source} names {printable(name)}, which could be any of "
+                f"{some_of([names[row] for row in found])}. Write its path from --data_path."
             )
-        if not rows:
-            return None
-        rival = self._claimed.setdefault(rows[0], name)
-        if not _same_ending(path[:-1], _parts(rival)[:-1]):
+        if not found:
+            continue
+        rows[name], rival = found[0], claimed.setdefault(found[0], name)
+        if not _same_ending(_parts(name)[:-1], _parts(rival)[:-1]):
             raise UserError(
-                f"{self._source} names {some_of([rival, name])}, and --data_path has one image for both. "
+                f"{source} names {some_of([rival, name])}, and --data_path has one image for both. "
                 "Set --data_path to the folder that those paths start from."
             )
-        return rows[0]
+    return rows

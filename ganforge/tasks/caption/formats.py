@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ganforge.data.labels.columns import first_called, heading
 from ganforge.errors import UserError
 from ganforge.files import read_text
 
@@ -16,7 +17,7 @@ MAX_FILE_BYTES = 256 * 2**20
 
 _SPLITS = {"train": "train", "restval": "train", "val": "val", "test": "test"}
 _SPLITS |= {"training": "train", "validation": "val", "valid": "val", "dev": "val", "": "train"}
-# Headings, without their case, spaces and punctuation. The earliest that a file has is used.
+# Headings, as `heading` writes them. The earliest that a file has is used.
 _IMAGE_COLUMNS = ("image", "imagename", "filename", "imagepath", "imagefile", "file", "path", "imageid")
 _CAPTION_COLUMNS = ("caption", "captions", "comment", "text", "sentence", "description")
 _LINES_BEFORE_HEADER = 20
@@ -131,27 +132,20 @@ class _TableHeader(NamedTuple):
     caption: int
 
 
-def _headings(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-
-
 def _find_header(lines: list[str]) -> _TableHeader | None:
     """Find a table's headings and delimiter. A spreadsheet may have a title above them."""
     for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
-        headings = _headings(line[:10000].split(delimiter))
-        image, caption = (
-            [headings.index(name) for name in names if name in headings]
-            for names in (_IMAGE_COLUMNS, _CAPTION_COLUMNS)
-        )
-        if image and caption:
-            return _TableHeader(number, delimiter, headings, image[0], caption[0])
+        cells = line[:10000].split(delimiter)
+        image, caption = first_called(cells, _IMAGE_COLUMNS), first_called(cells, _CAPTION_COLUMNS)
+        if image is not None and caption is not None:
+            return _TableHeader(number, delimiter, list(map(heading, cells)), image, caption)
     return None
 
 
 def _from_table(text: str, header: _TableHeader, path: Path) -> Iterator[Caption]:
     lines = itertools.islice(io.StringIO(text), header.line + 1, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    width = max(place for place, heading in enumerate(header.headings, 1) if heading)
+    width = max(place for place, title in enumerate(header.headings, 1) if title)
     swallowed_row = re.compile(rf"\n.*{_NAME_ENDING}\"?\s*({re.escape(header.delimiter)}|$)", re.I)
     while True:
         place = f"{path}, line {header.line + reader.line_num + 2}"
@@ -164,7 +158,7 @@ def _from_table(text: str, header: _TableHeader, path: Path) -> Iterator[Caption
         if any("\n" in cell and swallowed_row.search(cell) for cell in cells):
             raise UserError(unclosed)
         cells += [""] * (width - len(cells))
-        if any(map(str.strip, cells)) and _headings(cells[:width]) != header.headings[:width]:
+        if any(map(str.strip, cells)) and list(map(heading, cells[:width])) != header.headings[:width]:
             yield _from_row(cells, header, width, place)
 
 
