@@ -16,8 +16,7 @@ from ganforge.metrics.extractors import load_extractor
 from ganforge.tasks.caption.corpus import image_names
 from ganforge.tasks.caption.decoding import write
 from ganforge.tasks.caption.descriptor import CaptionModelSettings
-from ganforge.tasks.caption.features import check_encoder, features_of
-from ganforge.tasks.caption.inputs import saved_state
+from ganforge.tasks.caption.inputs import check_encoder, features_of, saved_state
 from ganforge.tasks.caption.networks import build_decoder
 from ganforge.tasks.caption.vocabulary import Vocabulary
 from ganforge.tasks.stored import open_checkpoint

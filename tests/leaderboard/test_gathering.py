@@ -16,7 +16,7 @@ from ganforge.leaderboard import Row, compare, to_json, to_text
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.plots import table_charts
 from ganforge.storage.results import Result
-from ganforge.tasks.caption.protocol import CaptionProtocol
+from ganforge.tasks.caption.descriptor import CaptionProtocol
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),

@@ -11,7 +11,7 @@ from PIL import Image
 from ganforge.config.resolve import resolve
 from ganforge.data.batches import Batches
 from ganforge.metrics.generated import quantize
-from ganforge.tasks.cyclegan.pool import Pool
+from ganforge.tasks.cyclegan.phases import Pool
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
 from ganforge.world import World

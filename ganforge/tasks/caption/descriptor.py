@@ -1,10 +1,11 @@
-"""Describes `--task caption`: its settings and their defaults."""
+"""Describes `--task caption`: its settings, their defaults, and how it is scored."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.option import Group, Values, names, option
-from ganforge.tasks.caption.protocol import CaptionProtocol
+from ganforge.protocol import AnyProtocol
 
 RECIPE: Values = {
     "dataset": "folder",
@@ -62,6 +63,28 @@ class CaptionRecipeSettings(Group):
     )
     policy_lr: float = option(0.00005, "the decoder's learning rate in the remaining steps", least=0)
     rollouts: int = option(4, "completions that estimate each word's reward", least=1, most=64)
+
+
+@dataclass(frozen=True)
+class CaptionProtocol(AnyProtocol):
+    """Names the scored images by a hash of their captions. The encoder is the model's, so it is absent."""
+
+    references: str
+    num_images: int
+    held_out: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"task": "caption", **asdict(self)}
+
+    def label(self, metric: str = "bleu") -> str:
+        return "BLEU" if metric == "bleu" else metric
+
+    def describe(self) -> str:
+        images = "held-out images" if self.held_out else "training images, which shows fit alone"
+        return (
+            f"corpus BLEU-4 (sacreBLEU; lower case, no punctuation) of one greedy caption for each of "
+            f"{self.num_images:,} {images} ({self.references[:8]})"
+        )
 
 
 class Captioning(TaskDescriptor):

@@ -2,28 +2,33 @@
 
 import dataclasses
 import itertools
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ganforge.config.spec import Spec
-from ganforge.console import log
+from ganforge.console import log, progress
+from ganforge.data.cache import Index, cached
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.data.splits import AS_IS
 from ganforge.errors import UserError
 from ganforge.files import digest
 from ganforge.loading import read_checkpoint
-from ganforge.metrics.extractors import load_extractor
+from ganforge.metrics.extractors import Extractor, load_extractor
+from ganforge.metrics.isolation import isolated
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.caption.corpus import Captioned, Corpus, image_names, load_corpus, read_files
-from ganforge.tasks.caption.descriptor import CaptionDataSettings, CaptionModelSettings
-from ganforge.tasks.caption.features import check_encoder, features_of
-from ganforge.tasks.caption.protocol import CaptionProtocol
+from ganforge.tasks.caption.descriptor import CaptionDataSettings, CaptionModelSettings, CaptionProtocol
 from ganforge.tasks.caption.scores import is_scored
 from ganforge.tasks.caption.vocabulary import Vocabulary
 from ganforge.training.task import Inputs
 from ganforge.world import World
+
+_ENCODED_AT_ONCE = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,3 +109,31 @@ def saved_state(checkpoint: Checkpoint) -> CaptionState:
             f"{checkpoint.path} holds no caption decoder. Give a checkpoint of `train --task caption`."
         )
     return checkpoint.task_state(CaptionState)
+
+
+def features_of(images: ImageSet, rows: Sequence[int], encoder: Extractor) -> Tensor:
+    """Return the frozen encoder's float32 len(rows)×width features, on its device. They are cached."""
+    needed, places = np.unique(rows, return_inverse=True)
+
+    def fill(out: BinaryIO) -> Index:
+        with isolated(encoder.device), progress("encoding images", len(needed)) as bar:
+            for start in range(0, len(needed), _ENCODED_AT_ONCE):
+                batch = torch.from_numpy(images.pixels[needed[start : start + _ENCODED_AT_ONCE]])
+                out.write(encoder(batch).cpu().numpy().tobytes())
+                bar.advance(len(batch))
+        # The cache counts in bytes.
+        return Index([len(needed), 4 * encoder.network.width], images.fingerprint, [], [], [])
+
+    key = digest([encoder.identity, images.fingerprint, needed.tolist()])
+    stored, _ = cached(f"features {key}", key, fill)
+    return torch.from_numpy(np.asarray(stored).view(np.float32)[places]).to(encoder.device)
+
+
+def check_encoder(encoder: Extractor, trained_with: Mapping[str, Any]) -> None:
+    """Refuse another encoder than training's, whose features would give fluent but wrong captions."""
+    if encoder.identity != trained_with:
+        raise UserError(
+            "The checkpoint was trained on another encoder's features. Give --feature_extractor "
+            "{extractor} --extractor_size {extractor_size}, and the --extractor_weights whose SHA-256 "
+            "begins {weights:.8}.".format(**trained_with)
+        )

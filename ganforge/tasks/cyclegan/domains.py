@@ -9,7 +9,7 @@ from ganforge.console import log
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.data.splits import ALL, AS_IS
-from ganforge.errors import UserError
+from ganforge.errors import UserError, os_errors
 from ganforge.file_kinds import data_kind
 from ganforge.files import expanded
 
@@ -63,10 +63,8 @@ def _is_called(name: str, part: str) -> bool:
 
 def _find(root: Path, part: str) -> Path | None:
     """The folder or data file in `root` that is called `part`. A folder wins over its own archive."""
-    try:
+    with os_errors(f"list {root}"):
         named = sorted(path for path in root.iterdir() if _is_called(path.stem.removesuffix(".tar"), part))
-    except OSError as error:
-        raise UserError(f"Cannot list {root}: {error.strerror}.") from error
     folders = [path for path in named if path.is_dir() and not path.suffix]
     found = folders or [path for path in named if data_kind(path.name)]
     if len(found) > 1:

@@ -19,8 +19,7 @@ from ganforge.objectives.losses import LOSSES
 from ganforge.seeds import derive_seed
 from ganforge.tasks.cyclegan.descriptor import CycleRecipeSettings
 from ganforge.tasks.cyclegan.domains import DIRECTIONS, Domain, open_domain
-from ganforge.tasks.cyclegan.phases import Cycle, CycleDiscriminatorPhase, CycleGeneratorPhase, Pair
-from ganforge.tasks.cyclegan.pool import Pool
+from ganforge.tasks.cyclegan.phases import Cycle, CycleDiscriminatorPhase, CycleGeneratorPhase, Pair, Pool
 from ganforge.tasks.cyclegan.scoring import TwoWayScorer, translate_pixels
 from ganforge.tasks.pictures import preview
 from ganforge.training.phase import Context, Plan
