@@ -1,4 +1,4 @@
-"""The ranks (processes) of a distributed job, and how they communicate outside a training step."""
+"""The ranks (processes) of a distributed job, and how they share anything but gradients."""
 
 import dataclasses
 from collections.abc import Callable
@@ -71,3 +71,10 @@ class World:
         if self.size > 1:
             dist.all_reduce(total, group=self.group)
         return total
+
+    def mean(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The mean of every rank's tensor, detached. It stays on the device, so a training step may ask."""
+        share = tensor.detach() / self.size
+        if self.size > 1:
+            dist.all_reduce(share)
+        return share

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from ganforge.config.groups.objective import ObjectiveSettings
 from ganforge.objectives import bgc
 from ganforge.objectives.losses import LOSSES
-from ganforge.objectives.ranks import mean_over_ranks
 from ganforge.training.phase import Context
 
 _STEPS_BETWEEN_ADJUSTMENTS = 4
@@ -52,10 +51,7 @@ class AdaptiveAugmentation(nn.Module):
         boundary = LOSSES[settings.loss].boundary
         assert boundary is not None
         signs = [(r - boundary(r, f)).sign().mean() for r, f in zip(real, fake, strict=True)]
-        sign, count = (
-            mean_over_ranks(torch.stack(signs).mean(), context.world),
-            len(real[0]) * context.world.size,
-        )
+        sign, count = context.world.mean(torch.stack(signs).mean()), len(real[0]) * context.world.size
         self.signs += count * sign
         self.images += count
         context.report("augment/real_sign", sign)

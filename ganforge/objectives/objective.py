@@ -8,13 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ganforge.config.groups.objective import ObjectiveSettings
+from ganforge.config.groups.objective import ObjectiveSettings, RegularizerTraits
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.losses import LOSSES
-from ganforge.objectives.path_length import PathLength
-from ganforge.objectives.regularizers import REGULARIZERS, Regularizer
+from ganforge.objectives.regularizers import REGULARIZERS, PathLength
 from ganforge.training.phase import Context
 
 # One float32 tensor for each of the discriminator's outputs, with a row for each image.
@@ -117,7 +116,7 @@ class Update:
 
     def discriminator_objective(self) -> Tensor:
         due, batches = self._due("discriminator"), {"real": self.real, "fake": self.fake}
-        wanted = {regularizer.gradient_at for regularizer in due} - {None}
+        wanted = {traits.gradient_at for traits in due.values()} - {None}
         own_losses: list[Tensor] = []
         supervised = getattr(self.gan.discriminator, "self_supervised", False)
         if wanted or supervised:
@@ -154,11 +153,12 @@ class Update:
             real = self.gan.score(self.real)[0] if loss.relativistic else [output[:0] for output in fake]
         return self._total(loss.generator, real, fake, "generator")
 
-    def _due(self, network: str) -> list[Regularizer]:
+    def _due(self, network: str) -> dict[str, RegularizerTraits]:
         if self.context.step % self.settings.interval(network):
-            return []
-        penalties = self.settings.penalties()
-        return [REGULARIZERS[name] for name in penalties if penalties[name].network == network]
+            return {}
+        return {
+            name: traits for name, traits in self.settings.penalties().items() if traits.network == network
+        }
 
     def _total(
         self, loss: Callable[[Tensor, Tensor], Tensor], real: Scores, fake: Scores, network: str
@@ -166,7 +166,7 @@ class Update:
         total = _mean(list(map(loss, real, fake)))
         if not (due := self._due(network)):
             return total
-        penalty = torch.stack([regularizer.penalty(self) for regularizer in due]).sum()
+        penalty = torch.stack([REGULARIZERS[name](self) for name in due]).sum()
         self.context.report("penalty/gen" if network == "generator" else "penalty", penalty)
         # A lazy penalty, applied once in so many steps, weighs that many times as much.
         return total + self.settings.interval(network) * penalty

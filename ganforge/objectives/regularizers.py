@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
+from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.training.phase import Context
 
 if TYPE_CHECKING:
     from ganforge.objectives.objective import Update
 
-
-@dataclasses.dataclass(frozen=True)
-class Regularizer:
-    """Holds a penalty, as a function of one update."""
-
-    penalty: Callable[[Update], Tensor]
-    # The batch whose entry in `update.gradients` it needs. The loss's own pass then computes that.
-    gradient_at: Literal["real", "fake"] | None = None
+_PATH_LENGTH_RATE = 0.01
 
 
-def _zero_centred(side: Literal["real", "fake"]) -> Regularizer:
+def _zero_centred(side: str, update: Update) -> Tensor:
     """Return R1, on real images, or R2, on fakes (Mescheder et al. 2018)."""
-
-    def penalty(update: Update) -> Tensor:
-        return update.settings.r1_gamma / 2 * update.gradients[side].square().flatten(1).sum(1).mean()
-
-    return Regularizer(penalty, side)
+    return update.settings.r1_gamma / 2 * update.gradients[side].square().flatten(1).sum(1).mean()
 
 
 def _gradient_penalty(update: Update) -> Tensor:
@@ -48,16 +42,46 @@ def _mode_seeking(update: Update) -> Tensor:
     return 1 / (image_gap / latent_gap + 1e-5)
 
 
+class PathLength(nn.Module):
+    """Penalises uneven steps in the image for equal steps in the styles (Karras et al. 2020, section 3.2).
+
+    It gives the mean squared distance of path lengths from their running `mean`, which all ranks share.
+    """
+
+    mean: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, context: Context, generator: GeneratorInterface, inputs: GeneratorInput) -> Tensor:
+        # Every other image, so that the half is the same on any number of ranks.
+        inputs = inputs.map(lambda rows: rows[::2])
+        styles = generator.styles(inputs)
+        # Compiled code has no second derivative.
+        with torch.compiler.set_stance("force_eager"):
+            images = generator(inputs, styles).float()
+        direction = context.randn(*images.shape) / math.sqrt(images.shape[2] * images.shape[3])
+        gradient = context.gradient(images * direction, styles).float()
+        lengths = gradient.flatten(1).norm(dim=1) / math.sqrt(styles.shape[1])
+
+        # An fp16 overflow skips one update, and must not spoil the mean for ever.
+        latest = context.world.mean(lengths.mean())
+        self.mean.lerp_(torch.where(latest.isfinite(), latest, self.mean), _PATH_LENGTH_RATE)
+        context.report("path_length", latest)
+        return (lengths - self.mean).square().mean()
+
+
 def _path_length(update: Update) -> Tensor:
     gan = update.gan
     assert gan.path_length is not None
     return update.settings.path_length_weight * gan.path_length(update.context, gan.generator, update.inputs)
 
 
-REGULARIZERS = {
-    "r1": _zero_centred("real"),
-    "r2": _zero_centred("fake"),
-    "gp": Regularizer(_gradient_penalty),
-    "mode_seeking": Regularizer(_mode_seeking),
-    "path_length": Regularizer(_path_length),
+REGULARIZERS: dict[str, Callable[[Update], Tensor]] = {
+    "r1": functools.partial(_zero_centred, "real"),
+    "r2": functools.partial(_zero_centred, "fake"),
+    "gp": _gradient_penalty,
+    "mode_seeking": _mode_seeking,
+    "path_length": _path_length,
 }

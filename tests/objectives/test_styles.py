@@ -8,7 +8,7 @@ from ganforge.config.spec import Spec
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInterface
 from ganforge.objectives.objective import Gan, Update
-from ganforge.objectives.path_length import PathLength
+from ganforge.objectives.regularizers import PathLength
 from ganforge.training.phase import Context
 from ganforge.world import World
 

@@ -23,6 +23,8 @@ class RegularizerTraits(NamedTuple):
 
     network: Literal["generator", "discriminator"]
     reads: tuple[str, ...] = ()
+    # The batch whose entry in `update.gradients` it needs. The loss's own pass then computes that.
+    gradient_at: Literal["real", "fake"] | None = None
 
 
 LOSS_TRAITS = {
@@ -33,7 +35,8 @@ LOSS_TRAITS = {
     "mmd": LossTraits(outputs=16),
 }
 REGULARIZER_TRAITS = {
-    **dict.fromkeys(("r1", "r2"), RegularizerTraits("discriminator", ("r1_gamma",))),
+    "r1": RegularizerTraits("discriminator", ("r1_gamma",), gradient_at="real"),
+    "r2": RegularizerTraits("discriminator", ("r1_gamma",), gradient_at="fake"),
     "gp": RegularizerTraits("discriminator", ("phi",)),
     "mode_seeking": RegularizerTraits("generator"),
     "path_length": RegularizerTraits("generator", ("path_length_weight",)),

@@ -25,7 +25,7 @@ from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
 from ganforge.objectives.objective import Gan
-from ganforge.objectives.path_length import PathLength
+from ganforge.objectives.regularizers import PathLength
 from ganforge.seeds import derive_seed
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.pictures import class_rows, preview, preview_count
