@@ -64,12 +64,12 @@ class Bar:
     def advance(self, amount: float = 1) -> None:
         self.update(self.done + amount)
 
-    def update(self, done: float, total: float | None = None, label: str | None = None) -> None:
-        self.done, self.total, self.label = done, total or self.total, label or self.label
+    def update(self, done: float, total: float | None = None) -> None:
+        self.done, self.total = done, total or self.total
         now = clock.now()
         left = self._time_left(now)
         if self._live and self._task is not None:
-            self._live.update(self._task, completed=done, total=self.total, description=self.label, left=left)
+            self._live.update(self._task, completed=done, total=self.total, left=left)
         elif now - self._printed > _SECONDS_BETWEEN_LINES and self._shown:
             self._printed = now
             share = min(done / max(self.total, 1e-9), 1)

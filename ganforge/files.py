@@ -82,16 +82,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, flush to disk, then rename: `path` is always the old file or the new."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror or error}. Any earlier version of it is whole."
-        ) from error
+        with os_errors(f"write {path}", "Any earlier version of it is whole."):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from ganforge.errors import UserError
+from ganforge.errors import os_errors
 
 HOME = Path(__file__).resolve().parent.parent
 MODELS = "models_search"
@@ -120,10 +120,8 @@ def read_source(path: Path) -> Source:
         name, file = waiting.pop(0)
         if name in modules:
             continue
-        try:
+        with os_errors(f"read {file}"):
             content = file.read_bytes()
-        except OSError as error:
-            raise UserError(f"Cannot read {file}: {error.strerror}.") from error
         relative = Path(os.path.relpath(file, path.parent)).as_posix()
         modules[name] = Module(relative, content.decode(errors="surrogateescape"))
         try:

@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ganforge.config.catalog import models
 from ganforge.config.model_files import with_source
-from ganforge.config.spec import NETWORK_SETTINGS, Spec, TrustSettings
+from ganforge.config.spec import NETWORK_SETTINGS, Spec
 from ganforge.errors import UserError, suggestion
 from ganforge.host import memory_bytes
 from ganforge.source import HOME, MODELS, ModelFile, built_in_modules, source_of
@@ -82,7 +82,7 @@ def check_size(build: Callable[[], nn.Module], spec: Spec, role: str) -> None:
 
 def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
     name = with_source(name)
-    module = _find(name, flag, spec[TrustSettings].trust_source)
+    module = _find(name, flag, spec.run.trust_source)
     if not callable(make := getattr(module, class_name, None)):
         raise UserError(f"{flag} {name} defines no {class_name}(args). Choose another {flag}.")
     # The engine augments. TransGAN-style files would do it a second time unless they read "None".

@@ -8,9 +8,9 @@ from ganforge.config.groups.networks import NetworkSettings
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Group
-from ganforge.config.spec import FAMILY_GROUPS, GROUPS, TrustSettings
+from ganforge.config.spec import FAMILY_GROUPS, GROUPS
 
-_NETWORKS: tuple[type[Group], ...] = (NetworkSettings, *FAMILY_GROUPS, TrustSettings)
+_NETWORKS: tuple[type[Group] | str, ...] = (NetworkSettings, *FAMILY_GROUPS, "trust_source")
 _TRAINING: tuple[type[Group], ...] = tuple(
     group for group in GROUPS if group not in (SearchSettings, IgnoredSettings)
 )

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
+from ganforge.errors import UserError, suggestion
+
 # Settings by name, as flags and YAML files give them.
 Values = dict[str, Any]
 
@@ -45,3 +47,11 @@ def names(*groups: type[Group]) -> list[str]:
 
 def without(values: Mapping[str, Any], *unwanted: str) -> Values:
     return {name: value for name, value in values.items() if name not in unwanted}
+
+
+def listed(text: str | None, flag: str = "", known: Collection[str] = ()) -> list[str]:
+    """Split a comma list. With `known`, refuse any other word."""
+    words = [word for part in (text or "").split(",") if (word := part.strip().lower()) not in ("", "none")]
+    for word in (word for word in words if known and word not in known):
+        raise UserError(f"{flag} has no {word!r}: choose from {', '.join(known)}.{suggestion(word, known)}")
+    return words

@@ -18,26 +18,15 @@ from ganforge.config.groups.training import (
     RunSettings,
     StepSettings,
 )
-from ganforge.config.option import Group, Values, names, option
+from ganforge.config.option import Group, Values, names
 
 G = TypeVar("G", bound=Group)
-
-
-@dataclasses.dataclass(frozen=True)
-class TrustSettings(Group):
-    """Other people's code"""
-
-    trust_source: bool = option(
-        False, "run the model's source that came with someone else's checkpoint or genotype", per_launch=True
-    )
-
 
 FAMILY_GROUPS = [group for family in families() for group in family.options]
 GROUPS: list[type[Group]] = [
     *(SearchSettings, RunSettings, DataSettings, NetworkSettings, *FAMILY_GROUPS, StepSettings),
     *(ObjectiveSettings, OptimizerSettings, AverageSettings, ScoreSettings, MachineSettings),
     *(group for task in tasks().values() for group in task.options),
-    TrustSettings,
     IgnoredSettings,
 ]
 FIELDS = {field.name: field for group in GROUPS for field in dataclasses.fields(group)}

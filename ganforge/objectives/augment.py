@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ganforge.config.words import listed
+from ganforge.config.option import listed
 
 _ERASED_SHARE_OF_BATCHES = 0.3
 

@@ -7,7 +7,7 @@ from typing import Any
 from ganforge.config.model_files import with_source
 from ganforge.config.option import Values
 from ganforge.config.resolve import Layers
-from ganforge.config.spec import Spec, TrustSettings
+from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import digest
@@ -57,7 +57,7 @@ def with_kept_sources(spec: Spec, inherited: Values, resumes: bool) -> Spec:
         same_file = name == kept or model_path(name).resolve() == kept.file.resolve()
         if not same_file or ((now := source_of(name)) and now.digest == kept.source.digest):
             continue
-        if resumes or not now or spec[TrustSettings].trust_source or trusted_folders(kept.source):
+        if resumes or not now or spec.run.trust_source or trusted_folders(kept.source):
             log.info(f"--{setting} {name} is not as it was when the run began, so the kept source is used.")
             chosen[setting] = kept
     return spec.replace(**chosen)

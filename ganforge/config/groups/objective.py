@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ganforge.config.option import Group, Values, option, without
-from ganforge.config.words import listed
+from ganforge.config.option import Group, Values, listed, option, without
 from ganforge.errors import UserError
 
 

@@ -41,6 +41,9 @@ class RunSettings(Group):
     init_from: str | None = option(
         None, "start a new run from the weights alone of whatever --load_path takes", per_launch=True
     )
+    trust_source: bool = option(
+        False, "run the model's source that came with someone else's checkpoint or genotype", per_launch=True
+    )
     time_budget: str | None = option(
         None, "the whole command's time, such as 90s, 10m or 11h30m; overrides --max_epoch"
     )

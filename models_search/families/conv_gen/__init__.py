@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 
 from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.groups.networks import GENERATOR_SETTINGS
-from ganforge.config.option import Group, names, option
-from ganforge.config.words import listed
+from ganforge.config.option import Group, listed, names, option
 from ganforge.diagram import Diagram
 from ganforge.errors import UserError
 from models_search.families.stages import stage_sides
