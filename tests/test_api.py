@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -47,6 +48,9 @@ def test_arrays_and_tensors_score_as_their_files_do_and_leave_nothing_behind(tin
     ):
         assert ganforge.evaluate(**given, **CHEAP) == expected
     assert not list(temporary_folder().glob("*/generated.npy"))
+    # An array's file is gone, so no command could repeat its evaluation.
+    commands = [json.loads(file.read_text()).get("command") for file in Path("logs").glob("*/result.json")]
+    assert len(commands) == 3 and ["fake.npy" in each for each in commands if each] == [True]
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,6 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
             module = _module("commands.evaluate")
             report = module.evaluate(flags, **options)
             return report, module.describe(report)
-        case "stats":
-            _module("commands.stats").write_statistics(flags, **options)
-            return None, f"Wrote {options['out']}"
         case "status":
             module = _module("commands.status")
             entries = module.status(**options)

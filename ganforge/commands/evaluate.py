@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from ganforge.commands.subjects import (
-    Images,
     Subject,
     open_held_out,
     open_reference,
@@ -23,6 +22,7 @@ from ganforge.commands.writing import remove, write_png
 from ganforge.config.record import as_command
 from ganforge.config.spec import Spec
 from ganforge.console import log
+from ganforge.data.cache import temporary_folder
 from ganforge.data.names import printable
 from ganforge.errors import NotStored, UserError
 from ganforge.files import expanded, new_folder
@@ -48,10 +48,10 @@ _CLASSES_LISTED = 20
 def evaluate(
     flags: Mapping[str, Any],
     *,
-    generated: Images | None = None,
-    reference: Images | None = None,
+    generated: str | None = None,
+    reference: str | None = None,
     memorization: bool = False,
-    held_out: Images | None = None,
+    held_out: str | None = None,
     out: str | None = None,
     overwrite: bool = False,
     store: bool = True,
@@ -71,7 +71,7 @@ def evaluate(
     sources = {"generated": generated, "reference": reference, "held_out": held_out}
     if out is not None:
         names = [RESULT, SAMPLES] * bool(metrics) + [MEMORIZATION] * memorization
-        given = [expanded(each) for each in sources.values() if isinstance(each, str | Path)]
+        given = [expanded(each) for each in sources.values() if each]
         _check_folder(out, names, [*given, *named_files(flags, spec.flat())], overwrite)
     elif store:
         check_writable(expanded(spec.run.log_dir), "--log_dir, or give --out")
@@ -110,6 +110,7 @@ def evaluate(
             **vars(own),
             judges=judges,
             samples=SAMPLES,
+            image_shape=subject.shape,
             command=_command(flags, sources, memorization),
             dataset=real.name if real is not None else None,
             evaluation=True,
@@ -178,11 +179,9 @@ def describe(report: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _command(
-    flags: Mapping[str, Any], sources: Mapping[str, Images | None], memorization: bool
-) -> str | None:
+def _command(flags: Mapping[str, Any], sources: Mapping[str, str | None], memorization: bool) -> str | None:
     """Spell out the command that repeats this evaluation. There is none for images given as an array."""
-    if not all(isinstance(source, str | Path | None) for source in sources.values()):
+    if any(source and Path(source).is_relative_to(temporary_folder()) for source in sources.values()):
         return None
     given = {name: value for name, value in {**flags, **sources}.items() if value is not None}
     return as_command(["ganforge", "eval"], given) + " --memorization" * memorization

@@ -23,9 +23,7 @@ from ganforge.outputs import check_out, named_files, output_kind
 from ganforge.training.devices import pick_device
 
 
-def write_statistics(
-    flags: Mapping[str, Any], *, reference: str, out: str, overwrite: bool = False
-) -> dict[str, Any]:
+def stats(flags: Mapping[str, Any], *, reference: str, out: str, overwrite: bool = False) -> str:
     """Write the mean and covariance of the images' features, and with kid, pr or dc the features too."""
     spec, path = resolve(flags), expanded(out)
     metrics = wanted_metrics(spec.scoring)
@@ -35,12 +33,7 @@ def write_statistics(
     images = open_as_given(reference, spec.data, explicit(flags), spec.data.split)
     extractor = load_extractor(spec.scoring, pick_device(spec.machine))
     statistics_of(images, extractor, metrics, expanded(spec.scoring.stats_dir)).write(path)
-    return {
-        "out": str(path),
-        **extractor.identity,
-        "reference": images.fingerprint,
-        "num_reference": len(images),
-    }
+    return f"Wrote {out}"
 
 
 def open_as_given(

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torchvision.transforms.v2.functional import InterpolationMode, resize
@@ -30,8 +30,6 @@ from ganforge.metrics.statistics import holds_images_too, holds_statistics
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.training.devices import pick_device
 
-# Whatever the image reader takes: a path, a data set's name, an array.
-Images: TypeAlias = Any
 _PROBED = 64
 
 
@@ -42,21 +40,21 @@ class Subject:
     spec: Spec
     device: torch.device
     draw: Draw
-    shape: Sequence[int]
+    shape: tuple[int, int, int]
     reading: Mapping[str, Any]
     # These go into its `Result`.
     fields: dict[str, Any]
+    # The class of each image that is drawn, where there are classes.
+    classes: Classes | None
     # The fingerprint of a checkpoint's training images.
     trained_on: str | None = None
-    # The class of each image that is drawn, where there are classes.
-    classes: Classes | None = None
+    # The split that it trained on, whichever `--split` it is now scored against.
+    trained_split: str | None = None
     # A shared model keeps no local path, so it cannot lead to images of its owner's own.
     names_its_data: bool = True
-    # The split that a checkpoint trained on, whichever `--split` it is now scored against.
-    trained_split: str | None = None
 
 
-def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
+def subject_of_images(flags: Mapping[str, Any], source: str) -> Subject:
     spec, reading = resolve(flags), explicit(flags)
     # `--split` and `--label_column` are about the real images, but any folder may need reading as it is.
     split = AS_IS if split_named(spec.data.split) == AS_IS else None
@@ -71,33 +69,20 @@ def subject_of_images(flags: Mapping[str, Any], source: Images) -> Subject:
             images = open_as_given(source, spec.data, reading, split, labels=file or True)
     else:
         images = open_as_given(source, spec.data, reading, split)
-    if isinstance(source, str | Path):
-        _check_one_model(images, expanded(source))
+    _check_one_model(images, expanded(source))
     count = reading.get("num_eval_imgs") or len(images)
     if len(images) < max(count, 2):
-        name = source if isinstance(source, str) else images.name
         raise UserError(
-            f"{name} has {len(images):,} of the {max(count, 2):,} images needed. "
+            f"{source} has {len(images):,} of the {max(count, 2):,} images needed. "
             "Add images, or leave out --num_eval_imgs to score all that there are."
         )
     spec = spec.replace(num_eval_imgs=count)
-    fields: dict[str, Any] = {
-        "name": spec.run.exp_name or images.name,
-        "design": f"images-{images.fingerprint}",
-        "image_shape": images.pixels.shape[1:],
-    }
+    design = f"images-{images.fingerprint}"
+    fields: dict[str, Any] = {"name": spec.run.exp_name or images.name, "design": design}
     if labels := images.labels_fingerprint:
-        fields |= {"design": f"images-{images.fingerprint}-{labels}", "architecture": {"conditional": True}}
-    draw = draw_stored(images.pixels, count)
-    return Subject(
-        spec,
-        pick_device(spec.machine),
-        draw,
-        images.pixels.shape[1:],
-        reading,
-        fields,
-        classes=Classes.of(images, count),
-    )
+        fields |= {"design": f"{design}-{labels}", "architecture": {"conditional": True}}
+    draw, shape = draw_stored(images.pixels, count), images.pixels.shape[1:]
+    return Subject(spec, pick_device(spec.machine), draw, shape, reading, fields, Classes.of(images, count))
 
 
 def _check_one_model(images: ImageSet, source: Path) -> None:
@@ -114,36 +99,34 @@ def _check_one_model(images: ImageSet, source: Path) -> None:
 
 
 def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
-    stored = open_generator(flags, own_size=True)
-    spec = stored.spec
+    stored, typed = open_generator(flags, own_size=True), explicit(flags)
+    spec, checkpoint = stored.spec, stored.checkpoint
     if "metrics" not in flags and not wanted_metrics(spec.scoring):  # It was trained without scores.
         spec = spec.replace(metrics=None)
     classes = None
     if names := stored.classes:
-        counts, labels = stored.checkpoint.class_counts, stored.checkpoint.labels
+        counts, labels = checkpoint.class_counts, checkpoint.labels
         counts = counts if len(counts) == len(names) and any(counts) else [1] * len(names)
         classes = Classes.to_draw(names, counts, spec.scoring.num_eval_imgs, fingerprint=labels or "none")
     draw = draw_from(stored.generator, spec.run.random_seed, classes.numbers if classes else None)
-    size = explicit(flags).get("img_size", spec.data.img_size)
-    fields = {
-        "name": spec.run.exp_name or _name_of(stored.checkpoint.path),
-        "checkpoint": str(stored.checkpoint.path.absolute()),
-        "image_shape": (spec.data.channels, size, size),
-    }
+    size = typed.get("img_size", spec.data.img_size)
+
+    def resized(part: range) -> torch.Tensor:
+        return resize(draw(part), [size, size], InterpolationMode.BICUBIC)
+
+    reading = {name: typed.get(name) for name in ("labels", "label_column", "split")}
+    name = spec.run.exp_name or _name_of(checkpoint.path)
     return Subject(
         spec,
         stored.generator.device,
-        draw
-        if size == spec.data.img_size
-        else lambda part: resize(draw(part), [size, size], InterpolationMode.BICUBIC),
-        (spec.data.channels, size, size),
-        {"img_size": size, "channels": spec.data.channels}
-        | {name: explicit(flags).get(name) for name in ("labels", "label_column", "split")},
-        fields | stored.result_fields(),
-        stored.checkpoint.data,
-        classes,
-        spec.data.dataset != "folder" or "data_path" in explicit(flags) | stored.checkpoint.settings,
-        stored.checkpoint.settings.get("split", AS_IS),
+        draw=draw if size == spec.data.img_size else resized,
+        shape=(spec.data.channels, size, size),
+        reading=reading | {"img_size": size, "channels": spec.data.channels},
+        fields={"name": name, "checkpoint": str(checkpoint.path.absolute()), **stored.result_fields()},
+        classes=classes,
+        trained_on=checkpoint.data,
+        trained_split=checkpoint.settings.get("split", AS_IS),
+        names_its_data=spec.data.dataset != "folder" or "data_path" in typed | checkpoint.settings,
     )
 
 
@@ -155,7 +138,7 @@ def _name_of(checkpoint: Path) -> str:
     return (folder.parent if folder.name == "Model" else folder).name or checkpoint.stem
 
 
-def _open_real(source: Images | None, spec: Spec, subject: Subject) -> ImageSet:
+def _open_real(source: str | None, spec: Spec, subject: Subject) -> ImageSet:
     """Open the reference, or else the data set. For a conditional subject it comes with any labels."""
     images = _data_of(spec, subject) if source is None else source
     typed = spec.replace(**{name: subject.reading.get(name) for name in ("labels", "label_column", "split")})
@@ -185,7 +168,7 @@ def _data_of(spec: Spec, subject: Subject) -> str | Path:
     return dataset_source(spec.data)
 
 
-def open_reference(source: Images | None, spec: Spec, subject: Subject) -> ImageSet | Path:
+def open_reference(source: str | None, spec: Spec, subject: Subject) -> ImageSet | Path:
     metrics = wanted_metrics(spec.scoring)
     # Without fid, nothing reads the mean and covariance in a file that has images too.
     as_images = not holds_statistics(source) or ("fid" not in metrics and holds_images_too(source))
@@ -263,7 +246,7 @@ def _own_training_images(real: ImageSet | Path | None, subject: Subject) -> Imag
 
 
 def open_training_images(
-    source: Images | None, real: ImageSet | Path | None, subject: Subject, flags: Mapping[str, Any]
+    source: str | None, real: ImageSet | Path | None, subject: Subject, flags: Mapping[str, Any]
 ) -> ImageSet:
     """A checkpoint's own training images where they are at hand, else the reference."""
     spec = subject.spec
@@ -290,6 +273,6 @@ def open_training_images(
     return images
 
 
-def open_held_out(source: Images, subject: Subject) -> ImageSet:
+def open_held_out(source: str, subject: Subject) -> ImageSet:
     """Open the held-out images. A data set that has splits stands for its test split."""
     return open_as_given(source, subject.spec.data, subject.reading, HELD_OUT)

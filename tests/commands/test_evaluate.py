@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from ganforge.commands.evaluate import describe, evaluate
-from ganforge.commands.stats import write_statistics
+from ganforge.commands.stats import stats
 from ganforge.config.record import stored
 from ganforge.config.resolve import resolve
 from ganforge.data.sources import open_images
@@ -87,7 +87,7 @@ def test_fewer_images_than_there_are_come_from_the_whole_set():
 
 def test_images_of_two_sizes_are_refused_unless_one_is_given():
     np.save("large.npy", np.load("fake.npy").repeat(2, axis=2).repeat(2, axis=3))
-    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    stats(PIXELS, reference="real.npy", out="real.npz")
     for reference in ("real.npy", "real.npz"):
         with pytest.raises(UserError, match=r"56×56 and the real ones 28×28.*--img_size 28"):
             evaluate(PIXELS, generated="large.npy", reference=reference)
@@ -147,7 +147,8 @@ def test_mistakes_are_named(given, arguments, message):
 
 def test_a_statistics_file_stands_in_for_its_images():
     given = CHEAP | {"metrics": "fid,kid,pr"}
-    assert write_statistics(given, reference="real.npy", out="real.npz")["num_reference"] == 60
+    stats(given, reference="real.npy", out="real.npz")
+    assert np.load("real.npz")["features"].shape[0] == 60
     from_file, from_images = (
         evaluate(given, generated="fake.npy", reference=r) for r in ("real.npz", "real.npy")
     )
@@ -159,7 +160,7 @@ def test_pytorch_fid_reads_the_statistics_and_finds_the_same_distance():
     from scipy.linalg import eigvals
 
     for name in ("real", "fake"):
-        write_statistics(CHEAP, reference=f"{name}.npy", out=f"{name}.npz")
+        stats(CHEAP, reference=f"{name}.npy", out=f"{name}.npz")
     (m1, s1), (m2, s2) = (
         compute_statistics_of_path(f"{n}.npz", None, 1, 512, "cpu") for n in ("real", "fake")
     )
@@ -175,7 +176,7 @@ def test_statistics_never_overwrite_images(out):
     np.savez("adm.npz", np.load("real.npy"), mu=np.zeros(512), sigma=np.eye(512))
     before = Path(out).read_bytes()
     with pytest.raises(UserError, match="--out"):
-        write_statistics(CHEAP, reference=out, out=out)
+        stats(CHEAP, reference=out, out=out)
     assert Path(out).read_bytes() == before
 
 
@@ -189,7 +190,7 @@ def test_an_adm_file_lends_its_images_to_the_metrics_that_need_them():
 
 
 def test_statistics_of_another_size_are_refused():
-    write_statistics(CHEAP | {"img_size": 16}, reference="real.npy", out="small.npz")
+    stats(CHEAP | {"img_size": 16}, reference="real.npy", out="small.npz")
     save_checkpoint(std=0.5)
     with pytest.raises(UserError, match="32×32 and the real ones 16×16"):
         evaluate({"load_path": "run.pth", "fid_stat": "small.npz"})
@@ -285,7 +286,7 @@ def test_colour_against_gray_is_refused_unless_asked_for():
 
 
 def test_fid_from_an_adm_file_does_not_depend_on_what_else_is_asked_for():
-    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    stats(PIXELS, reference="real.npy", out="real.npz")
     np.save("few.npy", np.load("real.npy")[:20])
     with np.load("real.npz") as whole:
         np.savez("adm.npz", np.load("few.npy").transpose(0, 2, 3, 1), mu=whole["mu"], sigma=whole["sigma"])
@@ -303,7 +304,7 @@ def test_fid_from_an_adm_file_does_not_depend_on_what_else_is_asked_for():
 
 
 def test_a_statistics_file_is_read_once(monkeypatch):
-    write_statistics(PIXELS, reference="real.npy", out="real.npz")
+    stats(PIXELS, reference="real.npy", out="real.npz")
     opened, plain = [], zipfile.ZipFile.open
     monkeypatch.setattr(zipfile.ZipFile, "open", lambda file, name: opened.append(name) or plain(file, name))
     evaluate(PIXELS, generated="fake.npy", reference="real.npz")
