@@ -13,8 +13,11 @@ from pathlib import Path
 import torch
 
 from benchmarks import timing
-from ganforge.leaderboard import Table, gather, to_json, to_text
+from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.page import to_html
+from ganforge.leaderboard.records import to_json
+from ganforge.leaderboard.table import Table
+from ganforge.leaderboard.text import to_text
 from ganforge.protocol import NO_WEIGHTS, OFFICIAL_WEIGHTS, Protocol
 from ganforge.storage.results import Judgement, Result
 

@@ -94,6 +94,14 @@ def _phrase(name: str, old: Any, new: Any) -> str:
         return f"{count} of {_GENOTYPES[name]} {len(new)} cell choices changed"
     if name == "diff_aug":
         return f"{new.replace(',', '+')} augmentation" if new else "no augmentation"
+    if (
+        name in ("stage_upsampling", "stage_norm")
+        and old
+        and 1 < len(stages := new.split(",")) == len(old.split(","))
+    ):
+        changed = [now for now, before in zip(stages, old.split(","), strict=True) if now != before]
+        if len(set(changed)) == 1 < len(set(stages)):
+            return f"{_CHOICES[name].format(changed[0])} in {len(changed)} of {len(stages)} stages"
     text = _value(new)
     phrase = _CHOICES[name].format(text, a="an" if text[0] in "aeiou" else "a") if name in _CHOICES else None
     if phrase and name not in ("gen_model", "dis_model"):

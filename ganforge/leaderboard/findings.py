@@ -1,4 +1,4 @@
-"""What a reader should know before trusting a table: unequal compute, unlike recipes, judges at odds."""
+"""What a reader should know before trusting a table: unequal compute, unlike designs, judges at odds."""
 
 import dataclasses
 import itertools
@@ -6,6 +6,7 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
+from ganforge.config.option import without
 from ganforge.leaderboard.cells import COMPUTE
 from ganforge.leaderboard.table import Row, Table
 from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, sentences
@@ -86,33 +87,32 @@ def _on_judge(table: Table, judge: Table) -> str | None:
     )
 
 
-def recipe_differences(table: Table) -> list[tuple[str, str]]:
+def design_differences(table: Table) -> list[tuple[str, str]]:
     """List, as (who, settings), the usual value of each setting that differs, then each row's departures."""
+    rows = [] if table.only_judged else [row for row in table.rows if row.best.recipe]
     # `lr_decay` only repeats `lr_policy`.
-    recipes = {
-        row.name: {name: _spelled(value) for name, value in row.best.recipe.items() if name != "lr_decay"}
-        for row in table.rows
-        if row.best.recipe and not table.only_judged
-    }
+    designs = {row.name: without(row.best.architecture | row.best.recipe, "lr_decay") for row in rows}
     values: dict[str, Counter[str]] = defaultdict(Counter)
-    for recipe in recipes.values():
-        for name, value in recipe.items():
-            values[name][value] += 1
-    usual = {}
-    for name, counts in values.items():
-        # A setting that a row lacks is off there, or has no effect.
-        ((value, rows),) = counts.most_common(1)
-        if rows > len(recipes) / 2:
-            usual[name] = value
-    departures = {
-        who: {name: value for name, value in recipe.items() if usual.get(name) != value}
-        | {name: "unset" for name in usual if name not in recipe}
-        for who, recipe in recipes.items()
-    }
-    common = {name: value for name, value in usual.items() if values[name][value] < len(recipes)}
+    for design in designs.values():
+        for name, value in design.items():
+            values[name][_spelled(value)] += 1
+    # A row that lacks a recipe's setting has it off. One that lacks a network's has other networks.
+    of_recipes = {name for row in rows for name in row.best.recipe}
+    differ = [
+        name
+        for name, counts in sorted(values.items())
+        if len(counts) > 1 or (name in of_recipes and counts.total() < len(rows))
+    ]
+    commonest = {name: values[name].most_common(1)[0] for name in differ}
+    usual = {name: value for name, (value, count) in commonest.items() if count > len(rows) / 2}
+    found = [("most rows", usual)]
+    for who, design in designs.items():
+        own = {name: _spelled(design[name]) for name in differ if name in design}
+        own |= {name: "unset" for name in usual if name in of_recipes and name not in design}
+        found.append((who, {name: value for name, value in own.items() if value != usual.get(name)}))
     return [
         (who, ", ".join(f"{name} {value}" for name, value in sorted(settings.items())))
-        for who, settings in [("most rows", common), *departures.items()]
+        for who, settings in found
         if settings
     ]
 

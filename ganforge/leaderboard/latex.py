@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from ganforge.leaderboard.cells import LEGEND, MISSING, Column, columns, visible
-from ganforge.leaderboard.findings import findings, recipe_differences
+from ganforge.leaderboard.findings import design_differences, findings
 from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 
@@ -64,7 +64,7 @@ def _table(table: Table) -> str:
     if table.rows and table.unranked:
         lines.insert(len(table.rows), r"\midrule")
     remarks = [f"{mark}~{escape(note)}." for note, mark in marks.items()]
-    recipes = " ".join(f"{escape(who)}: {escape(settings)}." for who, settings in recipe_differences(table))
+    recipes = " ".join(f"{escape(who)}: {escape(settings)}." for who, settings in design_differences(table))
     return "\n".join(
         [
             r"\begin{table}",
@@ -84,7 +84,7 @@ def _table(table: Table) -> str:
             r"\end{table}",
             # What follows belongs in a paper's text, in its authors' words.
             *(f"% {escape(sentence)}" for sentence in (LEGEND, *findings(table))),
-            *[f"% Recipes. {recipes}"] * bool(recipes),
+            *[f"% Designs. {recipes}"] * bool(recipes),
             "",
         ]
     )

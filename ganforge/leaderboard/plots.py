@@ -4,7 +4,7 @@ import math
 
 from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
-from ganforge.leaderboard.search_report import SearchReport, TrialSummary
+from ganforge.leaderboard.search_report import SearchReport
 from ganforge.leaderboard.table import Table
 from ganforge.storage.results import SCORE_SIGNS
 
@@ -19,10 +19,6 @@ def colour(place: int) -> str:
 
 def table_charts(table: Table) -> list[Chart]:
     return list(filter(None, (_curves(table), _against_size(table))))
-
-
-def search_charts(search: SearchReport) -> list[Chart]:
-    return list(filter(None, (_history(search), _against_macs(search))))
 
 
 def _curves(table: Table) -> Chart:
@@ -65,40 +61,22 @@ def _against_size(table: Table) -> Chart:
     return Chart(f"{label} against size", "generator parameters", label, dots, [line], legend, log_x=True)
 
 
-def _history(search: SearchReport) -> Chart:
-    dots = [_trial_dot(search, trial, trial.number, value) for trial, value in _scored(search)]
-    best = front([(dot.x, dot.y) for dot in dots if dot.style == "complete"])
-    if best:
-        best.append((max(dot.x for dot in dots), best[-1][1]))
-    legend = [*_state_legend(dots), ("front", "best so far")]
-    return Chart("History", "trial", search.score_label, dots, [Line(stairs(best), "front")], legend)
-
-
-def _against_macs(search: SearchReport) -> Chart:
-    sized = [
-        (trial, _trial_dot(search, trial, trial.macs, value))
-        for trial, value in _scored(search)
-        if trial.macs
+def search_charts(search: SearchReport) -> list[Chart]:
+    """Chart the trials' scores against their cost. Their history is in the table of trials."""
+    dots = [
+        Dot(
+            trial.macs,
+            trial.score,
+            "complete" if trial.state == "complete" else "stopped",
+            f"trial {trial.number}, {trial.state}: {trial.score:.2f} at step {trial.step}",
+            label=str(trial.number) * (trial.number in search.front),
+        )
+        for trial in search.trials
+        if trial.macs and trial.score is not None and math.isfinite(trial.score)
     ]
-    dots = [dot for _, dot in sized]
-    line = Line(
-        stairs(sorted((dot.x, dot.y) for trial, dot in sized if trial.number in search.front)), "front"
+    line = Line(stairs(sorted((dot.x, dot.y) for dot in dots if dot.label)), "front")
+    legend = [("complete", "complete"), ("stopped", "stopped early"), ("front", "Pareto front")]
+    chart = Chart(
+        "Score against cost", "generator MACs", search.score_label, dots, [line], legend, log_x=True
     )
-    legend = [*_state_legend(dots), ("front", "Pareto front")]
-    return Chart("Score against cost", "generator MACs", search.score_label, dots, [line], legend, log_x=True)
-
-
-def _scored(search: SearchReport) -> list[tuple[TrialSummary, float]]:
-    """Return the trials that have a finite score, with that score."""
-    return [(t, t.score) for t in search.trials if t.score is not None and math.isfinite(t.score)]
-
-
-def _trial_dot(search: SearchReport, trial: TrialSummary, x: float, value: float) -> Dot:
-    tip = f"trial {trial.number}, {trial.state}: {value:.2f} at step {trial.step}"
-    style = "complete" if trial.state == "complete" else "stopped"
-    return Dot(x, value, style, tip, label=str(trial.number) * (trial.number in search.front))
-
-
-def _state_legend(dots: list[Dot]) -> list[tuple[str, str]]:
-    names = {"complete": "complete", "stopped": "stopped early, at its last rung"}
-    return [(style, name) for style, name in names.items() if any(dot.style == style for dot in dots)]
+    return [chart] if chart else []

@@ -8,12 +8,12 @@ from rich.cells import cell_len
 
 from ganforge.leaderboard import published
 from ganforge.leaderboard.cells import LEGEND, Column, columns, visible
-from ganforge.leaderboard.findings import findings, recipe_differences
+from ganforge.leaderboard.findings import design_differences, findings
 from ganforge.leaderboard.sharing import shareable
 from ganforge.leaderboard.table import Table
 
 _WIDTH = 110
-_RECIPES = "Where the recipes differ:"
+_RECIPES = "Where the designs differ:"
 
 
 def to_text(tables: Sequence[Table]) -> str:
@@ -23,7 +23,7 @@ def to_text(tables: Sequence[Table]) -> str:
         parts.append(f"{visible(table.title)}\n{_wrap(table.protocol.describe())}")
         parts.append(_aligned(columns(table)))
         parts.append("\n".join(map(_wrap, findings(table))))
-        if recipes := [_wrap(f"  {who}: {settings}", 6) for who, settings in recipe_differences(table)]:
+        if recipes := [_wrap(f"  {who}: {settings}", 6) for who, settings in design_differences(table)]:
             parts.append("\n".join([_RECIPES, *recipes]))
     parts.append(_wrap(LEGEND))
     if quoted := published.columns(tables):
@@ -40,7 +40,7 @@ def to_markdown(tables: Sequence[Table]) -> str:
             _piped(columns(table)),
         ]
         parts.append("\n".join(f"- {_escape_line(sentence)}" for sentence in findings(table)))
-        if recipes := [f"- {_escape_line(f'{who}: {own}')}" for who, own in recipe_differences(table)]:
+        if recipes := [f"- {_escape_line(f'{who}: {own}')}" for who, own in design_differences(table)]:
             parts += [_RECIPES, "\n".join(recipes)]
     if quoted := published.columns(tables):
         parts += [f"## {published.TITLE}", published.CAVEAT, _piped(quoted)]

@@ -10,8 +10,8 @@ from ganforge.config.model_files import holding_sources
 from ganforge.config.option import without
 from ganforge.console import log, progress
 from ganforge.files import expanded
-from ganforge.leaderboard import to_text, write
-from ganforge.leaderboard.output import check_out
+from ganforge.leaderboard.output import check_out, write
+from ganforge.leaderboard.text import to_text
 from ganforge.outputs import named_files
 from ganforge.protocol import Protocol
 from ganforge.storage.launches import recorded

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ganforge.errors import Diverged, UserError
 from ganforge.files import validated, write_json
-from ganforge.leaderboard import Table, gather
 from ganforge.leaderboard.cells import count, duration, visible
+from ganforge.leaderboard.gathering import gather
+from ganforge.leaderboard.table import Table
 from ganforge.protocol import Protocol, scores_of
 from ganforge.storage.results import Result, StoredProtocol
 from ganforge.storage.study import JobRecord

@@ -51,6 +51,13 @@ def test_turning_something_off_is_a_change():
     assert words({"diff_aug": None}, START | {"diff_aug": "color"}) == "no augmentation"
 
 
+def test_a_change_in_some_stages_says_in_how_many():
+    start = START | {"stage_upsampling": "transposed,transposed,shuffle"}
+    assert (
+        words({"stage_upsampling": "nearest,nearest,shuffle"}, start) == "nearest upsampling in 2 of 3 stages"
+    )
+
+
 def test_cells_are_counted():
     start = {"arch": [0] * 14}
     assert words({"arch": [1, 1] + [0] * 12}, start) == "2 of the generator's 14 cell choices changed"

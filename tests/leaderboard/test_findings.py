@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard import to_json, to_text
-from ganforge.leaderboard.findings import cautions, recipe_differences
+from ganforge.leaderboard.findings import cautions, design_differences
 from ganforge.leaderboard.page import to_html
-from ganforge.leaderboard.text import to_markdown
+from ganforge.leaderboard.records import to_json
+from ganforge.leaderboard.text import to_markdown, to_text
 from ganforge.protocol import NO_WEIGHTS, Protocol
 from ganforge.storage.results import Judgement, Result
 from ganforge.storage.unranked import Unranked, write_unranked
@@ -57,12 +57,35 @@ def test_only_the_settings_that_differ_are_listed(record):
     record("a", 10, recipe=usual)
     record("b", 11, recipe=usual | {"loss": "r3gan", "r1_gamma": 0.05})
     record("c", 12, recipe=usual | {"g_lr": 0.001})
-    assert recipe_differences(leaderboard()[0]) == [
+    assert design_differences(leaderboard()[0]) == [
         ("most rows", "g_lr 0.0002, loss hinge"),
         ("b", "loss r3gan, r1_gamma 0.05"),
         ("c", "g_lr 0.001"),
     ]
     assert "b: loss r3gan, r1_gamma 0.05" in lines_of(to_text(leaderboard()))
+
+
+def test_rows_differ_in_their_networks_too_but_not_in_another_familys_settings(record):
+    for name, g_lr, networks in (
+        (
+            "a",
+            0.1,
+            {"gen_model": "conv_gen", "gf_dim": 8, "stage_upsampling": "nearest", "stage_norm": "batch"},
+        ),
+        (
+            "b",
+            0.2,
+            {"gen_model": "conv_gen", "gf_dim": 4, "stage_upsampling": "shuffle", "stage_norm": "batch"},
+        ),
+        ("c", 0.2, {"gen_model": "dcgan", "gf_dim": 4}),
+    ):
+        record(name, 10, recipe={"g_lr": g_lr}, architecture=networks)
+    assert dict(design_differences(leaderboard()[0])) == {
+        "most rows": "g_lr 0.2, gen_model conv_gen, gf_dim 4",
+        "a": "g_lr 0.1, gf_dim 8, stage_upsampling nearest",
+        "b": "stage_upsampling shuffle",
+        "c": "gen_model dcgan",
+    }
 
 
 @pytest.mark.parametrize(

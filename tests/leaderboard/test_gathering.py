@@ -12,9 +12,12 @@ from scipy import stats
 
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
-from ganforge.leaderboard import Row, compare, to_json, to_text
 from ganforge.leaderboard.page import to_html
 from ganforge.leaderboard.plots import table_charts
+from ganforge.leaderboard.records import to_json
+from ganforge.leaderboard.table import Row
+from ganforge.leaderboard.text import to_text
+from ganforge.leaderboard.verdict import compare
 from ganforge.storage.results import Result
 from ganforge.tasks.caption.descriptor import CaptionProtocol
 
@@ -26,7 +29,7 @@ JSON = st.recursive(
 
 
 def row(name, fids):
-    return Row(name, tuple(Result(name, {}, {"fid": fid}, name) for fid in fids))
+    return Row(name, tuple(Result(name=name, design=name, protocol={}, scores={"fid": fid}) for fid in fids))
 
 
 def test_seeds_form_one_row_ranked_by_their_mean(record):

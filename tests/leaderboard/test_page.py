@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard import SearchReport, TrialSummary, write
+from ganforge.leaderboard.output import write
+from ganforge.leaderboard.search_report import SearchReport, TrialSummary
 from tests.support import require
 
 MARKUP = "<img src=x onerror='top.ran=1'></script>\"&amp;"
@@ -94,7 +95,7 @@ def test_in_a_narrow_browser_the_page_sorts_fits_and_keeps_names_as_text(page):
         "order": ["trials", "verdicts", "table1", "search"],
         "firstTrial": ["0", MARKUP, MARKUP, "30.00", "450", "10", "complete"],
         "command": MARKUP,
-        "trials": [2, 1],
+        "trials": [1],
         "winner": 2,
         "ran": False,
     }

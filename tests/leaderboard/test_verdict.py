@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ganforge.leaderboard import Row, Table, compare
-from ganforge.leaderboard.verdict import beaten, neighbours
+from ganforge.leaderboard.table import Row, Table
+from ganforge.leaderboard.verdict import beaten, compare, neighbours
 from ganforge.protocol import AnyProtocol
 from ganforge.storage.results import Result
 
@@ -15,7 +15,9 @@ SEEDS = st.lists(st.integers(0, 5000).map(lambda n: n / 100), min_size=2, max_si
 
 
 def row(name, fids):
-    return Row(name, tuple(Result(name, {}, {"fid": float(fid)}, name) for fid in fids))
+    return Row(
+        name, tuple(Result(name=name, design=name, protocol={}, scores={"fid": float(fid)}) for fid in fids)
+    )
 
 
 def table(scores):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ganforge
-from ganforge.leaderboard import gather, to_json
+from ganforge.leaderboard.gathering import gather
+from ganforge.leaderboard.records import to_json
 from ganforge.search.compare.costs import Cost
 from ganforge.search.compare.terms import Terms
 from tests.forks import Job
