@@ -19,7 +19,7 @@ from ganforge.tasks.caption.descriptor import CaptionModelSettings
 from ganforge.tasks.caption.inputs import check_encoder, features_of, saved_state
 from ganforge.tasks.caption.networks import build_decoder
 from ganforge.tasks.caption.vocabulary import Vocabulary
-from ganforge.tasks.stored import open_checkpoint
+from ganforge.tasks.stored import check_finite_weights, open_checkpoint
 from ganforge.training.devices import pick_device
 
 
@@ -31,6 +31,7 @@ def caption(flags: Mapping[str, Any], *, input: str) -> str:
     with torch.random.fork_rng(devices=[]):
         decoder = build_decoder(spec, len(vocabulary))
     load_weights(decoder, checkpoint.averages["gen"], "generator")
+    check_finite_weights([decoder], checkpoint.path)
     encoder = load_extractor(spec.scoring, device)
     check_encoder(encoder, saved.encoder)
 

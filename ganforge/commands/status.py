@@ -37,7 +37,7 @@ _COMMAND_LABELS = {"finished": "go further", "diverged": "try lower rates", "fai
 
 
 @dataclasses.dataclass
-class Entry:
+class FolderStatus:
     """Describes one run, search or comparison. `kind` is its command, and `note` says what went wrong."""
 
     run_dir: str
@@ -54,7 +54,7 @@ class Entry:
         return dataclasses.asdict(self)
 
 
-def status(dirs: Sequence[str] = ()) -> list[Entry]:
+def status(dirs: Sequence[str] = ()) -> list[FolderStatus]:
     """Describe everything that ran under `dirs` (default: logs), the most recent last."""
     seen: set[str] = set()
     found = []
@@ -65,7 +65,7 @@ def status(dirs: Sequence[str] = ()) -> list[Entry]:
     return sorted(found, key=lambda entry: (entry.updated, entry.run_dir))
 
 
-def describe(entries: Sequence[Entry]) -> str:
+def describe(entries: Sequence[FolderStatus]) -> str:
     parts = []
     for entry in entries:
         lines = {"note": entry.note, "best model": entry.checkpoint, "score": entry.score}
@@ -91,9 +91,9 @@ def _folders(folder: Path, seen: set[str], in_study: bool = False) -> Iterator[t
                 yield from _folders(inner, seen, in_study or has_record or bool(kinds))
 
 
-def _entry(folder: Path, kind: str) -> Entry:
+def _entry(folder: Path, kind: str) -> FolderStatus:
     """Find out what can be, so that a damaged file costs no more than what it held."""
-    entry, record = Entry(str(folder), kind), None
+    entry, record = FolderStatus(str(folder), kind), None
     with _noting(entry):
         changed = max(path.lstat().st_mtime for path in folder.glob("[!.]*"))
         entry.updated = f"{datetime.datetime.fromtimestamp(changed):%Y-%m-%d %H:%M}"
@@ -125,12 +125,12 @@ def _entry(folder: Path, kind: str) -> Entry:
     return entry
 
 
-def _note(entry: Entry, sentence: str) -> None:
+def _note(entry: FolderStatus, sentence: str) -> None:
     entry.note = f"{entry.note} {sentence}".strip()
 
 
 @contextlib.contextmanager
-def _noting(entry: Entry) -> Iterator[None]:
+def _noting(entry: FolderStatus) -> Iterator[None]:
     try:
         yield
     except (UserError, OSError, ValueError) as error:
@@ -153,7 +153,7 @@ def _whole_saves(run: Path) -> list[Path]:
     return [path for path in dict.fromkeys([*usual, *others]) if zipfile.is_zipfile(path)]
 
 
-def _describe_model(entry: Entry, run: Path, best_so_far: str = "") -> None:
+def _describe_model(entry: FolderStatus, run: Path, best_so_far: str = "") -> None:
     if not (saves := _whole_saves(run)):
         return
     entry.checkpoint = str(saves[0])

@@ -1,8 +1,11 @@
 """Resolves a command's flags against the checkpoint that it uses."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from ganforge.config.model_files import with_source
 from ganforge.config.option import Values
@@ -61,3 +64,8 @@ def with_kept_sources(spec: Spec, inherited: Values, resumes: bool) -> Spec:
             log.info(f"--{setting} {name} is not as it was when the run began, so the kept source is used.")
             chosen[setting] = kept
     return spec.replace(**chosen)
+
+
+def check_finite_weights(networks: Iterable[nn.Module], path: Path) -> None:
+    if not all(weight.isfinite().all() for network in networks for weight in network.parameters()):
+        raise UserError(f"The weights in {path} are not finite. Use an earlier checkpoint.")

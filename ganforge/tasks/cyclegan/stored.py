@@ -15,7 +15,7 @@ from ganforge.files import expanded
 from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.cyclegan.domains import DIRECTIONS
-from ganforge.tasks.stored import open_checkpoint
+from ganforge.tasks.stored import check_finite_weights, open_checkpoint
 from ganforge.training.devices import pick_device
 from models_search.families.cyclegan.cyclegan import Translator, build_translator
 from models_search.layers.spectral import fold_spectral_norm
@@ -38,8 +38,7 @@ def open_translators(
     networks = [_ours(checkpoint, spec, w) if ours else _theirs(checkpoint, w) for w in ways]
     if and_back and (networks[0].inputs, networks[0].outputs) != (networks[1].outputs, networks[1].inputs):
         raise UserError(f"The channels of {path} and its opposite do not match. Leave out --reconstruct.")
-    if not all(weight.isfinite().all() for network in networks for weight in network.parameters()):
-        raise UserError(f"The weights in {path} are not finite. Use an earlier checkpoint.")
+    check_finite_weights(networks, path)
     ready = [network.eval().requires_grad_(False).to(pick_device(spec.machine)) for network in networks]
     return dataclasses.replace(checkpoint, networks={}, averages={}, optimizers={}), spec, ready
 

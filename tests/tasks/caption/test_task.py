@@ -209,3 +209,10 @@ def test_real_coco_captions_are_fitted(unpack):
         *"--g_lr 0.01 --max_iter 300 --likelihood_iter 300 --evaluator_iter 0".split(),
     )
     assert json.loads((folder / "result.json").read_text())["scores"]["bleu"] > 50
+
+
+def test_a_decoder_that_is_not_finite_writes_no_captions(cli, trained):
+    stored = torch.load(Path(trained, "Model/checkpoint.pth"))
+    next(iter(stored["avg_gen_state_dict"].values())).fill_(float("nan"))
+    torch.save(stored, "broken.pth")
+    assert "not finite" in cli("caption", "--load_path", "broken.pth", "--input", ".", status=2).err
