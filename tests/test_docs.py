@@ -12,6 +12,9 @@ from ganforge.cli.commands import COMMANDS
 from ganforge.cli.parser import parse
 from ganforge.config.groups.ignored import IgnoredSettings
 from ganforge.config.option import names
+from ganforge.metrics.combined import combined_fid
+from ganforge.search.by_count.stages import ByCount
+from ganforge.search.tournament import Tournament
 from tests.support import ROOT
 
 MANUAL = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
@@ -76,6 +79,29 @@ def test_the_example_of_a_users_model_trains(cli, tiny_images):
     (words,) = (words for words in commands_in("docs/models.md") if "mlp.py" in words)
     cli(*words, *_SHORT_RUN.split(), "--dataset", "folder", "--data_path", tiny_images)
     assert list(Path("logs").glob("*/result.json"))
+
+
+def test_the_example_of_a_stage_runs_between_a_searchs_trials_and_finals(cli, tiny_images, monkeypatch):
+    example = {}
+    exec(re.search(r"```python\n(# search/.*?)```", read("docs/architecture.md"), re.S)[1], example)
+    usual, seen = ByCount.tournament, {}
+
+    def look(history, standings):
+        for entrant in standings.entrants:
+            second = history.ended(f"second_seed_{entrant.genotype.key}").scores
+            first = next(trial.score for trial in history.trials if trial.genotype == entrant.genotype)
+            seen[entrant.name] = entrant.scores[-1], first, combined_fid(second)
+        return ()
+
+    def with_the_stage(self):
+        trials, *later = usual(self).stages.items()
+        stage = example["SecondSeed"](self.plan, self.rungs[-1])
+        return Tournament(dict([trials, ("second seed", stage), ("look", look), *later]))
+
+    monkeypatch.setattr(ByCount, "tournament", with_the_stage)
+    cli("search", "--data_path", tiny_images, "--gen_model", "dcgan", *_SHRINK["search"].split())
+    ((kept, first, second),) = seen.values()
+    assert first != second and kept == max(first, second) < np.inf
 
 
 def test_every_command_has_an_example_that_parses():
