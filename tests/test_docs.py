@@ -82,7 +82,7 @@ def test_the_example_of_a_users_model_trains(cli, tiny_images):
 
 
 def test_the_example_of_a_stage_runs_between_a_searchs_trials_and_finals(cli, tiny_images, monkeypatch):
-    example = {}
+    example = {"__package__": "ganforge.search.stages"}
     exec(re.search(r"```python\n(# search/.*?)```", read("docs/architecture.md"), re.S)[1], example)
     usual, seen = ByCount.tournament, {}
 
