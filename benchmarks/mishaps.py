@@ -130,7 +130,7 @@ def _damage(folder: Path, dice: random.Random) -> str:
     checkpoints = sorted(folder.glob("logs/**/*.pth"))
     records = sorted(path for name in _RECORDS for path in folder.glob(f"logs/**/{name}"))
     if not (files := (checkpoints if dice.random() < 0.75 else records) or checkpoints):
-        return "too early"
+        return "SIGKILL"  # There was nothing to damage yet.
     path, how = dice.choice(files), dice.choice(["delete", "truncate", "blank"])
     content = path.read_bytes()
     cut = dice.randrange(max(len(content) - 1, 1))
@@ -156,9 +156,7 @@ class Trial:
         if self.kind.endswith("train") and not before:
             # Every checkpoint is gone, so `--resume auto` would refuse. This is what it would advise.
             shutil.rmtree(self.folder / "logs", ignore_errors=True)
-        launches = [first := Launch(self.words, self.folder)]
-        first.process.join(after)
-        told = mishap if first.process.is_alive() else "too late"
+        launches = [first := self._launch(after, must_be_running=mishap not in (None, "damage"))]
         if mishap == "suspend":
             first.send("SIGSTOP")
             budget = re.search(r"--time_budget (\d+)s", COMMANDS[self.kind])
@@ -179,8 +177,20 @@ class Trial:
                 raise Lost(f"It ended with status {status}: {said}")
         self._check_kept(before)
         if mishap:
-            self.story.append(_damage(self.folder, dice) if mishap == "damage" and dice else str(told))
+            self.story.append(_damage(self.folder, dice) if mishap == "damage" and dice else mishap)
         return first
+
+    def _launch(self, seconds: float, must_be_running: bool) -> Launch:
+        """Launch the command and wait. If it ended too soon, undo its work and wait half as long."""
+        with tempfile.TemporaryDirectory() as earlier:
+            shutil.copytree(self.folder, earlier, dirs_exist_ok=True)
+            launch = Launch(self.words, self.folder)
+            launch.process.join(seconds)
+            if not must_be_running or launch.process.is_alive() or launch.process.exitcode:
+                return launch
+            shutil.rmtree(self.folder)
+            shutil.copytree(earlier, self.folder)
+        return self._launch(seconds / 2, must_be_running)
 
     def _check_kept(self, before: dict[Path, tuple[int, int]]) -> None:
         now = _furthest(self.folder)
@@ -243,6 +253,8 @@ def main() -> None:
     )
     home = Path(tempfile.mkdtemp(prefix="mishaps-"))
     np.save(images := home / "images.npy", open_images("demo").pixels[:200])
+    # The first launch also starts the server, which would count in its time.
+    Trial("train", images, home / "first").finish()
     alone = {kind: Trial(kind, images, home / kind).finish() for kind in flags.kinds}
     lost, shares, mishaps = 0, [], Counter[str]()
     for seed in range(flags.seed, flags.seed + flags.trials):
