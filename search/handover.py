@@ -39,6 +39,8 @@ class ScoredRun:
 def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
     """Return the best of those that fit the size limits, still exist, and neither copy nor have collapsed."""
     plan = session.plan
+    # All are scored on one scale, so the judges count for every model or for none.
+    by_all_judges = plan.is_timed or any(model.result.flattered_by for model in models)
 
     def standing(model: ScoredRun) -> tuple[bool, bool, bool, bool, float]:
         (entrant, job, _), result = model.entry, model.result
@@ -49,7 +51,7 @@ def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
             bool(result.disqualified),
             # A published baseline lacks the networks that the user asked to keep.
             bool(plan.search.hold) and entrant.is_baseline and entrant.name != DEFAULT,
-            model.score(by_all_judges=plan.is_timed or bool(result.flattered_by)),
+            model.score(by_all_judges),
         )
 
     return min(models, key=standing)

@@ -50,7 +50,9 @@ class Pick:
     by_all_judges: bool = False
 
     def __call__(self, history: History, standings: Standings) -> Iterable[Job]:
-        everyone = standings.entrants
+        everyone = list(filter(_is_in_the_running, standings.entrants))
+        if all(each.is_baseline for each in everyone):
+            everyone = standings.entrants
         allowed = [each for each in everyone if not any(map(_is_disqualified, _results(each)))] or everyone
         own = [each for each in allowed if not each.is_baseline] or allowed
         # A mean over the seeds that survived flatters an entrant.
@@ -68,6 +70,11 @@ class Pick:
 
 def _results(entrant: Entrant) -> list[dict]:
     return [final.record.result for final in entrant.finals if final.record and final.record.result]
+
+
+def _is_in_the_running(entrant: Entrant) -> bool:
+    """Say whether an entrant has a scored final, or else an earlier score and no final that broke down."""
+    return bool(_results(entrant) or (entrant.scores and not _lost_a_seed(entrant)))
 
 
 def _is_disqualified(result: dict) -> bool:
