@@ -60,7 +60,8 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
     length: dict[str, Any] = {"n_trials": plan.search.n_trials, "timeout": plan.search.timeout}
     length = {"time_budget": plan.spec.run.time_budget} if plan.is_timed else length
     with recorded(plan.folder, ["search"], flags, **length):
-        scheduler.forget_failures()
+        # A search by time never goes back to a stage, so forgetting a failure there would only hide it.
+        scheduler.forget_failures("model" if plan.is_timed else None)
         with progress("search", 1) as bar, saying_how_to_go_on():
             monitor = Monitor(bar, scheduler.history(), session.work_left, session.describe)
 
@@ -93,7 +94,7 @@ def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:
 
 def _join(flags: Mapping[str, Any], slot: int) -> tuple[Scheduler, Tournament]:
     session = prepare(flags, slot)
-    session.open()
+    session.open(is_worker=True)
     return session.scheduler, session.tournament().before("model")
 
 

@@ -57,7 +57,7 @@ class Session(abc.ABC):
         first = self.proposer.propose(History({}))
         return first.genotype if first else self.cheapest
 
-    def open(self, **study_options: Any) -> None:
+    def open(self, is_worker: bool = False, **study_options: Any) -> None:
         """Load the extractors, which computes the reference statistics, and open the study."""
         plan, spec = self.plan, self.plan.spec
         specs = (plan.trial_spec(self.cheapest), plan.final_spec(self.cheapest))
@@ -69,7 +69,7 @@ class Session(abc.ABC):
         self.scheduler = Scheduler(self.ledger, self.locks, self.runner)
         with self.locks.holding("opening"):
             # The first launch holds this lock to its end. Later ones, and workers, follow its plan and clock.
-            joining = not self.locks.acquire("launch") or bool(self.scheduler.history().running)
+            joining = is_worker or not self.locks.acquire("launch") or bool(self.scheduler.history().running)
             precision = precision_on(self.runner.world.device, spec.machine.precision)
             check_identity(
                 self.ledger, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining

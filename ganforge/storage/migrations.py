@@ -117,7 +117,9 @@ def upgrade_study(stored: Stored) -> Stored:
     for name, outcome in stored.items():
         if (key := name.removeprefix("final:")) != name and outcome:
             upgraded[f"job:{key}"] = _job_record(key, outcome)
-    return upgraded | stored | {"identity": identity, "format_version": 3}
+    # Its deadline was a date. All that still matters of it is whether the trials' time had run out.
+    expired = {"deadline": 0.0} if stored.get("finals_after") else {}
+    return upgraded | stored | expired | {"identity": identity, "format_version": 3}
 
 
 def _study_defaults() -> Stored:

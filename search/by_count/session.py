@@ -32,8 +32,8 @@ class CountedSession(Session):
         self._may_spawn = False
         self._baselines: dict[str, dict[str, Genotype]] = {}
 
-    def open(self, **study_options: Any) -> None:
-        super().open(pruner=make_pruner(self.plan.search, self.rungs))
+    def open(self, is_worker: bool = False, **study_options: Any) -> None:
+        super().open(is_worker, pruner=make_pruner(self.plan.search, self.rungs))
         history = self.ledger.history()
         self._at_launch = self.clock.spent, _ended(history, "trials"), _ended(history, "finals")
 
@@ -46,9 +46,11 @@ class CountedSession(Session):
 
     def start_clock(self) -> None:
         """Count `--timeout` from now, unless its finals are unfinished: new trials would displace them."""
-        timeout, records = self.plan.search.timeout, self.ledger.history().records.values()
-        in_finals = any(record.stage != "trials" and not record.has_ended for record in records)
-        granted = 0 if in_finals and self.ledger.record().timeout == timeout else timeout
+        timeout, study, history = self.plan.search.timeout, self.ledger.record(), self.ledger.history()
+        has_expired = study.deadline is not None and study.deadline <= study.spent and bool(history.ranked)
+        in_a_final = any(each.stage != "trials" and not each.has_ended for each in history.records.values())
+        # A search that finishes stores no timeout, so its next launch gets the time again.
+        granted = 0 if (has_expired or in_a_final) and study.timeout == timeout else timeout
         self.ledger.note(deadline=timeout and self.clock.spent + (granted or 0), timeout=timeout)
 
     def tournament(self) -> Tournament:

@@ -50,7 +50,7 @@ class ByCount:
 
     def wants_a_trial(self, history: History) -> bool:
         count = len(history.trials)
-        return count < self.plan.search.n_trials and (not count or history.now <= (self.deadline or math.inf))
+        return count < self.plan.search.n_trials and (not count or history.now < (self.deadline or math.inf))
 
     def _enter_baselines(self, history: History, standings: Standings) -> Iterable[Job]:
         if standings.entrants:

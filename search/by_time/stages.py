@@ -36,7 +36,7 @@ class ByTime:
 
     def tournament(self) -> Tournament:
         plan, shares = self.plan, self.shares
-        ending: dict[str, Stage] = {"pick": Pick(by_all_judges=True), "model": TrainOn(self._model)}
+        ending: dict[str, Stage] = {"pick": _pick, "model": TrainOn(self._model)}
         if not shares.time_plan.unit:  # There is no time to search.
             return Tournament(ending, [Entrant(DEFAULT, self.default)])
         keep, rungs = shares.time_plan.finalists, plan.typed("rungs", math.inf)
@@ -109,6 +109,15 @@ class ByTime:
         parent = final.folder if final else self._checkpoint(pick.genotype) if searched else None
         budget = Budget(deadline=self.shares.moment(1))
         return Job(f"model_{name}_{spec.run.budget_seconds:g}", spec, budget, parent)
+
+
+def _pick(history: History, standings: Standings) -> Iterable[Job]:
+    """Pick the best finalist. One that has begun to train on stays the pick, or that time would be lost."""
+    for entrant in standings.entrants:
+        if any(key.startswith(f"model_{entrant.name}-continued_") for key in history.records):
+            standings.pick = entrant
+            return ()
+    return Pick(by_all_judges=True)(history, standings)
 
 
 def _at_a_constant_rate(spec: Spec, steps: int) -> Spec:

@@ -64,6 +64,8 @@ def compare(
 
 def _train(session: ComparisonSession, comparison: Comparison) -> Standings:
     def describe(record: JobRecord, history: History) -> str:
+        if record.stage not in tournament.stages:  # Another launch has measured a cost or the floor.
+            return record.reason or "measured"
         return describe_ending(record, record.result and Protocol(**record.result["protocol"]))
 
     tournament, scheduler = comparison.tournament(), session.scheduler

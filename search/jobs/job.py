@@ -71,7 +71,8 @@ class Job:
     parent: Path | None = None
     # Where a job with rungs leaves its checkpoint.
     save_to: Path | None = None
-    # What to do in place of training. It is called with the `Runner`, the job and its `Attempt`.
+    # What to do in place of training. It is called with the `Runner`, the job and its `Attempt`, and leaves
+    # what it found in `attempt.record.result`, as a dictionary that JSON can hold.
     work: Callable[[Any, "Job", Attempt], None] | None = None
 
     # The stages fill these in: what people call it, who asked for it, and for an Optuna trial its choices.

@@ -58,7 +58,7 @@ def ranking_score(scores: Scores) -> tuple[str, float]:
 def describe_ending(record: JobRecord, protocol: AnyProtocol | None) -> str:
     """Say how a job ended, with its scores under `protocol` and under any judges."""
     if not (scores := record.scores):
-        return "diverged" if record.state == "diverged" else f"failed ({record.reason})"
+        return f"failed ({record.reason})" if record.state == "failed" else record.state
     metric, value = ranking_score(scores)
     step = record.result["step"] if record.result else record.rungs[-1][0]
     parts = [f"{'pruned at ' * (record.state == 'pruned')}step {step:,}"]

@@ -81,13 +81,16 @@ class Scheduler:
         with self.locks.holding("trials"):
             return self._history()
 
-    def forget_failures(self) -> None:
-        """Give another try to jobs that failed or were killed. A trial's failure stays, as a lesson."""
+    def forget_failures(self, stage: str | None = None) -> None:
+        """Give another try to jobs that failed or were killed, in one `stage` or in all.
+
+        A trial's failure stays, as a lesson.
+        """
         with self.locks.holding("trials"):
             history = self._history()
             for key, record in history.records.items():
                 is_idle = record.state in ("failed", "unfinished") and key not in history.running
-                if is_idle and trial_number(key) is None:
+                if is_idle and trial_number(key) is None and stage in (None, record.stage):
                     self.forget(key, record)
 
     def forget(self, key: str, record: JobRecord) -> None:

@@ -210,3 +210,15 @@ def test_a_search_that_is_stopped_in_any_job_ends_with_the_same_pick(monkeypatch
         sorted(seeds(whole).values()),
     )
     assert stopped[-1].startswith("model")
+
+
+def test_the_pick_stands_once_its_model_has_begun(monkeypatch):
+    world = World(monkeypatch, prefers_large_batches, n_trials=3, rungs=1)
+    found = world.run()
+    # An earlier release weighed close finalists otherwise, so its records may favour another today.
+    rival = next(each for each in found.entrants if each is not found.pick)
+    for _, job, record in rival.finals:
+        if record:
+            record.result = {"scores": {"fid": 1e-3}}
+            world.scheduler.ledger.write(job.key, record)
+    assert world.run().model.job.key == found.model.job.key

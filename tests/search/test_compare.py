@@ -12,6 +12,8 @@ from ganforge.leaderboard.gathering import gather
 from ganforge.leaderboard.records import to_json
 from ganforge.search.compare.costs import Cost
 from ganforge.search.compare.terms import Terms
+from ganforge.search.jobs.scheduler import Scheduler
+from ganforge.storage.study import JobRecord
 from tests.forks import Job
 
 MODEL = """
@@ -204,3 +206,20 @@ def test_a_host_with_its_own_disk_ranks_what_another_trained(cli, words):
     cli(*words(f"{line} --seeds 1 --log_dir elsewhere"))
     cli(*words(f"{line} --seeds 2"))
     assert rows()["mine"]["seeds"] == 2 and len(checkpoints()) == 1
+
+
+def test_another_launch_may_measure_an_entrant_while_this_one_trains(cli, words, tiny_images, monkeypatch):
+    def beside_another(scheduler, tournament, watch):
+        scheduler.ledger.write("cost_new", JobRecord("costs", state="complete", result={"time": 1}))
+        scheduler.ledger.write(
+            "floor_new", JobRecord("floor", state="complete", result={"scores": {"fid": 1}})
+        )
+        return finish(scheduler, tournament, watch)
+
+    finish = Scheduler.finish
+    monkeypatch.setattr(Scheduler, "finish", beside_another)
+    cli(*words("mine.py --seeds 1 --max_iter 1"))
+    assert list(rows()) == ["mine"]
+    # A search would wipe these records, if it took the study for a new one.
+    flags = ["--data_path", tiny_images, *FLAGS.split(), "--n_trials", 1]
+    assert "belongs to a comparison" in cli("search", *flags, status=2).err

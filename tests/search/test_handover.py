@@ -171,3 +171,11 @@ def test_more_time_that_ends_in_divergence_leaves_the_model_that_there_was(cli, 
 def test_two_studies_in_one_file_do_not_share_their_locks():
     first, again, second = (open_storage("all.db", Path(), name)[1] for name in "aab")
     assert first.acquire("launch") and second.acquire("launch") and not again.acquire("launch")
+
+
+def test_a_worker_follows_the_stored_plan_after_the_first_launch_has_gone(timed, search):
+    search(*SHORT)
+    scheduler, tournament = command._join(
+        parse("search", list(map(str, [*timed[1:], *SPACE, *SHORT]))).flags, 0
+    )
+    assert tournament.standings(scheduler.history()).is_over and scheduler.locks.acquire("launch")

@@ -148,11 +148,13 @@ def test_a_timeout_cuts_a_trial_short_and_still_gives_a_leaderboard(cli, tiny_se
     assert Path("logs/s/leaderboard.html").is_file()
 
 
-def test_a_timed_search_stopped_in_its_finals_keeps_its_finalists(cli, tiny_search, monkeypatch):
-    flags = [*tiny_search, "--timeout", 0.01, "--n_trials", 1000]
-    with monkeypatch.context() as patch:
-        patch.setattr(runner, "train_rank", Mock(side_effect=KeyboardInterrupt))
-        cli(*flags, status=130)
+def test_a_search_stopped_after_its_timeout_keeps_its_finalists(cli, tiny_search, clock, monkeypatch):
+    flags = [*tiny_search, "--timeout", 1.5, "--n_trials", 1000]
+    # It is stopped between two jobs, and then in a final.
+    for name in ("by_count.session.baselines_like", "jobs.runner.train_rank"):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"ganforge.search.{name}", Mock(side_effect=KeyboardInterrupt))
+            cli(*flags, status=130)
     assert sum(json.loads(cli(*flags).out)["trials"].values()) == 1
 
 
