@@ -12,6 +12,17 @@ from ganforge.protocol import AnyProtocol, Protocol
 
 
 @dataclasses.dataclass(frozen=True)
+class Widths:
+    """Says that a generator can be cut: the `setting` that lists its widths, and what they `are` now.
+
+    Its network then has a method `channel_groups`, which `models_search.layers.cutting` describes.
+    """
+
+    setting: str
+    are: Callable[[Namespace], Sequence[int]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Network:
     """Describes a generator or a discriminator: the settings that it `reads`, and how to `draw` it."""
 
@@ -19,6 +30,7 @@ class Network:
     draw: Callable[[Diagram, Namespace], None] | None = None
     # Names the extractor whose frozen features a discriminator judges by, and whose scores it flatters.
     backbone: Callable[[Namespace], str] | None = None
+    widths: Widths | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""Holds what R3GAN, StyleGAN2 and FastGAN share: their stages' sides and widths, and two settings."""
+"""Holds what several families share: their stages' sides and widths, and two settings."""
 
 from argparse import Namespace
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ganforge.config.descriptors import Family
@@ -44,6 +45,26 @@ def tapered_stages(args: Namespace, width: int, model: str) -> list[tuple[int, i
     sides = stage_sides(args.img_size, model)
     beyond = [sum(args.taper_from < earlier <= side for earlier in sides) for side in sides]
     return [(side, max(width >> n, min(width, _NARROWEST))) for side, n in zip(sides, beyond, strict=True)]
+
+
+def usual_widths(gf_dim: int, count: int) -> list[int]:
+    """Return widths that end at `gf_dim` and double towards the first stage, up to eight times that."""
+    return [gf_dim * 2 ** min(later, 3) for later in reversed(range(count))]
+
+
+def given_widths(args: Namespace, usual: Sequence[int]) -> list[int]:
+    """Return `--gen_widths` if it is given, and else the `usual` widths, which follow from `--gf_dim`."""
+    if args.gen_widths and len(args.gen_widths) != len(usual):
+        raise UserError(
+            f"--gen_widths has {len(args.gen_widths)} entries, and at --img_size {args.img_size} "
+            f"{args.gen_model} takes {len(usual)}."
+        )
+    return list(args.gen_widths or usual)
+
+
+def with_widths(args: Namespace, reads: Iterable[str]) -> list[str]:
+    """Name the settings that a generator reads, with `--gen_widths` for `--gf_dim` if that is given."""
+    return ["gen_widths" if name == "gf_dim" and args.gen_widths else name for name in reads]
 
 
 def taper_reads(args: Namespace) -> list[str]:

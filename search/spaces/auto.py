@@ -6,7 +6,7 @@ from typing import Any
 
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Trial, choose
-from models_search.families.conv_gen import usual_widths
+from models_search.families.stages import usual_widths
 
 NAME = "auto"
 # The networks that this space is about. A command that names any other gets the space of that one.

@@ -47,7 +47,7 @@ def test_rewrites_keep_outputs_and_two_orders_of_gradients(kind, options, refere
 
 
 def test_a_blocks_instance_norm_is_pytorchs():
-    norm = Block(3, CellSpec(True, "instance", "nearest", False, ()), None).bn
+    norm = Block(3, 3, CellSpec(True, "instance", "nearest", False, ()), None).bn
     x = torch.randn(2, 3, 4, 4, dtype=torch.double, requires_grad=True)
     torch.testing.assert_close(
         derivatives(norm(channels_last(x)), [x]), derivatives(nn.InstanceNorm2d(3)(x), [x])

@@ -25,6 +25,12 @@ class NetworkSettings(Group):
     dis_arch: tuple[int, ...] | None = option(None, "dag_gan's discriminator: 21 integers or a 3x7 .npy")
     latent_dim: int = option(128, "length of the generator's input", least=1, most=2**20)
     gf_dim: int = option(64, "generator width; fastgan starts at 16 times it", least=1, most=2**15)
+    gen_widths: tuple[int, ...] | None = option(
+        None,
+        "dcgan, stylegan2 and AutoGAN's cells: each stage's width, smallest side first; overrides --gf_dim",
+        least=1,
+        most=2**15,
+    )
     df_dim: int = option(64, "discriminator width", least=1, most=2**15)
     bottom_width: int = option(
         4, "side of the first feature map; follows --img_size unless given", least=1, most=2**13

@@ -2,14 +2,15 @@
 
 import statistics
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.descriptors import Family, Model, Network, Widths
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Tokens, Trial, baseline_recipe, choose, width
 from ganforge.diagram import Box, Diagram, latent_box
+from models_search.families.stages import given_widths, with_widths
 
 AUTOGAN: dict[str, tuple[int, ...]] = {
     "autogan_cifar10_a": (1, 0, 1, 1, 1, 0, 0, 1, 1, 1, 0, 1, 0, 3),
@@ -126,16 +127,25 @@ def _autogan_discriminator(diagram: Diagram, args: Namespace) -> None:
     diagram.then("score", "ReLU, sum over positions, linear", style="end")
 
 
+def generator_widths(args: Namespace) -> list[int]:
+    """Return the first layer's width, and then each cell's in its middle and at its end."""
+    return given_widths(args, [args.gf_dim] * 7)
+
+
+def _generator(draw: Callable[[Diagram, Namespace], None] | None, *own: str) -> Network:
+    reads = (*GENERATOR_SETTINGS, *_GROWTH, "bottom_width", *own)
+    return Network(lambda args: with_widths(args, reads), draw, widths=Widths("gen_widths", generator_widths))
+
+
 _GROWTH = ("grow_steps", "fade_in")
-_FIXED = (*GENERATOR_SETTINGS, *_GROWTH, "bottom_width")
 _DISCRIMINATOR = Network((*DISCRIMINATOR_SETTINGS, *_GROWTH), _autogan_discriminator)
 _SNGAN_RECIPE = {"d_spectral_norm": True, "n_critic": 5, "init_type": "xavier_uniform"}
 
 FAMILY = Family(
     models={
-        "shared_gan": Model(Network((*_FIXED, "arch"), _autogan_generator), _DISCRIMINATOR, space="autogan"),
-        **dict.fromkeys(AUTOGAN, Model(Network(_FIXED, _autogan_generator), _DISCRIMINATOR)),
-        "sngan": Model(Network(_FIXED), _DISCRIMINATOR, _SNGAN_RECIPE),
+        "shared_gan": Model(_generator(_autogan_generator, "arch"), _DISCRIMINATOR, space="autogan"),
+        **dict.fromkeys(AUTOGAN, Model(_generator(_autogan_generator), _DISCRIMINATOR)),
+        "sngan": Model(_generator(None), _DISCRIMINATOR, _SNGAN_RECIPE),
     },
     spaces={"autogan": AutoGanSpace},
 )

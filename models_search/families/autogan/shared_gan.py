@@ -5,10 +5,12 @@ from argparse import Namespace
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models_search.families.autogan import autogan_cells
+from ganforge.errors import UserError
+from models_search.families.autogan import autogan_cells, generator_widths
 from models_search.families.autogan.cells import Cell, DisBlock
 from models_search.layers import channels_last, image_head, require_image_size
 from models_search.layers.conditioning import centred, class_centres, condition_norms, projected, projection
+from models_search.layers.cutting import Channels
 from models_search.layers.growth import Growing, enlarge, shrink
 from models_search.layers.spectral import add_spectral_norm
 
@@ -23,12 +25,15 @@ class Generator(Growing):
         super().__init__(args)
         specs = autogan_cells(self.fixed_arch or args.arch)
         require_image_size(args, 8)
-        self.bottom = (args.gf_dim, args.bottom_width, args.bottom_width)
-        self.l1 = nn.Linear(args.latent_dim, args.gf_dim * args.bottom_width**2)
+        widths = generator_widths(args)
+        if any(self.starts) and len(set(widths)) > 1:
+            raise UserError("--grow_steps draws every cell's image by one layer. Leave out --gen_widths.")
+        self.bottom = (widths[0], args.bottom_width, args.bottom_width)
+        self.l1 = nn.Linear(args.latent_dim, widths[0] * args.bottom_width**2)
         self.cell1, self.cell2, self.cell3 = (
-            self.cell_type(args.gf_dim, spec, index) for index, spec in enumerate(specs)
+            self.cell_type(widths, spec, index) for index, spec in enumerate(specs)
         )
-        self.to_rgb = image_head(args.gf_dim, args.channels)
+        self.to_rgb = image_head(widths[-1], args.channels)
         for cell in (self.cell1, self.cell2, self.cell3):
             condition_norms(cell, args.n_classes)
         # SNGAN takes its class by the norms alone, which many genotypes lack.
@@ -50,6 +55,14 @@ class Generator(Growing):
             return enlarge(self.to_rgb(features[0]), current - stage)
 
         return self.blend(draw).contiguous()
+
+    def channel_groups(self) -> list[Channels]:
+        """Return a group for each width, and then those that follow transposed convolutions."""
+        norm, _, convolution, _ = self.to_rgb
+        first = Channels([self.l1], pixels={self.l1: self.bottom[1] * self.bottom[2]})
+        groups = [first, *(Channels() for _ in range(5)), Channels([norm], [convolution])]
+        cells = (self.cell1, self.cell2, self.cell3)
+        return groups + [inner for index, cell in enumerate(cells) for inner in cell.connect(groups, index)]
 
 
 class Discriminator(Growing):

@@ -4,12 +4,12 @@ from argparse import Namespace
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.descriptors import Family, Model, Network, Widths
 from ganforge.config.groups.networks import GENERATOR_SETTINGS
 from ganforge.config.option import Group, listed, names, option
 from ganforge.diagram import Diagram
 from ganforge.errors import UserError
-from models_search.families.stages import stage_sides
+from models_search.families.stages import stage_sides, usual_widths
 
 UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")
 NORMS = ("batch", "group", "none")
@@ -38,10 +38,6 @@ class Stage(NamedTuple):
     blocks: int
     upsampling: str
     norm: str
-
-
-def usual_widths(gf_dim: int, count: int) -> list[int]:
-    return [gf_dim * 2 ** min(later, 3) for later in reversed(range(count))]
 
 
 def stages(args: Namespace) -> list[Stage]:
@@ -92,4 +88,5 @@ def _draw(diagram: Diagram, args: Namespace) -> None:
 
 
 _RECIPE = {"dis_model": "conv_dis", "d_spectral_norm": True, "beta2": 0.99, "latent_dim": 64}
-FAMILY = Family({"conv_gen": Model(Network(_reads, _draw), recipe=_RECIPE)}, options=(ConvGenSettings,))
+_WIDTHS = Widths("stage_widths", lambda args: [stage.width for stage in stages(args)])
+FAMILY = Family({"conv_gen": Model(Network(_reads, _draw, widths=_WIDTHS), recipe=_RECIPE)}, options=(ConvGenSettings,))

@@ -2,12 +2,14 @@
 
 import math
 from argparse import Namespace
+from typing import Any
 
 from torch import Tensor, nn
 
 from models_search.families.conv_gen import stages
 from models_search.layers import UpConv3x3
 from models_search.layers.conditioning import centred, class_centres, condition_norms, through
+from models_search.layers.cutting import Channels
 from models_search.layers.spectral import add_spectral_norm
 
 
@@ -72,3 +74,20 @@ class Generator(nn.Module):
         # In this order the linear layer's output already has its channels last.
         x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
         return self.stages(x, label).tanh().contiguous()
+
+    def channel_groups(self) -> list[Channels]:
+        """Return one group for each stage. Its residual blocks add to the channels that they read."""
+        groups: list[Channels] = []
+        writer: Any = self.l1
+        shuffles = False
+        for stage in self.stages:
+            norm, _, *blocks, doubling = stage.children()
+            group = Channels([writer, norm], pixels={writer: 4} if shuffles else {})
+            for convolution, block_norm, _ in (block.children() for block in blocks):
+                group.readers.append(convolution)
+                group.writers.extend([convolution, block_norm])
+            shuffles = isinstance(doubling, nn.Sequential)
+            writer = next(doubling.children()) if shuffles else doubling
+            group.readers.append(writer)
+            groups.append(group)
+        return groups

@@ -5,8 +5,10 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from models_search.families.dcgan import generator_widths
 from models_search.layers import channels_last, halvings, stage_widths
 from models_search.layers.conditioning import centred, class_centres, projected, projection
+from models_search.layers.cutting import Channels
 from models_search.layers.spectral import add_spectral_norm
 
 
@@ -19,7 +21,7 @@ class Generator(nn.Module):
         super().__init__()
         stages = halvings(args.img_size, "dcgan")
         side = args.img_size >> stages
-        widths = [*reversed(stage_widths(args.gf_dim, stages)), args.channels]
+        widths = [*generator_widths(args), args.channels]
         self.bottom = (widths[0], side, side)
         self.l1 = nn.Linear(args.latent_dim, widths[0] * side**2, bias=False)
         self.stages = nn.Sequential(
@@ -40,6 +42,14 @@ class Generator(nn.Module):
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         z = centred(z, self.centres, label)
         return self.stages(channels_last(self.l1(z).unflatten(1, self.bottom))).tanh().contiguous()
+
+    def channel_groups(self) -> list[Channels]:
+        """Return one group for each stage."""
+        norms, _, convolutions = zip(*(stage.children() for stage in self.stages), strict=True)
+        return [
+            Channels([writer, norm], [reader], {self.l1: self.bottom[1] * self.bottom[2]})
+            for writer, norm, reader in zip((self.l1, *convolutions[:-1]), norms, convolutions, strict=True)
+        ]
 
 
 class Discriminator(nn.Module):

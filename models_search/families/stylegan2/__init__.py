@@ -3,10 +3,10 @@
 from argparse import Namespace
 from dataclasses import dataclass
 
-from ganforge.config.descriptors import Family, Model, Network
+from ganforge.config.descriptors import Family, Model, Network, Widths
 from ganforge.config.option import Group, Values, option
 from ganforge.diagram import Diagram
-from models_search.families.stages import taper_reads, tapered_stages
+from models_search.families.stages import given_widths, taper_reads, tapered_stages, with_widths
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,14 @@ class StyleGanSettings(Group):
     d_shortcuts: bool = option(True, "a 1×1 shortcut around each of the discriminator's stages")
 
 
+def generator_stages(args: Namespace) -> list[tuple[int, int]]:
+    """Return each stage's side and width, from the smallest side up."""
+    sides, usual = zip(*tapered_stages(args, args.gf_dim, "stylegan2"), strict=True)
+    return list(zip(sides, given_widths(args, usual), strict=True))
+
+
 def _generator(diagram: Diagram, args: Namespace) -> None:
-    (side, width), *later = tapered_stages(args, args.gf_dim, "stylegan2")
+    (side, width), *later = generator_stages(args)
     diagram.then("latent, mapping", f"{args.mapping_layers} dense layers of {args.latent_dim}", style="end")
     diagram.then(f"constant, {side}×{side}×{width}", "modulated 3×3, noise; to RGB")
     for side, width in later:
@@ -51,7 +57,11 @@ def _recipe(chosen: Values) -> Values:
     }
 
 
-_GENERATOR = Network(lambda args: ["gf_dim", "mapping_layers", *taper_reads(args)], _generator)
+_GENERATOR = Network(
+    lambda args: with_widths(args, ["gf_dim", "mapping_layers", *taper_reads(args)]),
+    _generator,
+    widths=Widths("gen_widths", lambda args: [width for _, width in generator_stages(args)]),
+)
 _DISCRIMINATOR = Network(
     lambda args: ["df_dim", "d_outputs", "deviation_group", "d_shortcuts", *taper_reads(args)], _discriminator
 )

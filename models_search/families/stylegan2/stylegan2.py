@@ -8,15 +8,18 @@ import math
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models_search.families.stages import tapered_stages
+from models_search.families.stylegan2 import generator_stages
 from models_search.layers import channels_last
 from models_search.layers.conditioning import dotted
 from models_search.layers.convolution import Filter, convolve
+from models_search.layers.cutting import Channels
 from models_search.layers.deviation import MinibatchDeviation
 from models_search.layers.noise import Noise, NoiseStream, noise_shapes
 
@@ -102,6 +105,10 @@ class StyledConv(nn.Module):
         x = (x * gains[:, :, None, None].to(x.dtype)).add_((_GAIN * self.bias).to(x.dtype))
         return _activate(self.noise(x, noise, _GAIN))
 
+    def modulated(self, x: Tensor, style: Tensor, _noise: NoiseStream) -> Tensor:
+        """Return what the kernel is applied to."""
+        return x * self.affine(style)[:, :, None, None]
+
 
 class ToRgb(nn.Module):
     """A modulated 1×1 convolution. Its kernel is so small that each image gets its own."""
@@ -116,6 +123,10 @@ class ToRgb(nn.Module):
         kernels = self.affine(style)[:, :, None] * (self.weight.T / math.sqrt(x.shape[1]))
         pixels = torch.bmm(x.permute(0, 2, 3, 1).flatten(1, 2), kernels) + self.bias
         return pixels.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+    def modulated(self, x: Tensor, style: Tensor) -> Tensor:
+        """Return what the kernel is applied to."""
+        return x * self.affine(style)[:, :, None, None] / math.sqrt(x.shape[1])
 
 
 class SynthesisStage(nn.Module):
@@ -141,7 +152,7 @@ class Generator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        stages, latent = tapered_stages(args, args.gf_dim, "stylegan2"), args.latent_dim
+        stages, latent = generator_stages(args), args.latent_dim
         side, width = stages[0]
         self.embedding = nn.Embedding(args.n_classes, latent) if args.n_classes else None
         self.mapping = _mapping(latent * (2 if args.n_classes else 1), latent, args.mapping_layers)
@@ -174,6 +185,18 @@ class Generator(nn.Module):
         for index, stage in enumerate(self.stages):
             x, image = stage(x, image, layers[2 * index + 1 : 2 * index + 4], stream)
         return image.contiguous()
+
+    def channel_groups(self) -> list[Channels]:
+        """Return a group for the constant and for each convolution. A reader's styles scale the channels."""
+        stages: Any = self.stages
+        convolutions = [self.conv, *(layer for stage in stages for layer in (stage.first, stage.second))]
+        readers: list[list[Any]] = [*([layer] for layer in convolutions), []]
+        for those, to_rgb in zip(readers[1::2], [self.to_rgb, *(s.to_rgb for s in stages)], strict=True):
+            those.append(to_rgb)
+        return [
+            Channels([writer, *(reader.affine for reader in those)], those)
+            for writer, those in zip([self, *convolutions], readers, strict=True)
+        ]
 
 
 class DownStage(nn.Module):
