@@ -29,8 +29,7 @@ from ganforge.marks import png_mark, write_checksummed_json
 from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.storage import shared as hub
 from ganforge.storage.checkpoint import Checkpoint, Weights
-from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
-from ganforge.tasks.unconditional.task import SavedState
+from ganforge.tasks.unconditional.stored import SavedState, StoredGenerator, open_generator
 
 _CARD = "README.md"
 _FILES = (hub.GENERATOR, hub.DISCRIMINATOR, SAMPLES, _CARD, hub.CONFIG)

@@ -12,6 +12,7 @@ from ganforge.config.groups.objective import ObjectiveSettings, RegularizerTrait
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.objectives.adaptive import AdaptiveAugmentation
+from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.regularizers import REGULARIZERS, PathLength
 from ganforge.training.phase import Context
@@ -33,6 +34,7 @@ class Gan:
     augment: nn.Module
     adaptive: AdaptiveAugmentation | None = None
     path_length: PathLength | None = None
+    distillation: Distillation | None = None
 
     def random_inputs(self, context: Context, count: int, labels: Tensor | None) -> GeneratorInput:
         """Draw the generator's inputs for a training batch, with any style mixing."""
@@ -151,7 +153,12 @@ class Update:
         (fake,) = self.gan.score_features([features], self.fake) if features else self.gan.score(self.fake)
         with torch.no_grad():
             real = self.gan.score(self.real)[0] if loss.relativistic else [output[:0] for output in fake]
-        return self._total(loss.generator, real, fake, "generator")
+        total = self._total(loss.generator, real, fake, "generator")
+        if not self.gan.distillation:
+            return total
+        distance = self.gan.distillation(self.context, self.inputs, self.fake.images)
+        self.context.report("distillation", distance)
+        return total + self.settings.distill_weight * distance
 
     def _due(self, network: str) -> dict[str, RegularizerTraits]:
         if self.context.step % self.settings.interval(network):

@@ -59,8 +59,8 @@ class Cutter:
         self._teacher, self._run = teacher, run
         self._groups: list[Channels] = teacher.channel_groups()
         self._inputs: dict[nn.Module, Tensor] = {}
-        watched = [*(layer for group in self._groups for layer in group.readers), *_batch_norms(teacher)]
-        self._watch(teacher, {layer: partial(self._inputs.__setitem__, layer) for layer in watched})
+        readers = [layer for group in self._groups for layer in group.readers]
+        self._watch(teacher, {layer: partial(self._inputs.__setitem__, layer) for layer in readers})
         self._rankings = [
             _ranking([(self._inputs[layer], _by_input(layer)) for layer in group.readers])
             for group in self._groups
@@ -71,19 +71,18 @@ class Cutter:
         """Give a student the teacher's weights, cut to its own widths."""
         names = {layer: name for name, layer in self._teacher.named_modules()}
         state, fits = dict(self._teacher.state_dict()), {}
-        groups = list(zip(self._groups, self._rankings, student.channel_groups(), strict=True))
-        for group, ranking, own in groups:
-            kept = ranking[torch.arange(own.width) % group.width].sort().values
-            for layer, new in zip(group.writers, own.writers, strict=True):
-                pick = partial(_picked, kept=kept, width=group.width, pixels=group.pixels.get(layer, 1))
+        groups = student.channel_groups()
+        chosen = [
+            ranking[torch.arange(group.width) % len(ranking)].sort().values
+            for ranking, group in zip(self._rankings, groups, strict=True)
+        ]
+        for group, kept in zip(self._groups, chosen, strict=True):
+            for layer in group.writers:
                 for name, axis in _written(layer):
                     key = f"{names[layer]}.{name}".lstrip(".")
-                    state[key] = pick(state[key], axis)
-                if isinstance(layer, nn.BatchNorm2d):
-                    fits[new] = partial(_follow_statistics, new, pick(self._inputs[layer], 1))
+                    state[key] = _picked(state[key], axis, kept, group.width, group.pixels.get(layer, 1))
         # A reader's weights are cut on the side of its outputs by now, and still take all the old inputs.
-        for group, ranking, own in groups:
-            kept = ranking[torch.arange(own.width) % group.width].sort().values
+        for group, own, kept in zip(self._groups, groups, chosen, strict=True):
             for layer, new in zip(group.readers, own.readers, strict=True):
                 key = f"{names[layer]}.weight"
                 fits[new] = partial(_refit, new, state[key], kept, self._inputs[layer])
@@ -93,7 +92,7 @@ class Cutter:
         self._watch(student, fits)
 
     def _watch(self, network: nn.Module, watchers: Mapping[nn.Module, Callable[[Tensor], None]]) -> None:
-        """Run a network, and show each watcher a sample of its layer's input, with a column for each channel."""
+        """Run a network, and show each watcher a sample of its layer's input, as `_rows` does."""
 
         def show(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
             watchers[layer](_rows(getattr(layer, "modulated", lambda x, *_: x)(*arguments)))
@@ -106,12 +105,8 @@ class Cutter:
                 hook.remove()
 
 
-def _batch_norms(network: nn.Module) -> list[nn.Module]:
-    return [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
-
-
 def _rows(x: Tensor) -> Tensor:
-    """Return N×C×H×W features as rows of C, on the CPU. Features of one N, H and W give the same positions."""
+    """Return N×C×H×W features as rows of C, on the CPU. Equal N, H and W give the same positions."""
     rows = x.permute(0, 2, 3, 1).flatten(0, 2)
     if len(rows) > _MOST_ROWS:
         rows = rows[torch.randint(len(rows), (_MOST_ROWS,), generator=torch.Generator().manual_seed(0))]
@@ -148,7 +143,7 @@ def _ranking(readers: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     The next is always the one that explains most of what the readers still miss, so a copy of one that is
     already taken comes last, however large it is.
     """
-    # For each reader: the inputs' products that no chosen channel explains, and the same as the reader weighs them.
+    # For each reader: the inputs' products that no chosen channel explains, plain and times its weights'.
     left = torch.stack([inputs.T @ inputs / len(inputs) for inputs, _ in readers])
     weighed = torch.stack([weights @ weights.T for _, weights in readers]) @ left
     weighed /= weighed.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + _TINY
@@ -165,7 +160,7 @@ def _ranking(readers: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
 
 def _refit(layer: nn.Module, weight: Tensor, kept: Tensor, wanted: Tensor, inputs: Tensor) -> None:
     """Set a reader's weights to the teacher's `weight`, times the best guess of its inputs from ours."""
-    # The regression starts from the plain cut, in which a channel stands for itself and its repeats for nothing.
+    # It starts from the plain cut, in which a channel stands for itself and its repeats for nothing.
     mixing = nn.functional.one_hot(kept, wanted.shape[1]).double()
     mixing[1:][kept[1:] == kept[:-1]] = 0
     products = inputs.T @ inputs
@@ -174,9 +169,3 @@ def _refit(layer: nn.Module, weight: Tensor, kept: Tensor, wanted: Tensor, input
     axis = _input_axis(layer)
     mixed = torch.tensordot(mixing.to(weight), weight, dims=([1], [axis]))
     layer.get_parameter("weight").copy_(mixed.movedim(0, axis))
-
-
-def _follow_statistics(norm: Any, wanted: Tensor, inputs: Tensor) -> None:
-    """Move a batch norm's statistics as far as its input has moved, as the first step of training would."""
-    norm.running_mean += (inputs.mean(0) - wanted.mean(0)).to(norm.running_mean)
-    norm.running_var *= ((inputs.var(0) + _TINY) / (wanted.var(0) + _TINY)).to(norm.running_var)

@@ -52,7 +52,8 @@ class Teacher:
     def error(self, widths):
         """Return how far a cut's images are from the teacher's, on latents that it was not fitted to."""
         wanted = self.draw(self.network, seed=1)
-        return float((self.draw(self.cut(widths), seed=1).detach() - wanted).norm() / wanted.std(0).norm() / 7)
+        missed = self.draw(self.cut(widths), seed=1).detach() - wanted
+        return float(missed.norm() / (wanted - wanted.mean(0)).norm())
 
 
 @pytest.mark.parametrize("classes", [0, 3])

@@ -90,6 +90,10 @@ class ObjectiveSettings(Group):
         500.0, "ada: thousands of images in which the probability can move by 1", above=0
     )
     share_fakes: bool = option(False, "with equal batches, one generator pass serves both steps")
+    distill_from: str | None = option(
+        None, "a checkpoint whose images, of the same latents, the generator also learns to draw", path=True
+    )
+    distill_weight: float = option(1.0, "--distill_from: the weight of that perceptual loss", least=0)
 
     @property
     def loss_traits(self) -> LossTraits:
@@ -127,6 +131,8 @@ class ObjectiveSettings(Group):
         active = self.penalties()
         added = [name for name in active if name not in self.loss_traits.regularizers]
         values = without(vars(self), *read_by(REGULARIZER_TRAITS.values()) - read_by(active.values()))
+        if not self.distill_from:
+            values = without(values, "distill_from", "distill_weight")
         if self.augment != "ada":
             values = without(values, "ada_target", "ada_kimg")
         if groups := self.augment_groups():

@@ -1,26 +1,38 @@
 """Loads the generator in a checkpoint, ours or upstream's, ready to sample."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ganforge.compat.weights import load_weights
 from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
-from ganforge.files import sha256_of
+from ganforge.files import expanded, sha256_of
 from ganforge.generator import GeneratorInterface
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.design import architecture, design
 from ganforge.tasks.stored import open_checkpoint
-from ganforge.tasks.unconditional.task import SavedState
 from ganforge.training.devices import pick_device
 from models_search.adapters.calls import trial_run
 from models_search.adapters.images import check_range
 from models_search.layers.spectral import fold_spectral_norm
 from models_search.registry import build_generator, measure, set_epoch
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedState:
+    """Holds this task's own entries in a checkpoint. The first three are upstream's."""
+
+    gen_model: str | None = None
+    dis_model: str | None = None
+    fixed_z: Tensor | None = None
+    growth_epoch: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,3 +103,30 @@ def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGe
         spec = _as_drawn(network, spec)
         check_range(network, spec.networks)
     return StoredGenerator(generator, spec, checkpoint.without_weights())
+
+
+def open_teacher(spec: Spec, classes: tuple[str, ...], device: torch.device) -> GeneratorInterface | None:
+    """Open `--distill_from`, if it is given. It must take the same inputs as its student."""
+    if not (path := spec.objective.distill_from):
+        return None
+    if not expanded(path).exists():
+        raise UserError(
+            f"--distill_from {path}: there is no such file. To do without, give --distill_from None."
+        )
+    flags = {
+        "load_path": str(expanded(path)),
+        "device": str(device),
+        "trust_source": spec.value("trust_source"),
+    }
+    teacher = open_generator(flags)
+    for name in ("latent_dim", "img_size", "channels"):
+        if (wanted := teacher.spec.value(name)) != spec.value(name):
+            raise UserError(f"--distill_from {path} needs --{name} {wanted}, not {spec.value(name)}.")
+    if teacher.classes != classes:
+        raise UserError(f"--distill_from {path} has other classes than these images.")
+    return teacher.generator
+
+
+def backbone_weights(spec: Spec) -> Path | None:
+    """Return the file of ResNet-18's weights, if the settings name one."""
+    return expanded(path).absolute() if (path := spec.value("backbone_weights")) else None

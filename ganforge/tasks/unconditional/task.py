@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import math
 
 import numpy as np
 import torch
@@ -24,6 +23,7 @@ from ganforge.metrics.memorization import thumbnails
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.augment import Augmentation, mirror
+from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.regularizers import PathLength
 from ganforge.seeds import derive_seed
@@ -32,6 +32,7 @@ from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
+from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher
 from ganforge.training.phase import Context
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
@@ -49,16 +50,6 @@ _TIMED_IMAGES = 32
 class ImageInputs(Inputs):
     images: ImageSet
     scorer: Scorer | None
-
-
-@dataclasses.dataclass(frozen=True)
-class SavedState:
-    """Holds this task's own entries in a checkpoint. The first three are upstream's."""
-
-    gen_model: str | None = None
-    dis_model: str | None = None
-    fixed_z: Tensor | None = None
-    growth_epoch: float = math.inf
 
 
 class UnconditionalTask(Task):
@@ -131,7 +122,9 @@ class UnconditionalTask(Task):
         parts = {"augment": augment, "adaptive": adaptive, "path_length": path_length}
         self.stateful = {name: part.to(device) for name, part in parts.items() if part is not None}
         generator = GeneratorInterface(self.networks["gen"], self.spec.networks.latent_dim, device)
-        return Gan(generator, self.networks["dis"], augment, adaptive, path_length)
+        teacher = open_teacher(self.spec, self.inputs.classes, device)
+        distillation = Distillation(teacher, backbone_weights(self.spec)) if teacher else None
+        return Gan(generator, self.networks["dis"], augment, adaptive, path_length, distillation)
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.spec.run.random_seed, purpose)

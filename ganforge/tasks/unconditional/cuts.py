@@ -1,0 +1,76 @@
+"""Cuts a checkpoint's generator to other widths, and says how far each cut's images are from its own."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ganforge.config.catalog import models
+from ganforge.config.descriptors import Widths
+from ganforge.config.model_files import with_source
+from ganforge.config.spec import Spec
+from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.metrics.isolation import isolated
+from ganforge.metrics.perceptual import perceptual_distance, perceptual_features
+from ganforge.source import source_of
+from ganforge.tasks.unconditional.stored import StoredGenerator, backbone_weights
+from models_search.layers.cutting import Cutter
+from models_search.registry import build_generator
+
+# A cut is fitted to some images and judged on others: as many as have these pixels, within these counts.
+_FITTING_PIXELS, _FITTING_IMAGES = 2**21, (4, 128)
+_JUDGING_PIXELS, _JUDGING_IMAGES = 2**18, (2, 32)
+_DEPTH = 4
+
+
+def widths_of(spec: Spec) -> Widths | None:
+    """Return how the generator's widths are set, or None if it cannot be cut."""
+    name = spec.networks.gen_model
+    model = None if source_of(with_source(name)) else models().get(name)
+    return model.generator.widths if model and model.generator else None
+
+
+def with_widths(spec: Spec, widths: Sequence[int]) -> Spec:
+    """Return the settings of a cut. It is fully grown, and any spectral norm is folded into its weights."""
+    described = widths_of(spec)
+    assert described
+    return spec.replace(**{described.setting: tuple(widths)}, g_spectral_norm=False, grow_steps=None)
+
+
+class Cuts:
+    """Cuts one generator many times. Each cut takes about as long as drawing a hundred images."""
+
+    def __init__(self, teacher: StoredGenerator) -> None:
+        self._teacher, generator = teacher.generator, teacher.generator
+        self._spec = teacher.spec.replace(n_classes=len(teacher.classes))
+
+        def inputs(pixels: int, counts: tuple[int, int], seed: int) -> GeneratorInput:
+            count = min(max(pixels // self._spec.data.img_size**2, counts[0]), counts[1])
+            # The classes are spread evenly, however many there are.
+            classes = [number * generator.num_labels // count for number in range(count)]
+            return generator.inputs(range(count), seed, classes)
+
+        fitting = inputs(_FITTING_PIXELS, _FITTING_IMAGES, seed=0)
+        self._judging = inputs(_JUDGING_PIXELS, _JUDGING_IMAGES, seed=1)
+        with isolated(generator.device):
+            self._cutter = Cutter(generator.network, lambda network: self._interface(network)(fitting))
+        self._wanted = self._features(generator.network)
+
+    def cut(self, widths: Sequence[int]) -> nn.Module:
+        """Return the generator of `with_widths`, in eval mode."""
+        with isolated(self._teacher.device):
+            student = build_generator(with_widths(self._spec, widths)).to(self._teacher.device).eval()
+            self._cutter.cut_into(student)
+        return student
+
+    def distance(self, student: nn.Module) -> float:
+        """Return the perceptual distance from the teacher's images to a student's of the same latents."""
+        return float(perceptual_distance(self._features(student), self._wanted))
+
+    def _interface(self, network: nn.Module) -> GeneratorInterface:
+        return GeneratorInterface(network, self._teacher.latent_dim, self._teacher.device)
+
+    @torch.no_grad()
+    def _features(self, network: nn.Module) -> list[Tensor]:
+        images = self._interface(network)(self._judging)
+        return perceptual_features(images, _DEPTH, backbone_weights(self._spec))[1:]
