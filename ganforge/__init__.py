@@ -9,7 +9,17 @@ from ganforge import import_paths
 # First, because the settings import `ganforge.search`.
 import_paths.install()
 
-from ganforge.api import compare, evaluate, load_generator, run_search, status, train
+from ganforge.api import compare, evaluate, load_generator, run_search, shrink, status, train
 from ganforge.errors import Diverged, UserError
 
-__all__ = ["Diverged", "UserError", "compare", "evaluate", "load_generator", "run_search", "status", "train"]
+__all__ = [
+    "Diverged",
+    "UserError",
+    "compare",
+    "evaluate",
+    "load_generator",
+    "run_search",
+    "shrink",
+    "status",
+    "train",
+]

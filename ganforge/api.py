@@ -53,6 +53,13 @@ def run_search(config: PathLike | None = None, *, dry_run: bool = False, **setti
     return displayed(search(_flags(config, settings), dry_run=dry_run, started=started).summary)
 
 
+def shrink(config: PathLike | None = None, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
+    """Make cheaper generators from `load_path`. Returns `run_dir`, `checkpoint` and `front`, or a `plan`."""
+    started = clock.now()
+    command = importlib.import_module("ganforge.search.shrink.command")
+    return displayed(command.shrink(_flags(config, settings), dry_run=dry_run, started=started).summary)
+
+
 def compare(
     *entrants: PathLike | Sequence[PathLike],
     seeds: int = 3,

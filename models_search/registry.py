@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import math
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,9 @@ from ganforge.config.catalog import models
 from ganforge.config.model_files import with_source
 from ganforge.config.spec import NETWORK_SETTINGS, Spec
 from ganforge.errors import UserError, suggestion
+from ganforge.generator import GeneratorInterface
 from ganforge.host import memory_bytes
+from ganforge.seeds import forked_rng
 from ganforge.source import HOME, MODELS, ModelFile, built_in_modules, source_of
 from ganforge.trust import import_model
 from models_search.adapters.calls import construct, fit_labels, fit_latents, trial_run
@@ -30,6 +33,7 @@ from models_search.layers.initialization import initialize
 _LAST_EPOCH = 1_000_000
 # A size is suspect from this many times its default. Below that, measuring would only cost time.
 _SUSPECT = 8
+_FEWEST_PASSES, _MOST_PASSES, _TIMING_SECONDS = 3, 20, 0.2
 
 
 def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
@@ -169,3 +173,14 @@ def measure_call(network: nn.Module, run: Callable[[], torch.Tensor]) -> tuple[i
         for layer in rewritten:
             layer.rewrite = True
     return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // (2 * count)
+
+
+def latency_ms(generator: GeneratorInterface) -> float:
+    """Time a generator in eval mode on one image. Other work only adds time, so the quickest pass counts."""
+    inputs, passes = generator.inputs(range(1), seed=0), list[float]()
+    with torch.no_grad(), forked_rng(generator.device):
+        while len(passes) < _FEWEST_PASSES or (len(passes) < _MOST_PASSES and sum(passes) < _TIMING_SECONDS):
+            started = time.perf_counter()
+            generator(inputs).cpu()
+            passes.append(time.perf_counter() - started)
+    return 1000 * min(passes)

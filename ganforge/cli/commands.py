@@ -61,7 +61,7 @@ COMMANDS = {
         "Search for a design, train the best, and rank it against the default.",
         (
             *(*_DATA, "conditional", "time_budget", "space", "n_trials", "timeout", "workers", "max_iter"),
-            *("max_params", "max_macs"),
+            *("max_params", "max_macs", "max_latency"),
             *(*_SCORES[1:], "finalists", "final_seeds", "final_iter", "final_extractor", *_RUN),
         ),
         (SearchSettings, *_TRAINING),
@@ -76,6 +76,12 @@ COMMANDS = {
             *("load_path", "init_from", "nproc", *_RUN),
         ),
         _TRAINING,
+        _DRY_RUN | _JSON,
+    ),
+    "shrink": Command(
+        "Make cheaper generators from a trained one, and hand over the best within your limits.",
+        ("load_path", "time_budget", "max_macs", "max_params", "max_latency", *_DATA[:2], *_RUN),
+        ("n_trials", "sampler", "startup_trials", *_TRAINING),
         _DRY_RUN | _JSON,
     ),
     "compare": Command(

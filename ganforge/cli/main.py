@@ -42,6 +42,9 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
         case "search":
             outcome = _module("search.command").search(flags, may_spawn=True, started=started, **options)
             return outcome.summary, outcome.summary.get("plan") or outcome.text
+        case "shrink":
+            outcome = _module("search.shrink.command").shrink(flags, started=started, **options)
+            return outcome.summary, outcome.text
         case "compare":
             return _module("search.compare.command").compare(flags, started=started, **options)
         case "train":

@@ -1,6 +1,7 @@
 """Which charts a table and a search get."""
 
 import math
+from collections.abc import Sequence
 
 from ganforge.leaderboard.cells import count, score
 from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
@@ -10,6 +11,7 @@ from ganforge.storage.results import SCORE_SIGNS
 
 _COLOURS = 10
 _MOST_CURVE_POINTS = 200
+_SIZES = {"params": ("size", "parameters"), "macs": ("cost", "MACs")}
 
 
 def colour(place: int) -> str:
@@ -19,6 +21,10 @@ def colour(place: int) -> str:
 
 def table_charts(table: Table) -> list[Chart]:
     return list(filter(None, (_curves(table), _against_size(table))))
+
+
+def front_charts(tables: Sequence[Table]) -> list[Chart]:
+    return list(filter(None, (_against_size(table, "macs") for table in tables)))
 
 
 def _curves(table: Table) -> Chart:
@@ -40,25 +46,27 @@ def _curves(table: Table) -> Chart:
     return Chart("Validation, one line per seed", x_label, label, dots, lines, legend, log_x=counted)
 
 
-def _against_size(table: Table) -> Chart:
-    metric = table.metrics[0]
+def _against_size(table: Table, measure: str = "params") -> Chart:
+    metric, (title, unit) = table.metrics[0], _SIZES[measure]
     label, sign = table.protocol.counted(metric), SCORE_SIGNS[metric]
     dots = [
         Dot(
-            params,
+            size,
             mean,
             colour(place),
-            f"{row.name}: {score(row, metric)}, {count(params)} parameters",
+            f"{row.name}: {score(row, metric)}, {count(size)} {unit}",
             label=str(place + 1),
             spread=row.spread(metric) or 0,
         )
         for place, row in enumerate(table.rows)
-        if (params := row.best.params) and not row.disqualified and (mean := row.mean(metric)) is not None
+        if (size := getattr(row.best, measure))
+        and not row.disqualified
+        and (mean := row.mean(metric)) is not None
     ]
     best = front([(dot.x, sign * dot.y) for dot in dots])
     line = Line(stairs([(x, sign * y) for x, y in best]), "front")
     legend = [("front", "Pareto front; numbers are ranks")]
-    return Chart(f"{label} against size", "generator parameters", label, dots, [line], legend, log_x=True)
+    return Chart(f"{label} against {title}", f"generator {unit}", label, dots, [line], legend, log_x=True)
 
 
 def search_charts(search: SearchReport) -> list[Chart]:

@@ -32,6 +32,12 @@ class SearchReport:
     command: str = ""
     score_label: str = "score"
     trials: list[TrialSummary] = field(default_factory=list)
+    on_trials: str = (
+        "Each trained briefly on one seed, so small gaps may be noise, and these scores do not compare with "
+        "the finals'. A change is judged after equal training."
+    )
+    # Whether the tables hold models of several costs to choose among. The page then opens with their plot.
+    is_a_front: bool = False
     # The numbers of those that no other beats in both score and MACs.
     front: list[int] = field(default_factory=list)
     # One for each pair of designs, then anything else that a reader of the finals should know.

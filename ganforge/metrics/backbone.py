@@ -37,7 +37,7 @@ def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> 
         ) from error
     except UserError as error:
         raise UserError(
-            f"--dis_model projected has no backbone; --backbone_weights takes its file. {error}"
+            f"The frozen ResNet-18 is missing; --backbone_weights takes its file. {error}"
         ) from error
     # Pooling commutes with the ReLU, which then has a quarter of the work.
     stem = nn.Sequential(_Standardize(), net.conv1, net.maxpool, nn.ReLU())

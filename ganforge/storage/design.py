@@ -70,5 +70,5 @@ def _set_by(flag: str, value: Any) -> Iterable[str]:
 def without_effect(flags: Mapping[str, Any], spec: Spec) -> list[str]:
     """Return those of a training command's flags that change nothing."""
     possible = {*NETWORK_SETTINGS, *RECIPE_SETTINGS, *names(IgnoredSettings, SearchSettings)}
-    unread = possible - defining_values(spec).keys() - {"max_params", "max_macs"}
+    unread = possible - defining_values(spec).keys() - {"max_params", "max_macs", "max_latency"}
     return [name for name, value in flags.items() if unread.issuperset(_set_by(name, value))]

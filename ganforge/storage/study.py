@@ -95,6 +95,19 @@ class ComparisonTerms(msgspec.Struct):
     warms_up: bool = True
 
 
+class ShrinkRecord(msgspec.Struct):
+    """Holds what a shrink decided when it began."""
+
+    # Its scoring, and any networks and recipe that the source does not give.
+    settings: dict[str, Any]
+    # For each model of the front: its most multiply-accumulates, and its share of the time.
+    macs: list[float]
+    shares: list[float]
+    # Its `--time_budget` in seconds, and the seconds that it had used when that was last raised.
+    budget: float
+    began_at: float = 0.0
+
+
 class StudyRecord(msgspec.Struct):
     """Holds what a search or a comparison keeps between launches, besides its jobs."""
 
@@ -109,6 +122,7 @@ class StudyRecord(msgspec.Struct):
     # The defaults that it began with, where today's differ.
     defaults: dict[str, Any] = {}
     time_plan: TimePlan | None = None
+    shrink: ShrinkRecord | None = None
     # The seconds that its launches have used. The next two are moments on that same clock.
     spent: float = 0.0
     # When its pick began to train on, and when the last launch's `--timeout` ends its trials.

@@ -10,22 +10,42 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
+from ganforge.generator import GeneratorInterface
+from ganforge.seeds import seeded
 from ganforge.storage.design import without_effect
 from ganforge.tasks.registry import task_class
 from ganforge.training.deepspeed_config import deepspeed_config
+from ganforge.training.devices import pick_device
 from ganforge.training.trackers import tracker_library
+from models_search.layers.spectral import fold_spectral_norm
+from models_search.registry import build_generator, latency_ms
 
-# In the order in which a task measures them.
-LIMITS = {"max_params": "parameters", "max_macs": "multiply-accumulates an image"}
+# In the order in which they are measured.
+LIMITS = {
+    "max_params": "parameters",
+    "max_macs": "multiply-accumulates an image",
+    "max_latency": "ms of latency",
+}
+
+
+def latency_of(spec: Spec) -> float:
+    """Time an untrained generator on one image, in milliseconds. `spec` has its classes."""
+    if spec.run.task != DEFAULT_TASK:
+        raise UserError(f"--task {spec.run.task} takes no --max_latency. Give --max_macs.")
+    with seeded(device := pick_device(spec.machine), "latency"):
+        network = build_generator(spec).to(device).eval()
+    fold_spectral_norm(network)
+    return latency_ms(GeneratorInterface(network, spec.networks.latent_dim, device))
 
 
 def over_limits(spec: Spec) -> str:
-    """Say how the generator exceeds `--max_params` and `--max_macs`, if it does. `spec` has its classes."""
+    """Say how the generator exceeds the `LIMITS`, if it does. `spec` has its classes."""
     if not any(spec.value(name) for name in LIMITS):
         return ""
+    sizes = (*task_class(spec).measure(spec), latency_of(spec) if spec.value("max_latency") else 0)
     return ", and ".join(
-        f"{size:,} {unit}, which is over --{name} {limit:,.0f}"
-        for (name, unit), size in zip(LIMITS.items(), task_class(spec).measure(spec), strict=True)
+        f"{round(size, 3):,} {unit}, which is over --{name} {limit:,.12g}"
+        for (name, unit), size in zip(LIMITS.items(), sizes, strict=True)
         if (limit := spec.value(name)) and size > limit
     )
 

@@ -71,8 +71,8 @@ class Pacer:
         return SavedPace(self.spent, self._task.planned_steps)
 
     def __contains__(self, step: object) -> bool:
-        """Say whether a step before the last is scored."""
-        return self.validating and step in range(interval := validation_interval(self._task), 2**62, interval)
+        """Say whether a step before the last is scored. A new run counts step 0 as scored already."""
+        return self.validating and step in range(0, 2**62, validation_interval(self._task))
 
     def restart_timing(self) -> None:
         """Leave out of the steps' time whatever was done since they were last timed."""

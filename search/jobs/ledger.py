@@ -141,7 +141,7 @@ class Ledger:
 
 def _attributes(record: JobRecord) -> dict[str, Any]:
     """Return a trial's attributes as JSON holds them. `scores` is for people who use Optuna's own tools."""
-    scores = [(step, scores["fid"]) for step, scores in record.rungs]
+    scores = [(step, scores.get("fid", combined_fid(scores))) for step, scores in record.rungs]
     return json.loads(json.dumps(msgspec.structs.asdict(record) | {"scores": scores}))
 
 

@@ -33,6 +33,7 @@ class SearchSettings(Group):
     )
     max_params: float | None = option(None, "most generator parameters, such as 2e5", above=0)
     max_macs: float | None = option(None, "most generator multiply-accumulates per image", above=0)
+    max_latency: float | None = option(None, "most milliseconds for one image, on this machine", above=0)
     multi_objective: bool = option(False, "search for the front of score against MACs")
     finalists: int = option(2, "best trials that are retrained", least=1)
     final_seeds: int = option(2, "fresh seeds for each finalist and baseline", least=1)

@@ -1,26 +1,31 @@
 """Cuts a checkpoint's generator to other widths, and says how far each cut's images are from its own."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from ganforge.config.catalog import models
 from ganforge.config.descriptors import Widths
-from ganforge.config.model_files import with_source
+from ganforge.config.model_files import sources_of, with_source
+from ganforge.config.record import stored
 from ganforge.config.spec import Spec
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.perceptual import perceptual_distance, perceptual_features
 from ganforge.source import source_of
+from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint, Weights
 from ganforge.tasks.unconditional.stored import StoredGenerator, backbone_weights
+from ganforge.training.task import Inputs
 from models_search.layers.cutting import Cutter
 from models_search.registry import build_generator
 
 # A cut is fitted to some images and judged on others: as many as have these pixels, within these counts.
 _FITTING_PIXELS, _FITTING_IMAGES = 2**21, (4, 128)
 _JUDGING_PIXELS, _JUDGING_IMAGES = 2**18, (2, 32)
-_DEPTH = 4
+# ResNet-18's last two layers rank cuts best.
+_DEPTH, _LAYERS = 4, 2
 
 
 def widths_of(spec: Spec) -> Widths | None:
@@ -35,6 +40,25 @@ def with_widths(spec: Spec, widths: Sequence[int]) -> Spec:
     described = widths_of(spec)
     assert described
     return spec.replace(**{described.setting: tuple(widths)}, g_spectral_norm=False, grow_steps=None)
+
+
+def as_checkpoint(spec: Spec, weights: Weights, inputs: Inputs) -> Checkpoint:
+    """Return an ordinary checkpoint of a generator, from which a run on these `inputs` starts at step 0."""
+    return Checkpoint(
+        format_version=FORMAT_VERSION,
+        settings=stored(spec),
+        working_dir=str(Path.cwd()),
+        sources=sources_of(spec),
+        networks={"gen": weights},
+        averages={"gen": weights},
+        step=0,
+        scored_at=0,
+        data=inputs.fingerprint,
+        labels=inputs.labels,
+        classes=list(inputs.classes),
+        class_counts=list(inputs.class_counts),
+        named_by_source=True,
+    )
 
 
 class Cuts:
@@ -73,4 +97,4 @@ class Cuts:
     @torch.no_grad()
     def _features(self, network: nn.Module) -> list[Tensor]:
         images = self._interface(network)(self._judging)
-        return perceptual_features(images, _DEPTH, backbone_weights(self._spec))[1:]
+        return perceptual_features(images, _DEPTH, backbone_weights(self._spec))[-_LAYERS:]

@@ -1,0 +1,1 @@
+"""`ganforge shrink`: cheaper generators from a trained one."""

@@ -1,0 +1,79 @@
+"""Scales a generator's shape to the largest widths that fit some limits."""
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ganforge.config.spec import Spec
+from ganforge.tasks.preflight import latency_of
+from ganforge.tasks.registry import task_class
+from ganforge.tasks.unconditional.cuts import with_widths
+
+Widths = tuple[int, ...]
+# A timing is never the same twice, so widths must fit a limit of latency with this much to spare.
+_LATENCY_MARGIN = 1.1
+
+
+class Cost(NamedTuple):
+    """Holds a generator's parameters, multiply-accumulates and latency, or their limits."""
+
+    params: float = math.inf
+    macs: float = math.inf
+    latency_ms: float = math.inf
+
+    def is_within(self, limits: "Cost") -> bool:
+        return all(own <= limit for own, limit in zip(self, limits, strict=True))
+
+
+class Sizes:
+    """Knows the cost of a generator at any widths. `spec` has its classes, and `count` widths.
+
+    Every weight joins two groups of channels at most, so parameters and multiply-accumulates are quadratic
+    in the widths. A few measurements then give all the others exactly, and at once.
+    """
+
+    def __init__(self, spec: Spec, count: int) -> None:
+        self._spec, self._count = spec, count
+        self.latency_ms = functools.cache(lambda widths: latency_of(with_widths(spec, widths)))
+
+    @functools.cached_property
+    def _coefficients(self) -> np.ndarray:
+        steps = [np.zeros(self._count, int), *np.eye(self._count, dtype=int)]
+        points = [(1 + a + b).tolist() for a, b in itertools.combinations_with_replacement(steps, 2)]
+        measured = [task_class(self._spec).measure(with_widths(self._spec, each)) for each in points]
+        return np.linalg.solve([_terms(each) for each in points], measured).round()
+
+    def counts(self, widths: Sequence[int]) -> tuple[int, int]:
+        """Return the parameters and the multiply-accumulates."""
+        params, macs = _terms(widths) @ self._coefficients
+        return int(params), int(macs)
+
+    def largest(self, shape: Sequence[float], most: Widths, limits: Cost) -> Widths | None:
+        """Return the largest widths, in the proportions of `shape` and up to `most`, that fit the limits."""
+        # Growing one channel at a time, these are all the widths from the narrowest to `most`.
+        turns = sorted(((n + 0.5) / shape[at], at) for at, top in enumerate(most) for n in range(1, top))
+        order = [at for _, at in turns]
+
+        def widths(step: int) -> Widths:
+            return tuple((1 + np.bincount(order[:step], minlength=len(most))).tolist())
+
+        def is_too_large(step: int) -> bool:
+            return not Cost(*self.counts(widths(step)), 0).is_within(limits)
+
+        def is_too_slow(step: int) -> bool:
+            return _LATENCY_MARGIN * self.latency_ms(widths(step)) > limits.latency_ms
+
+        fitting = bisect.bisect(range(len(order) + 1), False, key=is_too_large)
+        if fitting and limits.latency_ms < math.inf and is_too_slow(fitting - 1):
+            fitting = bisect.bisect(range(fitting), False, key=is_too_slow)
+        return widths(fitting - 1) if fitting else None
+
+
+def _terms(widths: Sequence[int]) -> np.ndarray:
+    """Return 1, each width, and each product of two."""
+    return np.array([a * b for a, b in itertools.combinations_with_replacement([1, *widths], 2)], float)

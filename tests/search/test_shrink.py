@@ -1,0 +1,197 @@
+"""`ganforge shrink`, on a clock by which each training step takes a second."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import ganforge
+from ganforge.config.resolve import resolve
+from ganforge.search.shrink.sizes import Cost, Sizes
+from ganforge.tasks.registry import task_class
+from ganforge.tasks.unconditional.cuts import widths_of, with_widths
+from models_search.registry import build_generator
+
+SCORING = {"feature_extractor": "pixels", "num_eval_imgs": 32, "metrics": "fid"}
+TINY = {"img_size": 16, "gf_dim": 8, "df_dim": 4, "latent_dim": 8, "gen_batch_size": 4, "dis_batch_size": 4}
+QUICK = {**SCORING, "time_budget": "8s", "n_trials": 3}
+TRANSGAN = {"gen_model": "ViT_custom_rp", "img_size": 16, "bottom_width": 4, "gf_dim": 64, "latent_dim": 8}
+USERS = """
+from torch import nn
+
+class Generator(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 256), nn.utils.spectral_norm(nn.Linear(256, 768)), nn.Tanh())
+
+    def forward(self, z):
+        return self.layers(z).view(-1, 3, 16, 16)
+"""
+
+
+def train(images, **flags):
+    settings = {"data_path": images, **TINY, **SCORING, "max_iter": 2, "n_critic": 1} | flags
+    return Path(ganforge.train(**settings)["run_dir"])
+
+
+@pytest.fixture(scope="module")
+def source(tiny_images, tmp_path_factory):
+    home = tmp_path_factory.mktemp("source")
+    return train(tiny_images, gen_model="conv_gen", log_dir=home, stats_dir=home)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def result_of(checkpoint):
+    return json.loads((Path(checkpoint).parents[1] / "result.json").read_text())
+
+
+def shrink_words(source, *more):
+    scoring = (f"--{name}={value}" for name, value in SCORING.items())
+    return ["shrink", "--load_path", source, *scoring, "--n_trials", 3, "--exp_name", "s", "--json", *more]
+
+
+def test_it_hands_over_a_front_of_ordinary_models(source, cli, clock):
+    before, started = files_in(source), clock.now
+    found = json.loads(cli(*shrink_words(source, "--time_budget", "24s")).out)
+    assert clock.now - started <= 24 + 1  # The result counts its FLOPs by one more step.
+    assert files_in(source) == before
+
+    results = [json.loads(path.read_text()) for path in sorted(Path("logs/s/models").glob("*/*/result.json"))]
+    macs = [each["macs"] for each in results]
+    assert len(macs) == 3
+    assert all(0.7 * (most := found["source"]["macs"] / 2**n) < macs[n - 1] <= most for n in (1, 2, 3))
+    points = {(each["macs"], each["scores"]["fid"]) for each in results}
+    unbeaten = [a for a in points if not any(b[0] < a[0] and b[1] < a[1] for b in points)]
+    assert [(each["macs"], each["score"]) for each in found["front"]] == sorted(unbeaten, reverse=True)
+    assert found["checkpoint"] == found["front"][0]["checkpoint"]
+
+    generator = ganforge.load_generator("logs/s")
+    assert sum(each.numel() for each in generator.parameters()) == found["front"][0]["params"]
+    assert ganforge.evaluate(load_path=found["front"][-1]["checkpoint"])["fid"] > 0
+    page = Path("logs/s/leaderboard.html").read_text()
+    assert "against cost" in page
+    assert "source" in page
+    (entry,) = ganforge.status("logs/s")
+    assert (entry["kind"], entry["state"], entry["checkpoint"]) == ("shrink", "finished", found["checkpoint"])
+
+
+def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source, cli, in_shell, clock):
+    clock.stop_at = clock.now + 4
+    cli(*shrink_words(source, "--time_budget", "11s", "--max_macs", "9e3"), status=130)
+    (entry,) = ganforge.status("logs/s")
+    found = json.loads(in_shell(f"{entry['command']} --json").out)
+    (run,) = Path("logs/s/models/model-1").glob("*/")
+    assert found["trials"] == 3
+    assert 0 < (steps := result_of(found["checkpoint"])["train_steps"]) <= 11
+
+    started = clock.now
+    again = json.loads(in_shell(f"{entry['command']} --json").out)
+    assert (again["checkpoint"], clock.now) == (found["checkpoint"], started)
+    longer = json.loads(in_shell(f"{ganforge.status('logs/s')[0]['command']} --json").out)
+    assert Path(longer["checkpoint"]).is_relative_to(run.resolve())
+    assert result_of(longer["checkpoint"])["train_steps"] >= steps + 6
+
+    assert "differs from this one in --max_macs" in cli(*shrink_words(source), status=2).err
+
+
+def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
+    found = ganforge.shrink(load_path=source, **QUICK, max_params=3000, g_lr=100.0)
+    assert result_of(found["checkpoint"])["step"] == 0
+    assert found["front"][0]["params"] <= 3000
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"max_macs": 100}, "No generator fits --max_macs 100: the narrowest has"),
+        ({"max_latency": 1e-6}, "No generator fits --max_latency 1e-06"),
+        ({"data_path": "gone.npy"}, "gone.npy"),
+        ({"img_size": 8}, "--img_size"),
+        ({"df_dim": 16}, "--df_dim"),
+        ({"metrics": "kid"}, "Add fid"),
+        ({"workers": 2}, "takes no --workers"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(source, flags, message):
+    with pytest.raises(ganforge.UserError, match=message):
+        ganforge.shrink(load_path=source, **QUICK | flags)
+    assert not Path("logs").exists()
+
+
+def test_it_writes_into_no_folder_of_other_work(source):
+    with pytest.raises(ganforge.UserError, match="holds the source model"):
+        ganforge.shrink(load_path=source, **QUICK, log_dir=source.parent, exp_name=source.name)
+    (notes := Path("logs/mine/leaderboard.html")).parent.mkdir(parents=True)
+    notes.write_text("mine")
+    with pytest.raises(ganforge.UserError, match="holds other work"):
+        ganforge.shrink(load_path=source, **QUICK, exp_name="mine")
+
+
+def test_a_conditional_stylegan2_keeps_its_classes(tiny_images, clock):
+    labels = np.arange(100) % 2
+    trained = train(
+        np.load(tiny_images), labels=labels, gen_model="stylegan2", regularizers="r1", augment="none"
+    )
+    generator = ganforge.load_generator(ganforge.shrink(load_path=trained, **QUICK)["checkpoint"])
+    assert list(generator.class_names) == ["0", "1"]
+    assert generator(torch.zeros(2, 8), label=torch.arange(2)).shape == (2, 3, 16, 16)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"gen_model": "autogan_cifar10_a", **TINY}, TRANSGAN], ids=["autogan", "transgan"]
+)
+def test_another_tools_generator_is_cut_or_distilled(flags, tiny_images, clock):
+    torch.save({"avg_gen_state_dict": build_generator(resolve(flags)).state_dict()}, "theirs.pth")
+    with pytest.raises(ganforge.UserError, match="Give the images as --data_path"):
+        ganforge.shrink(load_path="theirs.pth", **flags, **QUICK)
+    found = ganforge.shrink(
+        load_path="theirs.pth", data_path=tiny_images, **flags, **QUICK | {"time_budget": "3s"}
+    )
+    result = result_of(found["checkpoint"])
+    assert result["architecture"]["gen_model"] == ("conv_gen" if flags is TRANSGAN else flags["gen_model"])
+    assert result["macs"] <= found["source"]["macs"] / 2
+
+
+def test_a_users_generator_gets_a_student_that_needs_none_of_its_code(tiny_images, clock):
+    Path("mine.py").write_text(USERS)
+    trained = train(tiny_images, gen_model="mine.py", dis_model="dcgan")
+    found = ganforge.shrink(load_path=trained, **QUICK | {"time_budget": "3s"})
+    assert not torch.load(found["checkpoint"])["sources"]
+
+
+def test_distillation_draws_a_generator_towards_its_teacher(source, tiny_images):
+    z = torch.randn(16, 8, generator=torch.Generator().manual_seed(0))
+    wanted = ganforge.load_generator(source)(z)
+
+    def missed(weight):
+        flags = {"gen_model": "dcgan", "max_iter": 8, "g_lr": 0.005, "metrics": "none", "ema": 0}
+        student = ganforge.load_generator(
+            train(tiny_images, distill_from=source, distill_weight=weight, **flags)
+        )
+        return (student(z) - wanted).square().mean()
+
+    assert missed(100) < 0.5 * missed(0)
+    with pytest.raises(ganforge.UserError, match="needs --latent_dim 8"):
+        train(tiny_images, distill_from=source, latent_dim=4)
+
+
+@pytest.mark.parametrize("model", ["conv_gen", "stylegan2"])
+def test_sizes_follow_exactly_from_a_few_measurements(model):
+    spec = resolve({"gen_model": model, **TINY}).replace(n_classes=3)
+    most = tuple(widths_of(spec).are(spec.args()))
+    sizes, odd = Sizes(spec, len(most)), (37, 5, 11)[: len(most)]
+    assert sizes.counts(odd) == task_class(spec).measure(with_widths(spec, odd))
+    assert sizes.largest(odd, most, Cost()) == most
+    halved = tuple(width // 2 for width in most)
+    assert sizes.largest(most, most, Cost(macs=sizes.counts(halved)[1])) == halved
+
+
+def test_a_limit_of_latency_goes_by_the_timings(monkeypatch):
+    monkeypatch.setattr("ganforge.search.shrink.sizes.latency_of", lambda spec: spec.value("stage_widths")[1])
+    sizes = Sizes(resolve({"gen_model": "conv_gen", **TINY}), 2)
+    assert sizes.largest((16, 8), (16, 8), Cost(latency_ms=5))[1] == 4
