@@ -61,7 +61,7 @@ def describe_ending(record: JobRecord, protocol: AnyProtocol | None) -> str:
         return f"failed ({record.reason})" if record.state == "failed" else record.state
     metric, value = ranking_score(scores)
     step = record.result["step"] if record.result else record.rungs[-1][0]
-    parts = [f"{'pruned at ' * (record.state == 'pruned')}step {step:,}"]
+    parts = [f"{'pruned at ' * (record.state == 'pruned')}step {step:,}"] if step is not None else []
     parts += [protocol.counted(metric, f"{value:.4g}") if protocol else f"score {value:.4g}"]
     parts += [
         f"FD-{name.removesuffix('/fid')} {v:.4g}" for name, v in scores.items() if name.endswith("/fid")

@@ -40,7 +40,7 @@ from ..jobs.database import existing_study
 from .sizes import Cost, Sizes, Widths
 
 _DEFAULT_BUDGET = "10m"
-_SEARCH_FLAGS = {*LIMITS, "n_trials", "sampler", "startup_trials"}
+_SEARCH_FLAGS = {*LIMITS, "n_trials", "finalists", "sampler", "startup_trials"}
 _SCORING = set(names(ScoreSettings)) - {"stats_dir", "eval_batch_size"}
 _DISCRIMINATOR = ("dis_model", "df_dim", "d_spectral_norm", "pixel_dim", "backbone_layers", "backbone_blocks")
 # However the source was trained, each model here is a short run in one process, whose rates decay to zero.
@@ -61,8 +61,8 @@ _ONE_PROCESS = (
 )
 # A shrink scores about this many times as often as a single run does, and on so many images at least.
 _SCORINGS_IN_RUNS, _FEWEST_IMAGES = 4, 400
-# The front has up to this many models, each with half the multiply-accumulates of the one before.
-_MOST_MODELS = 3
+# Unless `--finalists` says, the front has up to this many models, each with half the MACs of the one before.
+_MODELS = 3
 # The share of the time for each model after the first, without a limit and under one; and the most for all.
 _LATER_SHARE, _LATER_SHARE_UNDER_LIMIT, _MOST_LATER_SHARE = 0.25, 0.08, 0.3
 # A run scores three times, and has this much else to do. It must get as long again to train.
@@ -158,7 +158,7 @@ def make_plan(flags: Mapping[str, Any]) -> ShrinkPlan:
     limits = Cost(*(spec.value(name) or math.inf for name in LIMITS))
     sizes = Sizes(spec, len(_widths(spec)))
     if not record:
-        first, macs, shares = _front(source, cost, spec, sizes, limits)
+        first, macs, shares = _front(source, cost, spec, sizes, limits, typed.get("finalists", _MODELS))
         student = {} if can_be_cut else {"stage_widths": first}
         record = ShrinkRecord(decided | student, macs, shares, spec.run.budget_seconds or 0)
         spec = spec.replace(**student)
@@ -272,7 +272,7 @@ def _needs_a_design(source: StoredGenerator, spec: Spec, typed: Values) -> bool:
 
 
 def _front(
-    source: StoredGenerator, cost: Cost, spec: Spec, sizes: Sizes, limits: Cost
+    source: StoredGenerator, cost: Cost, spec: Spec, sizes: Sizes, limits: Cost, models: int
 ) -> tuple[Widths, list[float], list[float]]:
     """Return the first model's widths, narrowed evenly, and each model's most MACs and share of time."""
     if (has_room := cost.is_within(limits)) and limits != Cost():
@@ -292,7 +292,7 @@ def _front(
     share = max(
         _LATER_SHARE if has_room else _LATER_SHARE_UNDER_LIMIT, least / (spec.run.budget_seconds or 1)
     )
-    halved = [sizes.counts(first)[1] / 2**place for place in range(1, _MOST_MODELS)]
+    halved = [sizes.counts(first)[1] / 2**place for place in range(1, models)]
     later = [each for each in halved if each >= macs][: int(_MOST_LATER_SHARE * (1 + has_room) / share)]
     return first, [most, *later], [1 - share * len(later), *[share] * len(later)]
 

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from ganforge.config.spec import Spec
+from ganforge.seeds import forked_rng
 from ganforge.tasks.preflight import latency_of
-from ganforge.tasks.registry import task_class
 from ganforge.tasks.unconditional.cuts import with_widths
+from models_search.registry import build_generator, measure
 
 Widths = tuple[int, ...]
 # A timing is never the same twice, so widths must fit a limit of latency with this much to spare.
@@ -45,7 +47,9 @@ class Sizes:
     def _coefficients(self) -> np.ndarray:
         steps = [np.zeros(self._count, int), *np.eye(self._count, dtype=int)]
         points = [(1 + a + b).tolist() for a, b in itertools.combinations_with_replacement(steps, 2)]
-        measured = [task_class(self._spec).measure(with_widths(self._spec, each)) for each in points]
+        with forked_rng(torch.device("cpu")):
+            networks = (build_generator(with_widths(self._spec, each)) for each in points)
+            measured = [measure(network, self._spec.networks.latent_dim) for network in networks]
         return np.linalg.solve([_terms(each) for each in points], measured).round()
 
     def counts(self, widths: Sequence[int]) -> tuple[int, int]:

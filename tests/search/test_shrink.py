@@ -177,7 +177,7 @@ def test_distillation_draws_a_generator_towards_its_teacher(source, tiny_images)
 
     assert missed(100) < 0.5 * missed(0)
     with pytest.raises(ganforge.UserError, match="needs --latent_dim 8"):
-        train(tiny_images, distill_from=source, latent_dim=4)
+        train(tiny_images, gen_model="dcgan", distill_from=source, latent_dim=4)
 
 
 @pytest.mark.parametrize("model", ["conv_gen", "stylegan2"])
