@@ -31,7 +31,12 @@ from benchmarks.kept import Kept
 from benchmarks.search_live import compared
 from ganforge.storage.saves import find_checkpoint
 
-_JUDGE = {"feature_extractor": "dinov2", "extractor_size": 56, "num_eval_imgs": 1000, "judges": "pixels"}
+_JUDGE: dict[str, Any] = {
+    "feature_extractor": "dinov2",
+    "extractor_size": 56,
+    "num_eval_imgs": 1000,
+    "judges": "pixels",
+}
 _JUDGES = {"fid": "DINOv2", "pixels/fid": "pixels"}
 _ARMS = ("source", "shrink", "even", "scratch")
 

@@ -147,7 +147,7 @@ def _ranking(readers: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
     left = torch.stack([inputs.T @ inputs / len(inputs) for inputs, _ in readers])
     weighed = torch.stack([weights @ weights.T for _, weights in readers]) @ left
     weighed /= weighed.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + _TINY
-    floor, order = _RIDGE * left.diagonal(dim1=1, dim2=2) + _TINY, []
+    floor, order = _RIDGE * left.diagonal(dim1=1, dim2=2) + _TINY, list[int]()
     for _ in range(left.shape[1]):
         sizes = left.diagonal(dim1=1, dim2=2) + floor
         gains = ((left * weighed).sum(1) / sizes).sum(0)
