@@ -49,7 +49,7 @@ _SHORT_RUN = {
     **{name: DEFAULTS[name] for name in names(RunSettings, AverageSettings) if name != "random_seed"},
     **dict.fromkeys(("max_iter", "schedule", "lr_decay_end", "distill_from")),
     **{"lr_decay": False, "lr_policy": "linear", "lr_decay_start": 0.6, "lr_target": 0.0},
-    **{"time_budget": _DEFAULT_BUDGET, "val_iter": ENDLESS, "ema_warmup": 0.4, "distill_weight": 3.0},
+    **{"time_budget": _DEFAULT_BUDGET, "val_iter": ENDLESS, "ema_warmup": 0.4, "distill_weight": 5.0},
 }
 _ONE_PROCESS = (
     "nproc",
