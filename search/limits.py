@@ -1,4 +1,4 @@
-"""A generator's size, and whether `--max_params` and `--max_macs` allow it."""
+"""A generator's size, and whether `--max_params`, `--max_macs` and `--max_latency` allow it."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
+from ganforge.tasks.preflight import LIMITS, over_limits
 from ganforge.tasks.registry import task_class
 
 from .plan import SearchPlan
@@ -20,12 +21,13 @@ class SizeLimits:
     def __init__(self, plan: SearchPlan, sized: Callable[[Spec], Spec] = lambda spec: spec) -> None:
         """`sized` adds what the data decides of a network, such as its number of classes."""
         self._plan, self._sized = plan, sized
-        self._limits = (plan.search.max_params, plan.search.max_macs)
+        self._limits = {name: limit for name in LIMITS if (limit := plan.spec.value(name))}
         self._sizes: dict[str, Size] = {}
+        self._allowed: dict[str, bool] = {}
 
     @property
     def limited(self) -> bool:
-        return any(self._limits)
+        return bool(self._limits)
 
     def size(self, genotype: Genotype) -> Size:
         if genotype.key not in self._sizes:
@@ -35,12 +37,11 @@ class SizeLimits:
 
     def allows(self, genotype: Genotype) -> bool:
         """Say whether a generator fits. One that cannot be built does, so that its trial shows why."""
-        if self.limited:
+        if self.limited and genotype.key not in self._allowed:
             with contextlib.suppress(Exception):
-                pairs = zip(self.size(genotype), self._limits, strict=True)
-                return all(limit is None or used <= limit for used, limit in pairs)
-        return True
+                # A latency is timed only once, so that the answer stays the same.
+                self._allowed[genotype.key] = not over_limits(self._sized(self._plan.trial_spec(genotype)))
+        return self._allowed.get(genotype.key, True)
 
     def describe(self) -> str:
-        pairs = zip(("--max_params", "--max_macs"), self._limits, strict=True)
-        return " and ".join(f"{flag} {limit:,.0f}" for flag, limit in pairs if limit)
+        return " and ".join(f"--{name} {limit:,.12g}" for name, limit in self._limits.items())

@@ -186,7 +186,8 @@ def _with_tuples(stored: Values) -> Values:
 def _open_images(source: StoredGenerator, spec: Spec, typed: Values) -> ImageSet:
     """Open the real images, and check that the source draws such images."""
     checkpoint = source.checkpoint
-    if not {"dataset", "data_path"} & {*checkpoint.settings, *typed}:
+    is_named = checkpoint.settings.get("dataset", "folder") != "folder" or "data_path" in checkpoint.settings
+    if not (is_named or typed.keys() & {"dataset", "data_path"}):
         raise UserError(
             f"{checkpoint.path} does not say what it was trained on. Give the images as --data_path."
         )
