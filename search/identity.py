@@ -39,7 +39,7 @@ _SETTINGS = [
         "search_recipe",
         "hold",
     ),
-    *("max_params", "max_macs", "multi_objective", "rungs", "reduction"),
+    *("max_params", "max_macs", "max_latency", "multi_objective", "rungs", "reduction"),
     *NETWORK_SETTINGS,
     *RECIPE_SETTINGS,
 ]

@@ -62,7 +62,7 @@ def config_for(layers: Layers, source: Values) -> Values:
 
 
 def _within_limits(chosen: Values, layers: Layers, classes: int) -> Values:
-    """Narrow the generator until it fits `--max_params` and `--max_macs`. The user's own flags stay."""
+    """Narrow the generator until it fits the `LIMITS`. The user's own flags stay."""
     typed = layers.flags
     if not typed.keys() & LIMITS or "gf_dim" in typed or (chosen | typed)["gen_model"] != chosen["gen_model"]:
         return chosen
