@@ -70,7 +70,11 @@ def conclude(plan: ShrinkPlan, standings: Standings, history: History) -> Report
     ]
     mishaps += [f"{m.result.name} cannot win: it {why}." for m in models if (why := m.result.disqualified)]
     within = [model for model in models if model.cost.is_within(plan.limits)]
-    mishaps += [f"{m.result.name} now measures over the limits." for m in models if m not in within]
+    mishaps += [
+        f"{m.result.name} now measures over the limits; the same command times it again."
+        for m in models
+        if m not in within
+    ]
     if not within:
         states = {record.state for _, _, record in standings.runs if record}
         reasons = {trial.record.reason for trial in history.trials if trial.record.reason}

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from ganforge.config.catalog import models
-from ganforge.config.design import design
 from ganforge.config.resolve import resolve
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
+from ganforge.storage.design import design
 from models_search.layers.cutting import Cutter
 from models_search.registry import build_generator
 
