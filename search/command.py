@@ -95,7 +95,8 @@ def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:
 def _join(flags: Mapping[str, Any], slot: int) -> tuple[Scheduler, Tournament]:
     session = prepare(flags, slot)
     session.open(is_worker=True)
-    return session.scheduler, session.tournament().before("model")
+    tournament = session.tournament()
+    return session.scheduler, tournament.before("model") if session.plan.is_timed else tournament
 
 
 def _describe(session: Session, flags: Mapping[str, Any]) -> list[str]:

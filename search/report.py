@@ -110,7 +110,7 @@ def _split_runs(standings: Standings, history: History) -> tuple[list[ScoredRun]
             scored.append(ScoredRun.of(entry))
         if record.state == "diverged":
             mishaps.append(f"{who} diverged.")
-        elif record.state == "failed":
+        elif record.reason:
             again = "; the same command tries it again" * (not standings.model or entry is standings.model)
             mishaps.append(f"{who} failed{again}. {record.reason}")
             all_diverged = False

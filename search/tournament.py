@@ -6,7 +6,6 @@ all workers and hosts agree, and a killed tournament goes on where it stopped.
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -41,10 +40,10 @@ class Entrant:
 
     @property
     def standing(self) -> tuple[float, float]:
-        """Sort those that trained longest first. Scores decide only among equals."""
+        """Sort by the rungs that were passed, then by the score. Pruned entrants keep their trials' order."""
         if not self.scores or self.scores[-1] == math.inf:
-            return 0, 0
-        return (-0.5, 0) if self.is_pruned and len(self.scores) == 1 else (-len(self.scores), self.scores[-1])
+            return math.inf, 0
+        return (0, 0) if self.is_pruned and len(self.scores) == 1 else (-len(self.scores), self.scores[-1])
 
 
 class Entry(NamedTuple):
@@ -109,5 +108,5 @@ class Tournament:
 
     def before(self, stage: str) -> "Tournament":
         """Return the tournament that ends where that stage would begin."""
-        names = itertools.takewhile(lambda name: name != stage, self.stages)
+        names = list(self.stages)[: list(self.stages).index(stage)]
         return Tournament({name: self.stages[name] for name in names}, self.entrants)

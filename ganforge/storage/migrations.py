@@ -135,7 +135,11 @@ def _job_record(key: str, outcome: Stored) -> Stored:
     stage = next((stage for prefix, stage in _STAGES.items() if key.startswith(prefix)), "finals")
     state = next((state for state in ("diverged", "failed") if state in outcome), None)
     ending = {"state": state, "reason": outcome[state]} if state else {"state": "complete"}
-    ending |= {"state": "pruned"} if outcome.get("cut_short") else {}
+    ending |= (
+        {"state": "pruned"}
+        if outcome.get("cut_short") or ending.get("reason") == "It ran out of time."
+        else {}
+    )
     return outcome | ending | {"stage": stage, "title": key}
 
 

@@ -19,9 +19,9 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     # The stage that asked for it, and what people call it.
     stage: str = ""
     title: str = ""
-    # A job is pruned if a pruner or a deadline stopped it before its last rung.
+    # A job is pruned if a pruner or a deadline stopped it before its end.
     state: Literal["unfinished", "complete", "pruned", "diverged", "failed"] = "unfinished"
-    # Why it diverged or failed.
+    # Why it has no score.
     reason: str | None = None
     # How often it was begun and not stopped in good order, and how far the last attempt has come.
     attempts: int = 0

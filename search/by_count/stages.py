@@ -13,7 +13,7 @@ from ..jobs.job import Budget, History, Job
 from ..plan import SearchPlan
 from ..spaces.auto import NAME as AUTO
 from ..spaces.proposals import Proposer
-from ..stages import Pick, Propose, Seeds, Select, TuneRates
+from ..stages import EnterBaselines, Pick, Propose, Seeds, Select, TuneRates
 from ..stages.tune_rates import RATES
 from ..tournament import DEFAULT, Entrant, Standings, Tournament
 
@@ -34,13 +34,11 @@ class ByCount:
 
     def tournament(self) -> Tournament:
         search = self.plan.search
-        # Only in the `auto` space is the starting design a finalist whatever its trial scored.
-        default = self.default if search.space == AUTO else None
         return Tournament(
             {
-                "trials": Propose(self.proposer.propose, self._trial, self.wants_a_trial, default),
+                "trials": Propose(self.proposer.propose, self._trial, self.wants_a_trial),
                 "finalists": Select(search.finalists, along_front=search.multi_objective),
-                "baselines": self._enter_baselines,
+                "baselines": EnterBaselines(self.baselines_like),
                 "rates": TuneRates(self._try_rates, applies_to=_has_rates_to_tune),
                 "default": self._enter_default,
                 "finals": Seeds(self._final, search.final_seeds),
@@ -52,22 +50,21 @@ class ByCount:
         count = len(history.trials)
         return count < self.plan.search.n_trials and (not count or history.now < (self.deadline or math.inf))
 
-    def _enter_baselines(self, history: History, standings: Standings) -> Iterable[Job]:
-        if standings.entrants:
-            baselines = self.baselines_like(min(standings.entrants, key=lambda each: each.standing).genotype)
-            standings.entrants += [Entrant(name, each, is_baseline=True) for name, each in baselines.items()]
-        return ()
-
     def _enter_default(self, history: History, standings: Standings) -> Iterable[Job]:
-        """Add the starting design. A design that is there twice is trained once, under both its names."""
+        """Add the starting design. A design that is there twice is trained once, under both its names.
+
+        In the `auto` space it can be the pick, whatever its trial scored. Elsewhere it must be a finalist.
+        """
         by_design: dict[str, Entrant] = {}
         for entrant in standings.entrants:
             first = by_design.setdefault(design(self.plan.final_spec(entrant.genotype)), entrant)
             if first is not entrant and entrant.is_baseline:
                 first.name += f"={entrant.name}"
         if by_design:
-            default = Entrant(DEFAULT, self.default, is_baseline=True)
-            by_design.setdefault(design(self.plan.final_spec(self.default)), default)
+            is_auto = self.plan.search.space == AUTO
+            default = Entrant(DEFAULT, self.default, is_baseline=not is_auto)
+            default = by_design.setdefault(design(self.plan.final_spec(self.default)), default)
+            default.name = DEFAULT if is_auto else default.name
         standings.entrants = list(by_design.values())
         return ()
 

@@ -17,7 +17,7 @@ from ganforge.files import digest
 from ..jobs.job import Budget, History, Job
 from ..plan import SearchPlan
 from ..spaces.proposals import Proposer
-from ..stages import Pick, Promote, Propose, Seeds, Select, TrainOn, TuneRates
+from ..stages import EnterBaselines, Pick, Promote, Propose, Seeds, Select, TrainOn, TuneRates
 from ..tournament import DEFAULT, Entrant, Stage, Standings, Tournament
 from .shares import PROBES, STOP_FINALS, STOP_TRIALS, TimeShares
 
@@ -47,19 +47,12 @@ class ByTime:
                 "trials": Propose(self.proposer.propose, self._trial, shares.wants_a_trial, self.default),
                 "rungs": Promote(self._rung, keep, reduction, shares.has_time_for_a_rung, rungs),
                 "finalists": Select(keep),
-                "baselines": self._enter_baselines,
+                "baselines": EnterBaselines(lambda best: self.baselines),
                 "rates": TuneRates(self._try_rates, applies_to=is_baseline, is_open=in_time),
                 "finals": Seeds(self._final, plan.typed("final_seeds", _MOST_SEEDS), shares.due_a_final),
                 **ending,
             }
         )
-
-    def _enter_baselines(self, history: History, standings: Standings) -> Iterable[Job]:
-        if standings.entrants:
-            standings.entrants += [
-                Entrant(name, each, is_baseline=True) for name, each in self.baselines.items()
-            ]
-        return ()
 
     def _checkpoint(self, genotype: Genotype) -> Path:
         return self.plan.folder / "trials" / f"{genotype.key}.pth"

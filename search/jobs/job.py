@@ -25,7 +25,7 @@ class Budget:
     # If set, `rungs` counts in units of this much work (see `work.py`), and not in steps.
     unit: float | None = None
     # When it must end, by `clock.now`. A job with rungs is scored where it then stands, a run with a
-    # `time_budget` is paced to end then, and any other run fails.
+    # `time_budget` is paced to end then, and any other run is pruned without a score.
     deadline: float | None = None
 
 

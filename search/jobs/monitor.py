@@ -58,7 +58,11 @@ def ranking_score(scores: Scores) -> tuple[str, float]:
 def describe_ending(record: JobRecord, protocol: AnyProtocol | None) -> str:
     """Say how a job ended, with its scores under `protocol` and under any judges."""
     if not (scores := record.scores):
-        return f"failed ({record.reason})" if record.state == "failed" else record.state
+        return (
+            record.state
+            if record.state == "diverged" or not record.reason
+            else f"{record.state} ({record.reason})"
+        )
     metric, value = ranking_score(scores)
     step = record.result["step"] if record.result else record.rungs[-1][0]
     parts = [f"{'pruned at ' * (record.state == 'pruned')}step {step:,}"] if step is not None else []

@@ -30,6 +30,10 @@ from .work import step_work
 _MOST_INPUTS = 3
 
 
+class _OutOfTime(Exception):
+    """A run that is not paced has passed its deadline."""
+
+
 class Runner:
     """Trains jobs on the device of worker number `slot`. Jobs share their data and extractors."""
 
@@ -78,11 +82,17 @@ class Runner:
                 and clock.now() > deadline
                 and step < (spec.steps.max_iter or math.inf)
             ):
-                raise UserError("It ran out of time.")
+                raise _OutOfTime
             attempt.on_step(step)
 
-        # A timed search has already fitted its scoring to its time, so the user has nothing to change.
-        summary = train_rank(spec, self.world, inputs, on_step, started, advise=not deadline, branch=not own)
+        try:
+            # A timed search has already fitted its scoring to its time, so the user has nothing to change.
+            summary = train_rank(
+                spec, self.world, inputs, on_step, started, advise=not deadline, branch=not own
+            )
+        except _OutOfTime:
+            attempt.record.state, attempt.record.reason = "pruned", "It ran out of time."
+            return
         attempt.record.result = Result.read(RunFolder(Path(summary["run_dir"])).result).to_json()
 
     def _train_to_rungs(self, job: Job, attempt: Attempt) -> None:

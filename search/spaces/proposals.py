@@ -42,12 +42,16 @@ class Proposer:
     published: Sequence[Values] = ()
     # Unless this is None, most proposals are near the best trial, and these changes to it are tried first.
     changes: Sequence[Values] | None = None
+    # The numbers of trials at which nothing new could be found. Finding that out takes many drafts.
+    _exhausted_at: set[int] = dataclasses.field(default_factory=set)
 
     def cheapest(self) -> Genotype:
         return self._draft(optuna.create_study(sampler=LeaningSampler(0, lean=1))).genotype
 
     def propose(self, history: History) -> Proposal | None:
         """Return a design that is new and within the limits, or None if none can be found."""
+        if len(history.trials) in self._exhausted_at:
+            return None
         tried = {trial.record.key for trial in history.trials}
         # Seeded by the study's length, so a resumed search or a second worker repeats nothing.
         seed = derive_seed(self.seed, "propose", len(history.trials)) % 2**32
@@ -56,6 +60,7 @@ class Proposer:
                 return dataclasses.replace(
                     draft, based_on=history.ranked[0].number if history.ranked else None
                 )
+        self._exhausted_at.add(len(history.trials))
         return None
 
     def _drafts(self, history: History, seed: int) -> Iterator[Proposal]:

@@ -3,8 +3,8 @@
 from .promote import Promote
 from .propose import Propose
 from .seeds import Seeds
-from .select import Pick, Select
+from .select import EnterBaselines, Pick, Select
 from .train_on import TrainOn
 from .tune_rates import TuneRates
 
-__all__ = ["Pick", "Promote", "Propose", "Seeds", "Select", "TrainOn", "TuneRates"]
+__all__ = ["EnterBaselines", "Pick", "Promote", "Propose", "Seeds", "Select", "TrainOn", "TuneRates"]

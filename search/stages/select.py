@@ -3,9 +3,10 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
+from ganforge.config.genotype import Genotype
 from ganforge.metrics.combined import combined_fid
 
 from ..jobs.job import History, Job
@@ -38,6 +39,20 @@ def front(ranked: Sequence[T], cost: Callable[[T], float | None]) -> list[T]:
         if not kept or (cost(each) or 0) < (cost(kept[-1]) or 0):
             kept.append(each)
     return kept
+
+
+@dataclasses.dataclass(frozen=True)
+class EnterBaselines:
+    """Adds the published designs that the finalists are measured against."""
+
+    # Returns them by name, given the best design so far.
+    baselines: Callable[[Genotype], Mapping[str, Genotype]]
+
+    def __call__(self, history: History, standings: Standings) -> Iterable[Job]:
+        if best := min(standings.entrants, key=lambda each: each.standing, default=None):
+            found = self.baselines(best.genotype)
+            standings.entrants += [Entrant(name, found[name], is_baseline=True) for name in found]
+        return ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,11 +97,7 @@ def _is_disqualified(result: dict) -> bool:
 
 
 def _lost_a_seed(entrant: Entrant) -> bool:
-    """Say whether a final diverged or failed. One that had a deadline may only have run out of time."""
-    return any(
-        record and (record.state == "diverged" or (record.state == "failed" and not job.budget.deadline))
-        for _, job, record in entrant.finals
-    )
+    return any(record and record.state in ("diverged", "failed") for *_, record in entrant.finals)
 
 
 def _mean(entrant: Entrant, judged: bool) -> float:

@@ -222,3 +222,19 @@ def test_the_pick_stands_once_its_model_has_begun(monkeypatch):
             record.result = {"scores": {"fid": 1e-3}}
             world.scheduler.ledger.write(job.key, record)
     assert world.run().model.job.key == found.model.job.key
+
+
+@pytest.mark.parametrize(("state", "is_picked"), [("pruned", True), ("failed", False)])
+def test_a_final_that_ran_out_of_time_counts_against_nobody_but_one_that_broke_does(
+    monkeypatch, state, is_picked
+):
+    world = World(monkeypatch, prefers_large_batches, n_trials=3, rungs=1)
+
+    def train(job, attempt):
+        if job.stage == "finals" and job.spec.steps.dis_batch_size > 8:
+            attempt.record.state = state
+        else:
+            world.train(job, attempt)
+
+    world.scheduler._do = train
+    assert (world.run().pick.genotype.recipe["dis_batch_size"] > 8) == is_picked

@@ -7,10 +7,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ganforge.config.genotype import Genotype
-from ganforge.search.budget import Budget
-from ganforge.search.plan import Begun, make_plan
-from ganforge.search.proposals import Proposer
-from ganforge.search.strategy import LeaningSampler
+from ganforge.search.limits import SizeLimits
+from ganforge.search.plan import make_plan
+from ganforge.search.spaces.proposals import Proposer
+from ganforge.search.spaces.samplers import LeaningSampler
+from ganforge.storage.study import StudyRecord
 from ganforge.tasks.registry import build_task
 from ganforge.training.engine import Engine
 from ganforge.world import World
@@ -39,7 +40,7 @@ def draw(plan, seed=0, choices=None):
 def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space, seed, size, channels):
     flags = {"data_path": str(tiny_images), "img_size": size, "channels": channels, "search_recipe": True}
     flags |= {"space": space, "gen_batch_size": 2, "dis_batch_size": 2, **NARROW[space]}
-    plan = make_plan(flags, Begun(start=START if space == "auto" else {}))
+    plan = make_plan(flags, StudyRecord(start=START if space == "auto" else {}))
     genotype = draw(plan, seed)
     assert Genotype.from_json(json.loads(json.dumps(genotype.to_json())), "test") == genotype
 
@@ -55,7 +56,7 @@ def test_every_genotype_survives_json_builds_and_takes_a_step(tiny_images, space
 
 
 def test_each_stage_of_conv_gen_can_be_chosen_by_itself():
-    plan = make_plan({"img_size": 16}, Begun(start=START | {"stage_upsampling": "transposed,shuffle"}))
+    plan = make_plan({"img_size": 16}, StudyRecord(start=START | {"stage_upsampling": "transposed,shuffle"}))
     choices = {"generator": "conv_gen", "gf_dim": 8, "stages": "each its own"}
     choices |= {"width_0": 0.5, "blocks_0": 1, "upsampling_0": "nearest", "norm_0": "group"}
     choices |= {"width_1": 2.0, "blocks_1": 0, "upsampling_1": "shuffle", "norm_1": "batch"}
@@ -65,7 +66,7 @@ def test_each_stage_of_conv_gen_can_be_chosen_by_itself():
 
 @pytest.mark.parametrize(("channels", "is_tried"), [(1, True), (3, False)])
 def test_a_head_on_the_stem_alone_is_a_likely_gain_only_for_gray_images(channels, is_tried):
-    plan = make_plan({"channels": channels}, Begun(start=START | {"backbone_layers": [1, 2]}))
+    plan = make_plan({"channels": channels}, StudyRecord(start=START | {"backbone_layers": [1, 2]}))
     start = plan.space.published()[0]
     changed = [draw(plan, choices=start | change).model for change in plan.space.changes()]
     assert ([0] in [list(model.get("backbone_layers", ())) for model in changed]) == is_tried
@@ -93,7 +94,7 @@ def test_published_choices_give_the_published_genotypes():
 @pytest.mark.parametrize("space", ["autogan", "dag", "transformer"])
 def test_first_choices_make_the_smallest_generator(space):
     plan = make_plan({"space": space, "img_size": 16})
-    budget = Budget(plan)
+    budget = SizeLimits(plan)
     smallest = budget.size(Proposer(plan.search, 0, plan.suggest, budget.allows).cheapest())
     sizes = [budget.size(draw(plan, seed)) for seed in range(9)]
     assert all(smallest.params <= size.params and smallest.macs <= size.macs for size in sizes)

@@ -1,5 +1,6 @@
 """What a search's page and its last lines say."""
 
+import dataclasses
 import html
 import itertools
 import re
@@ -8,8 +9,7 @@ from pathlib import Path
 import pytest
 from optuna.distributions import CategoricalDistribution
 
-from ganforge.errors import UserError
-from ganforge.search.jobs.job import History, Trial
+from ganforge.search.jobs.job import Budget, History, Trial
 from ganforge.search.jobs.runner import Runner
 from ganforge.search.story import importances
 from ganforge.storage.study import JobRecord
@@ -77,9 +77,11 @@ def test_under_two_judges_a_pair_of_designs_has_one_verdict_and_a_trial_says_wha
 def test_a_baseline_without_a_final_is_named(told, monkeypatch):
     def late(runner, job, attempt):
         if job.key.startswith("final_default"):
-            raise UserError("It ran out of time.")
+            job = dataclasses.replace(job, budget=Budget(deadline=1))
         run(runner, job, attempt)
 
     run = Runner.__call__
     monkeypatch.setattr(Runner, "__call__", late)
-    assert all("Against the default: unknown, because default had no scored final" in each for each in told())
+    for each in told():
+        assert "Against the default: unknown, because default had no scored final" in each
+        assert "It ran out of time." in each
