@@ -4,12 +4,29 @@ The names in `__all__` are the whole public API. Every submodule is private.
 """
 
 # ruff: noqa: E402
+import importlib
+
 from ganforge import import_paths
 
 # First, because the settings import `ganforge.search`.
 import_paths.install()
 
-from ganforge.api import compare, evaluate, load_generator, run_search, shrink, status, train
+# Python binds a subpackage's name when it first imports it. That must come before the function of that name.
+importlib.import_module("ganforge.leaderboard")
+
+from ganforge.api import (
+    compare,
+    evaluate,
+    export,
+    leaderboard,
+    load_generator,
+    project,
+    run_search,
+    sample,
+    shrink,
+    status,
+    train,
+)
 from ganforge.errors import Diverged, UserError
 
 __all__ = [
@@ -17,8 +34,12 @@ __all__ = [
     "UserError",
     "compare",
     "evaluate",
+    "export",
+    "leaderboard",
     "load_generator",
+    "project",
     "run_search",
+    "sample",
     "shrink",
     "status",
     "train",

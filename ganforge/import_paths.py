@@ -22,12 +22,16 @@ from ganforge.source import (
     BESIDE,
     HOME,
     MODELS,
+    SITES,
     Source,
     built_in_modules,
     places_of,
     read_source,
     with_parents,
 )
+
+# How the name of each imported source's own package begins.
+_PACKAGE = "_ganforge_user_"
 
 
 class _Finder(Loader):
@@ -128,7 +132,7 @@ def import_source(source: Source, folder: Path, local: bool = True) -> ModuleTyp
 
     If that folder is `local`, it also supplies the modules that the source lacks, such as compiled ones.
     """
-    package = f"_ganforge_user_{hashlib.sha256(ascii((source, folder, local)).encode()).hexdigest()[:16]}"
+    package = f"{_PACKAGE}{hashlib.sha256(ascii((source, folder, local)).encode()).hexdigest()[:16]}"
     if package not in sys.modules:
         sys.meta_path.insert(0, _SourceImporter(package, source, folder, local))
     if local:  # The folders go last on the path, so they shadow nothing.
@@ -138,6 +142,23 @@ def import_source(source: Source, folder: Path, local: bool = True) -> ModuleTyp
     except Exception as error:
         file = folder / source.modules[source.model].file
         raise UserError(f"Importing {file} failed with {type(error).__name__}: {error}") from error
+
+
+def own_name(module: str) -> str:
+    """Return a module's name without the package that `import_source` may have put it in."""
+    return module.partition(".")[2].removeprefix(f"{BESIDE}.") if module.startswith(_PACKAGE) else module
+
+
+def is_users_module(name: str) -> bool:
+    """Say whether a module is the user's: neither Python's, nor ganforge's, nor an installed package's."""
+    top = name.partition(".")[0]
+    if top == "__main__" or top.startswith(_PACKAGE):
+        return True
+    if top == "ganforge" or top in sys.stdlib_module_names:
+        return False
+    files = (getattr(sys.modules.get(each), "__file__", None) for each in (name, top))
+    file = Path(next(filter(None, files), ""))
+    return set(SITES).isdisjoint(file.parts) and not file.is_relative_to(HOME / MODELS)
 
 
 def import_file(path: Path) -> ModuleType:

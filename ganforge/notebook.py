@@ -18,7 +18,7 @@ from ganforge.protocol import Protocol
 if TYPE_CHECKING:
     from torch import Tensor
 
-_MOST_PICTURES = 3
+_MOST_PICTURES, _MOST_IN_A_SHEET = 3, 256
 _PICTURE_WIDTH = 480
 
 
@@ -35,7 +35,15 @@ class _Displayed(dict[str, Any]):
     def _repr_html_(self) -> str:
         if "plan" in self:
             return f"<pre>{html.escape(self['plan'])}</pre>"
-        parts = [_table(_rows(self))]
+        if "images" in self:
+            return _drawn(functools.partial(_sheet, self["images"], len(self["classes"])))
+        # A comparison's rows are shown as its leaderboard.
+        records = self.get("trial_rows" if "run_dir" in self else "rows") or []
+        parts = [_table(_rows({key: self[key] for key in self if key not in ("rows", "trial_rows")}))]
+        if records:
+            parts.append(
+                _table(([_cell(value) for value in each.values()] for each in records), list(records[0]))
+            )
         if "run_dir" in self:
             # The folder may have been moved or deleted since.
             with contextlib.suppress(UserError, OSError):
@@ -63,6 +71,17 @@ def _drawn(draw: Callable[[], "Tensor"]) -> str:
 
     to_pil_image(draw()).save(content := io.BytesIO(), "PNG")
     return _picture(content.getvalue(), "The generator's samples")
+
+
+def _sheet(images: "Tensor", classes: int) -> "Tensor":
+    from ganforge.metrics.generated import quantize
+    from ganforge.tasks.pictures import grid
+
+    return grid(quantize(images[:_MOST_IN_A_SHEET]), classes if classes > 1 else None)
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else "" if value is None else str(value)
 
 
 def _rows(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

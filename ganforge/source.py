@@ -9,7 +9,7 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -20,6 +20,8 @@ MODELS = "models_search"
 MODEL_SETTINGS = ("gen_model", "dis_model")
 # The package that stands for the model's own folder, so that `from . import NAME` works.
 BESIDE = "_beside"
+# The folders of installed packages.
+SITES = ("site-packages", "dist-packages")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,10 +112,10 @@ def with_parents(name: str) -> list[str]:
     return [".".join(parts[: count + 1]) for count in range(len(parts))]
 
 
-def read_source(path: Path) -> Source:
-    """Read a file and the neighbours that it imports."""
+def read_source(path: Path, more_places: Sequence[Path] = ()) -> Source:
+    """Read a file and the neighbours that it imports, which may also lie in `more_places`."""
     path = path.resolve()
-    model, places = f"{BESIDE}.{path.stem.replace('.', '_')}", places_of(path.parent)
+    model, places = f"{BESIDE}.{path.stem.replace('.', '_')}", [*places_of(path.parent), *more_places]
     modules: dict[str, Module] = {}
     waiting = [(model, path)]
     while waiting:
@@ -187,6 +189,6 @@ def _locate(name: str, places: list[Path]) -> Path | None:
 
 
 def _is_installed(name: str) -> bool:
-    sites = [place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")]
+    sites = [place for place in sys.path if Path(place).name in SITES]
     spec = PathFinder.find_spec(name, sites)
     return name == "ganforge" or name in sys.stdlib_module_names or bool(spec and spec.origin)

@@ -1,6 +1,7 @@
 """`ganforge search`."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -24,17 +25,25 @@ from .jobs.monitor import Monitor, saying_how_to_go_on
 from .jobs.runner import Runner
 from .jobs.scheduler import Scheduler
 from .jobs.workers import run_on_workers
+from .optuna_objects import Callbacks, OptunaObjects
 from .plan import DESIGN_SETTINGS, make_plan
 from .report import Report, conclude
 from .session import Session
 from .spaces.auto import NAME as AUTO
+from .spaces.own_sampler import OwnSampler
 from .start import starting_values
 from .tournament import Tournament
+
+_NO_OBJECTS = OptunaObjects()
 
 
 @holding_sources()
 def search(
-    flags: Mapping[str, Any], may_spawn: bool = False, dry_run: bool = False, started: float | None = None
+    flags: Mapping[str, Any],
+    may_spawn: bool = False,
+    dry_run: bool = False,
+    started: float | None = None,
+    objects: OptunaObjects = _NO_OBJECTS,
 ) -> Report:
     """Run or continue a search, and report on it. `--time_budget` counts from `started`.
 
@@ -42,7 +51,7 @@ def search(
     """
     started = started or clock.now()
     with database_errors(make_plan(flags).search.storage):
-        session = prepare(flags)
+        session = prepare(flags, objects=objects)
         check_recipe(flags, session.plan.trial_spec(Genotype({})))
         lines = [*_describe(session, flags), session.plan_work(started, may_spawn)]
         if dry_run:
@@ -52,7 +61,7 @@ def search(
             session.open()
             return _carry_out(session, flags)
     log.info("Another launch has just begun this search, so this one follows its plan instead.")
-    return search(flags, may_spawn, dry_run, started)
+    return search(flags, may_spawn, dry_run, started, objects)
 
 
 def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
@@ -62,6 +71,7 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
     with recorded(plan.folder, ["search"], flags, **length):
         # A search by time never goes back to a stage, so forgetting a failure there would only hide it.
         scheduler.forget_failures("model" if plan.is_timed else None)
+        scheduler.after_job = callbacks = Callbacks(session.ledger, session.objects.callbacks)
         with progress("search", 1) as bar, saying_how_to_go_on():
             monitor = Monitor(bar, scheduler.history(), session.work_left, session.describe)
 
@@ -69,10 +79,16 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
                 session.clock.share()
                 monitor(history)
 
+            def poll() -> None:
+                callbacks()
+                watch(session.ledger.history())
+
             def share(workers: int) -> None:
                 session.runner.stand_by()
-                join = functools.partial(_join, dict(flags))
-                run_on_workers(workers, join, plan.search.storage, lambda: watch(session.ledger.history()))
+                # Callbacks stay in this process, with whatever they collect.
+                objects = dataclasses.replace(session.objects, callbacks=())
+                join = functools.partial(_join, dict(flags), objects, session.proposer.own)
+                run_on_workers(workers, join, plan.search.storage, poll)
 
             session.run(tournament, share, watch)
             standings = scheduler.finish(tournament, watch)
@@ -81,19 +97,25 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
     return report
 
 
-def prepare(flags: Mapping[str, Any], slot: int = 0) -> Session:
+def prepare(flags: Mapping[str, Any], slot: int = 0, objects: OptunaObjects = _NO_OBJECTS) -> Session:
     """Return the search that the flags name, as it began if it has, on the device of worker `slot`."""
     plan = make_plan(flags)
     runner = Runner(plan.spec.machine, slot)
-    if not (study := stored_study(plan)):
+    study = stored_study(plan)
+    objects.check(make_plan(flags, study) if study else plan)
+    if not study:
         start = starting_values(plan, runner, lambda start: make_plan(flags, StudyRecord(start=start)))
         study = StudyRecord(start=start)
     plan = make_plan(flags, study)
-    return (TimedSession if plan.is_timed else CountedSession)(plan, runner)
+    return (TimedSession if plan.is_timed else CountedSession)(plan, runner, objects)
 
 
-def _join(flags: Mapping[str, Any], slot: int) -> tuple[Scheduler, Tournament]:
-    session = prepare(flags, slot)
+def _join(
+    flags: Mapping[str, Any], objects: OptunaObjects, own: OwnSampler | None, slot: int
+) -> tuple[Scheduler, Tournament]:
+    session = prepare(flags, slot, objects)
+    # The user's sampler goes on from where it is, because it may have drafted the starting design.
+    session.proposer = dataclasses.replace(session.proposer, own=own)
     session.open(is_worker=True)
     tournament = session.tournament()
     return session.scheduler, tournament.before("model") if session.plan.is_timed else tournament

@@ -1,6 +1,7 @@
 """What a finished search writes and says."""
 
 import dataclasses
+import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -78,6 +79,7 @@ def conclude(session: Session, standings: Standings) -> Report:
     summary: dict[str, Any] = {"run_dir": str(plan.folder), "best_arch": str(best_arch)}
     summary["checkpoint"] = model.checkpoint and str(model.checkpoint)
     summary["trials"] = {state: states[state] for state in _STATES.values()}
+    summary["trial_rows"] = _trial_rows(history)
     lines = []
     if plan.search.multi_objective:
         summary["front"] = points = _write_front(plan, history)
@@ -157,6 +159,25 @@ def _summary(plan: SearchPlan, trial: Trial, history: History) -> TrialSummary:
     return TrialSummary(
         trial.number, record.state, change, effect, trial.score, step, record.macs, record.params
     )
+
+
+def _trial_rows(history: History) -> list[dict[str, Any]]:
+    """Return each trial as one flat record. All have the same keys, with None for what a trial lacks."""
+    rows = []
+    for trial in history.trials:
+        record = trial.record
+        row: dict[str, Any] = {
+            "trial": trial.number,
+            "state": record.state,
+            "score": trial.score,
+            **record.scores,
+        }
+        row |= {"step": record.rungs[-1][0] if record.rungs else None, "seconds": record.seconds.get("all")}
+        row |= {"params": record.params, "macs": record.macs, "reason": record.reason}
+        rows.append(row | {f"choice_{name}": value for name, value in sorted(trial.params.items())})
+    keys = dict.fromkeys(key for row in rows for key in row)
+    # JSON has no infinity.
+    return [{key: None if row.get(key) == math.inf else row.get(key) for key in keys} for row in rows]
 
 
 def _write_front(plan: SearchPlan, history: History) -> list[dict[str, Any]]:

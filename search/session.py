@@ -13,15 +13,17 @@ from ganforge.training.task import Inputs
 
 from .identity import check_identity, identity_of
 from .jobs.database import Locks, open_study, silence_optuna
-from .jobs.job import History
+from .jobs.job import History, Trial
 from .jobs.monitor import describe_ending
 from .jobs.runner import Runner
 from .jobs.scheduler import Scheduler, Watch
 from .jobs.study_clock import StudyClock
 from .limits import SizeLimits
+from .optuna_objects import OptunaObjects
 from .plan import SearchPlan
 from .spaces.auto import NAME as AUTO
 from .spaces.lookup import is_built_in
+from .spaces.own_sampler import OwnSampler
 from .spaces.proposals import Proposer
 from .spaces.samplers import directions
 from .story import tell
@@ -34,27 +36,34 @@ Share = Callable[[int], None]
 class Session(abc.ABC):
     """Prepares a search, and writes nothing until `open` has met every mistake in its input."""
 
-    def __init__(self, plan: SearchPlan, runner: Runner) -> None:
+    def __init__(self, plan: SearchPlan, runner: Runner, objects: OptunaObjects) -> None:
         silence_optuna()
+        self.objects = objects
+        self._first_trial: Trial | None = None
         self.plan, self.runner, search = plan, runner, plan.search
         self.locks = Locks()
         self.limits = SizeLimits(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)
         # With the generator held, the published genotypes, which are generators, add nothing.
         held = search.hold in ("generator", "both") and search.space != AUTO
+        published = [] if held else plan.space.published()
         self.proposer = Proposer(
             search,
             plan.spec.run.random_seed,
             plan.suggest,
             self.limits.allows,
-            published=[] if held else plan.space.published(),
+            # The user's sampler leaves only the starting design to the space.
+            published=published[:1] if objects.sampler and is_built_in(search.space) else published,
             changes=plan.space.changes() if plan.is_timed or search.space == AUTO else None,
+            own=OwnSampler(objects.sampler, directions(search)) if objects.sampler else None,
         )
         self.cheapest = self._check_limits()
 
     @functools.cached_property
     def default(self) -> Genotype:
         """The starting design: the genotype of the first trial."""
-        first = self.proposer.propose(History({}))
+        # A user's sampler need not repeat its first proposal.
+        stored = None if self.proposer.published else self._first_trial
+        first = stored or self.proposer.propose(History({}))
         return first.genotype if first else self.cheapest
 
     def open(self, is_worker: bool = False, **study_options: Any) -> None:
@@ -62,7 +71,7 @@ class Session(abc.ABC):
         plan, spec = self.plan, self.plan.spec
         specs = (plan.trial_spec(self.cheapest), plan.final_spec(self.cheapest))
         self.inputs, self.final_inputs = (_facts(self.runner.inputs(each)) for each in specs)
-        options = {"directions": directions(plan.search), **study_options}
+        options = {"directions": directions(plan.search), "sampler": self.objects.sampler, **study_options}
         self.ledger, self.locks = open_study(
             plan.search.storage, plan.folder, str(spec.run.exp_name), **options
         )
@@ -75,7 +84,9 @@ class Session(abc.ABC):
                 self.ledger, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining
             )
             self.clock = StudyClock(self.ledger)
+            self._first_trial = next((t for t in self.ledger.history().trials if t.record.genotype), None)
             if not joining:
+                self.ledger.note(objects=self.objects.names)
                 self.start_clock()
 
     def close(self) -> None:

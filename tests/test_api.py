@@ -1,13 +1,18 @@
+import itertools
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 import torch
+from torch import nn
 
 import ganforge
 from ganforge.data.cache import temporary_folder
+from ganforge.files import cache_dir
 from tests.support import ROOT
 
 CHEAP = {"feature_extractor": "resnet18", "extractor_size": 32, "metrics": "fid"}
@@ -21,6 +26,8 @@ def test_the_manuals_examples_run(tiny_images):
     assert found["scores"].keys() >= {"fid", "kid", "protocol"}
     assert "conv_gen" in found["plan"]
     assert found["images"].shape == (4, 3, 16, 16)
+    assert len(found["nearest"]["rows"]) == len(np.load(found["nearest"]["latents"])) == 4
+    assert found["exported"]["max_error"] < 1e-4 and Path(found["exported"]["out"]).is_file()
     assert all(name in "".join(examples) for name in ganforge.__all__)
 
 
@@ -73,3 +80,162 @@ def test_a_run_on_an_array_resumes_and_its_raw_samples_score_as_its_pictures(cli
         for out in ("raw.npy", "pictures")
     )
     assert raw == pictures
+
+
+SIDE, GAIN = 8, 1.0
+TINY = {"img_size": SIDE, "channels": 1, "latent_dim": 4, "gen_bs": 4, "dis_bs": 4, "max_iter": 2}
+TINY |= {"feature_extractor": "pixels", "num_eval_imgs": 16, "metrics": "fid"}
+SEARCH = TINY | {"finalists": 1, "final_seeds": 1, "exp_name": "s"}
+
+
+def mlp(*widths):
+    return nn.Sequential(*(nn.Linear(a, b) for a, b in itertools.pairwise(widths)))
+
+
+class Painter(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        assert args.channels == 1
+        self.layers = mlp(args.latent_dim, args.gf_dim, SIDE**2)
+
+    def forward(self, z):
+        return (GAIN * self.layers(z)).tanh().view(-1, 1, SIDE, SIDE)
+
+
+class Critic(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.layers = mlp(SIDE**2, 1)
+
+    def forward(self, images):
+        return self.layers(images.flatten(1))
+
+
+class Widths:
+    def generator(self, trial):
+        return {"gen_model": Painter, "gf_dim": trial.suggest_int("width", 1, 50)}
+
+    def discriminator(self, trial):
+        return {"dis_model": Critic}
+
+    def baselines(self):
+        return {}
+
+
+class PruneOdd(optuna.pruners.BasePruner):
+    def prune(self, study, trial):
+        return trial.params["width"] % 2 == 1
+
+
+def test_a_run_of_classes_opens_without_them_and_the_functions_return_what_json_prints(cli, tiny_images):
+    run = ganforge.train(gen_model=Painter, dis_model=Critic, data_path=tiny_images, **TINY)["run_dir"]
+    shutil.rmtree(cache_dir() / "classes")
+    assert ganforge.train(load_path=run, max_iter=3)["run_dir"] == run
+
+    drawn = ganforge.sample(run, seeds=range(1, 4))
+    printed = json.loads(cli("sample", "--load_path", run, "--seeds", "1-3", "--out", "x.npy", "--json").out)
+    assert np.array_equal(drawn["images"], np.load("x.npy")) and drawn["images"].shape == (3, 1, SIDE, SIDE)
+    assert ganforge.sample(run, seeds=[1, 2, 3], out=Path("x.npy")) == printed
+    z = torch.randn(2, 4)
+    torch.testing.assert_close(ganforge.sample(run, latents=z)["images"], ganforge.load_generator(run)(z))
+
+    assert ganforge.leaderboard() == json.loads(cli("leaderboard", "--json").out)
+
+
+def test_an_edited_class_is_another_design_even_when_it_resumes_a_run(tiny_images, monkeypatch):
+    settings = {"dis_model": Critic, "data_path": tiny_images, **TINY}
+    first = ganforge.train(gen_model=Painter, **settings)["run_dir"]
+    (before,) = ganforge.leaderboard()[0]["rows"]
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    ganforge.train(gen_model=Painter, **settings)
+    ganforge.train(gen_model=Painter, load_path=first, max_iter=3)
+    designs = {row["design"] for row in ganforge.leaderboard()[0]["rows"]}
+    assert len(designs) == 2 and before["design"] not in designs
+
+
+def test_entrants_may_be_classes_and_dicts_and_the_printed_command_continues_them(tiny_images, in_shell):
+    entrants = [
+        Painter,
+        {"gen_model": Painter, "gf_dim": 3},
+        {"name": "slow", "gen_model": Painter, "g_lr": 1e-5},
+    ]
+    result = ganforge.compare(entrants, dis_model=Critic, seeds=1, data_path=tiny_images, **TINY)
+    rows = {row["name"]: row for row in result["rows"]}
+    assert rows.keys() == {"Painter", "Painter-2", "slow"} and rows["slow"]["recipe"]["g_lr"] == 1e-5
+    assert rows["Painter-2"]["params"] == 5 * 3 + 4 * SIDE**2
+    (table,) = ganforge.leaderboard(result["run_dir"])
+    assert (result["rows"], result["protocol"]) == (table["rows"], table["protocol"])
+    assert "slow" in in_shell(ganforge.status()[0]["command"]).out
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_grid_proposes_every_trial_and_the_pruner_and_callbacks_see_them(tiny_images, workers):
+    grid, seen = optuna.samplers.GridSampler({"width": [2, 7, 40]}, seed=0), {}
+
+    def note(study, trial):
+        seen[trial.params["width"]] = study.study_name, trial.state.name, trial.value
+
+    settings = {"space": Widths, "n_trials": 9, "workers": workers, "data_path": tiny_images, **SEARCH}
+    result = ganforge.run_search(sampler=grid, pruner=PruneOdd(), callbacks=[note], **settings)
+    rows = {row["choice_width"]: row for row in result["trial_rows"]}
+    assert result["trials"] == {"complete": 2, "pruned": 1, "failed": 0, "running": 0}
+    assert rows.keys() == seen.keys() == {2, 7, 40} and rows[7]["state"] == "pruned"
+    assert seen[40] == ("s", "COMPLETE", rows[40]["score"]) and rows[40]["params"] == 5 * 40 + 41 * SIDE**2
+    assert json.loads(json.dumps(result, allow_nan=False)) == result
+    # The default is the first trial, and not some design that the grid lacks.
+    finals = ganforge.leaderboard(result["run_dir"])[0]["rows"]
+    assert {row["architecture"]["gf_dim"] for row in finals} <= {2, 7, 40}
+    with pytest.raises(ganforge.UserError, match="was given the sampler GridSampler"):
+        ganforge.run_search(**settings)
+
+
+def test_a_callback_ends_the_trials_and_the_sampler_learns_every_score_across_launches(tiny_images):
+    class Counting(optuna.samplers.RandomSampler):
+        def sample_independent(self, study, trial, name, distribution):
+            self.known = [each.value for each in study.trials if each.value is not None]
+            return len(self.known) + 10
+
+    def search(last):
+        stop = [lambda study, trial: trial.number == last and study.stop()]
+        settings = {"space": Widths, "n_trials": 9, "pruner": "none", "data_path": tiny_images, **SEARCH}
+        return ganforge.run_search(sampler=sampler, callbacks=stop, **settings)["trial_rows"]
+
+    sampler = Counting()
+    assert len(search(last=0)) == 1
+    rows = search(last=2)
+    assert [row["choice_width"] for row in rows] == [10, 11, 12]
+    assert sampler.known == [row["score"] for row in rows[:2]]
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "message"),
+    [
+        ("run_search", {"sampler": optuna.samplers.TPESampler}, "not the class TPESampler"),
+        ("run_search", {"pruner": optuna.samplers.RandomSampler()}, "instance of Optuna's BasePruner"),
+        ("run_search", {"callbacks": print}, "list of functions"),
+        ("run_search", {"pruner": PruneOdd(), "time_budget": "1m"}, "Give n_trials and no time_budget"),
+        ("run_search", {"pruner": PruneOdd(), "multi_objective": True}, "one objective"),
+        (
+            "run_search",
+            {"pruner": type("Local", (PruneOdd,), {})(), "n_trials": 2, "workers": 2},
+            "a copy of",
+        ),
+        ("run_search", {"space": Painter}, r"must have generator\(trial\)"),
+        ("sample", {"num_images": 2.5}, "give a whole number"),
+        ("sample", {"latents": [["a"]]}, "latents takes"),
+        ("export", {"out": "g.pt2", "format": "tf"}, "choose from onnx"),
+        ("export", {"out": 3}, "out takes a path"),
+    ],
+)
+def test_a_bad_object_is_refused_before_any_work(function, given, message):
+    with pytest.raises(ganforge.UserError, match=message):
+        getattr(ganforge, function)(**given)
+    assert not Path("logs").exists()
+
+
+@pytest.mark.parametrize(
+    ("entrant", "message"), [(3, "An entrant is a name"), ({"img_size": 8}, "Give it to compare itself")]
+)
+def test_a_bad_entrant_is_refused(entrant, message):
+    with pytest.raises(ganforge.UserError, match=message):
+        ganforge.compare("dcgan", entrant)

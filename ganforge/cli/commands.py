@@ -159,6 +159,7 @@ COMMANDS = {
             ),
             "latents": _value("Z.npy", "the generator's input, N×latent_dim, in place of random noise"),
             **_OVERWRITE,
+            **_JSON,
         },
     ),
     "project": Command(
@@ -171,6 +172,7 @@ COMMANDS = {
             "classes": _value("LIST", "the classes to look in, by name (default: all)"),
             "steps": _value("N", "steps of gradient descent (default: 300)", type=int, default=300),
             **_OVERWRITE,
+            **_JSON,
         },
     ),
     "leaderboard": Command(
@@ -195,6 +197,7 @@ COMMANDS = {
             },
             "held_out": _value("IMAGES", f"for the model card: {_HELD_OUT}"),
             **_OVERWRITE,
+            **_JSON,
         },
     ),
     "translate": Command(

@@ -56,6 +56,8 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
             module = _module("commands.evaluate")
             report = module.evaluate(flags, **options)
             return report, module.describe(report)
+        case "sample" | "project" | "export":
+            return getattr(_module(f"commands.{command}"), command)(flags, **options)
         case "status":
             module = _module("commands.status")
             entries = module.status(**options)

@@ -46,14 +46,16 @@ def export(
     format: str | None = None,
     held_out: str | None = None,
     overwrite: bool = False,
-) -> str:
+) -> tuple[dict[str, Any], str]:
+    """Return what `--json` prints, and the text for people."""
     if format == "hub":
-        return export_folder(flags, out, held_out, overwrite)
+        text = export_folder(flags, out, held_out, overwrite)
+        return {"out": out, "format": format, "max_error": None}, text
     if held_out:
         raise UserError("--held_out is for the model card, which only --format hub writes.")
     converters, path = {".onnx": _to_onnx, ".pt2": _to_pt2}, expanded(out)
     try:
-        convert = converters[output_kind(out, [f".{format}"] if format else converters)]
+        kind = output_kind(out, [f".{format}"] if format else converters)
     except UserError as error:
         raise UserError(f"{error} For a folder to share, give --format hub.") from error
     stored = open_generator({**flags, "device": "cpu"})
@@ -65,7 +67,7 @@ def export(
         drawn = generator.inputs(range(count), seed)
         return (drawn.latent,) if drawn.label is None else (drawn.latent, drawn.label)
 
-    content, run = convert(network, inputs(2, seed=0), classes)
+    content, run = converters[kind](network, inputs(2, seed=0), classes)
     # Batches of other sizes than the traced one show that the batch really is dynamic.
     checked = [inputs(count, seed=1) for count in (1, 5)]
     gap = torch.stack([(run(*each) - network(*each)).abs().max() for each in checked]).max().item()
@@ -76,7 +78,7 @@ def export(
         )
     write_bytes(path, content)
     labels = f" and N class numbers from 0 to {len(classes) - 1}" * bool(classes)
-    return (
+    return {"out": out, "format": kind.lstrip("."), "max_error": gap}, (
         f"Wrote {out}: N×{generator.latent_dim} latents{labels} to N×C×H×W images, "
         f"within {gap:.1g} of PyTorch's output."
     )

@@ -52,7 +52,8 @@ def project(
     classes: str | None = None,
     steps: int = 300,
     overwrite: bool = False,
-) -> str:
+) -> tuple[dict[str, Any], str]:
+    """Return what `--json` prints, and the text for people."""
     output_kind(out, [FOLDER])
     if steps < 1:
         raise UserError(f"--steps cannot be {steps}: it must be at least 1.")
@@ -71,7 +72,7 @@ def project(
             found.append(_project(stored, torch.from_numpy(photos.pixels[part]), part, allowed, steps, bar))
     whole = Projected(*map(torch.cat, zip(*found, strict=True)))
     rows = _write(whole, photos, stored.classes, pictures, writer)
-    return _summary(rows, flags, folder)
+    return {"out": out, "latents": str(folder / LATENTS), "rows": rows}, _summary(rows, flags, folder)
 
 
 def _open_photos(source: str, stored: StoredGenerator, flags: Mapping[str, Any]) -> ImageSet:

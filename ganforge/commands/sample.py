@@ -42,7 +42,7 @@ _MOST_IN_A_GRID, _MOST_KEYS, _MOST_TRUNCATION = 4096, 1000, 2
 def sample(
     flags: Mapping[str, Any],
     *,
-    out: str,
+    out: str | None,
     num_images: int | None = None,
     latents: str | None = None,
     seeds: str | None = None,
@@ -50,8 +50,9 @@ def sample(
     truncation: float | None = None,
     interpolate: int | None = None,
     overwrite: bool = False,
-) -> str:
-    kind, path = output_kind(out, (".png", ".npy", FOLDER, *ANIMATIONS)), expanded(out)
+) -> tuple[dict[str, Any], str]:
+    """Return what `--json` prints, and the text for people. Without `out`, the result holds the images."""
+    kind = output_kind(out, (".png", ".npy", FOLDER, *ANIMATIONS)) if out else None
     psi = 1.0 if truncation is None else truncation
     _check_options(out, kind, num_images, psi, interpolate)
     if seeds is not None and (num_images or latents):
@@ -62,6 +63,14 @@ def sample(
     drawing = _choose(
         stored, parse_classes(classes, stored.classes), num_images, latents, listed, interpolate
     )
+    # Rounding depends on the batch, and a seed's image must not depend on the seeds around it.
+    size = 1 if listed and not interpolate else stored.spec.scoring.eval_batch_size
+    names = [stored.classes[number] for number in drawing.classes]
+    result: dict[str, Any] = {"out": out, "count": drawing.count, "classes": names}
+    if not out:
+        check_finite(images := torch.cat(list(_batches(stored.generator, drawing, size, psi))))
+        return result | {"images": images}, ""
+    path = expanded(out)
     if kind == ".png" and drawing.count > _MOST_IN_A_GRID:
         raise UserError(f"A grid holds at most {_MOST_IN_A_GRID:,} images. Give --out a folder or a .npy.")
 
@@ -69,8 +78,6 @@ def sample(
         return (path / _file_name(drawing, number, stored.classes) for number in range(drawing.count))
 
     inputs = inputs_of(flags, stored.checkpoint) + ([expanded(latents)] if latents else [])
-    # Rounding depends on the batch, and a seed's image must not depend on the seeds around it.
-    size = 1 if listed and not interpolate else stored.spec.scoring.eval_batch_size
     if kind == FOLDER:
         # More seeds, classes or images of the same kind may join a folder. Other latents or loops may not.
         first = drawing.inputs(range(1)).latent.tolist() if latents else None
@@ -87,20 +94,22 @@ def sample(
         if kind in ANIMATIONS:
             frames = drawing.count // drawing.turns
             write_animation(_frames(_images(batches), drawing.turns), frames, path)
-            return f"Wrote {frames:,} frames to {out}"
+            return result, f"Wrote {frames:,} frames to {out}"
         if kind == ".npy":
             _write_array(batches, drawing.count, path)
         elif kind == ".png":
             write_png(sheet(list(_images(batches)), drawing.turns, interpolate), path, "sample")
         else:
-            labels = itertools.cycle([stored.classes[number] for number in drawing.classes] or [None])
+            labels = itertools.cycle(names or [None])
             for image, file in zip(_images(batches), files(), strict=True):
                 writer.write(image, file, next(labels))
             _mention_other_pictures(path)
-    return f"Wrote {drawing.count:,} image{'s' * (drawing.count != 1)} to {out}"
+    return result, f"Wrote {drawing.count:,} image{'s' * (drawing.count != 1)} to {out}"
 
 
-def _check_options(out: str, kind: str, num_images: int | None, psi: float, interpolate: int | None) -> None:
+def _check_options(
+    out: str | None, kind: str | None, num_images: int | None, psi: float, interpolate: int | None
+) -> None:
     for name, value in (("num_images", num_images), ("interpolate", interpolate)):
         if value is not None and value < 1:
             raise UserError(f"--{name} cannot be {value}: it must be at least 1.")

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from ganforge.config.class_files import CLASS_SETTINGS, class_file
 from ganforge.config.spec import FIELDS
 from ganforge.config.yaml_text import parse_mapping
 from ganforge.errors import UserError, suggestion
@@ -79,6 +80,8 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
 
 def checked_path(flag: str, path: str | os.PathLike[str]) -> str:
     """Return the text of a path that is no setting, such as `--out`, or refuse it as a setting's would be."""
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"{flag} takes a path, not this {type(path).__name__}.")
     try:
         return _path(os.fspath(path))
     except ValueError as error:
@@ -93,6 +96,8 @@ def _refusal(label: str, value: Any, reason: ValueError) -> UserError:
 
 
 def _convert(name: str, kind: Any, value: Any) -> Any:
+    if name in CLASS_SETTINGS and not isinstance(value, str | os.PathLike | int | float | list | dict):
+        return class_file(name, value)
     if allowed := choices(name):
         word = str(value).strip().lower()
         if word not in allowed:

@@ -36,10 +36,22 @@ def cached_labels(labels: Any) -> Path:
     return _kept(array)
 
 
-@contextlib.contextmanager
-def temporary_file(name: str, images: Any) -> Iterator[Path]:
+def temporary_file(name: str, images: Any) -> contextlib.AbstractContextManager[Path]:
     """Give a file that goes afterwards, with its decoded pixels, so that scoring in a loop fills no disk."""
-    array = _as_array(name, images)
+    return _temporary(name, _as_array(name, images))
+
+
+def temporary_latents(latents: Any) -> contextlib.AbstractContextManager[Path]:
+    """Give such a file for a list, array or tensor of latents."""
+    try:
+        array = np.array(latents.tolist() if hasattr(latents, "tolist") else latents, np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"latents takes a path, or an array or tensor of numbers: {error}.") from error
+    return _temporary("latents", array)
+
+
+@contextlib.contextmanager
+def _temporary(name: str, array: np.ndarray) -> Iterator[Path]:
     with os_errors(f"write in {cache_dir()}", "Set GANFORGE_CACHE."):
         temporary_folder().mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(dir=temporary_folder(), ignore_cleanup_errors=True)

@@ -129,6 +129,10 @@ class StudyRecord(msgspec.Struct):
     chosen_at: float | None = None
     deadline: float | None = None
     timeout: float | None = None
+    # A callback has ended the trials, and the search has not finished since.
+    trials_stopped: bool = False
+    # The class of any `sampler` and `pruner` that the last launch was given as an object.
+    objects: dict[str, str] = {}
     # The numbers of the trials that a bug made fail. They do not count towards `--n_trials`.
     uncounted_trials: list[int] = []
     # Each set of terms that a comparison has been run on.

@@ -13,6 +13,7 @@ from ..baselines import baselines_like
 from ..jobs.job import History
 from ..jobs.runner import Runner
 from ..jobs.scheduler import Watch
+from ..optuna_objects import OptunaObjects
 from ..plan import SearchPlan
 from ..session import Session, Share
 from ..spaces.samplers import make_pruner, rung_steps
@@ -23,8 +24,8 @@ _STEPS_WORTH_A_PROCESS = 500
 
 
 class CountedSession(Session):
-    def __init__(self, plan: SearchPlan, runner: Runner) -> None:
-        super().__init__(plan, runner)
+    def __init__(self, plan: SearchPlan, runner: Runner, objects: OptunaObjects) -> None:
+        super().__init__(plan, runner, objects)
         spec = plan.trial_spec(self.cheapest)
         steps = spec.steps.max_iter or build_task(spec, runner.world, runner.inputs(spec)).total_steps
         self.rungs = rung_steps(plan.search, steps)
@@ -33,7 +34,7 @@ class CountedSession(Session):
         self._baselines: dict[str, dict[str, Genotype]] = {}
 
     def open(self, is_worker: bool = False, **study_options: Any) -> None:
-        super().open(is_worker, pruner=make_pruner(self.plan.search, self.rungs))
+        super().open(is_worker, pruner=self.objects.pruner or make_pruner(self.plan.search, self.rungs))
         history = self.ledger.history()
         self._at_launch = self.clock.spent, _ended(history, "trials"), _ended(history, "finals")
 
@@ -72,7 +73,7 @@ class CountedSession(Session):
         if (workers := self.plan.search.workers) and workers > 1:
             share(workers)
         self.scheduler.run(tournament.before("finalists"), watch)
-        if self._stages.wants_a_trial(history := self.scheduler.history()):
+        if self._stages.wants_a_trial(history := self.scheduler.history()) and not history.trials_stopped:
             log.warning(
                 f"After {len(history.trials)} trials, no untried genotype within the budget can be found."
             )
@@ -91,7 +92,8 @@ class CountedSession(Session):
         trial_steps = sum(
             (b - a) * going_on**n for n, (a, b) in enumerate(itertools.pairwise([0, *self.rungs]))
         )
-        trials: float = search.n_trials - (ended := _ended(history, "trials"))
+        ended = _ended(history, "trials")
+        trials: float = 0 if history.trials_stopped else search.n_trials - ended
         if self._stages.deadline and ended > trials_before:
             pace = (ended - trials_before) / max(self.clock.spent - since, 1e-9)
             trials = min(trials, pace * (self._stages.deadline - history.now))
@@ -122,7 +124,7 @@ class CountedSession(Session):
         return ["Too few trials passed a rung to say how well it predicts the next."] * bool(found)
 
     def finish(self) -> None:
-        self.ledger.note(timeout=None)
+        self.ledger.note(timeout=None, trials_stopped=False)
 
 
 def _ended(history: History, stage: str) -> int:

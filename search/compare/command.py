@@ -11,6 +11,7 @@ from ganforge.config.option import without
 from ganforge.console import log, progress
 from ganforge.files import expanded
 from ganforge.leaderboard.output import check_out, write
+from ganforge.leaderboard.records import to_json
 from ganforge.leaderboard.text import to_text
 from ganforge.outputs import named_files
 from ganforge.protocol import Protocol
@@ -59,7 +60,8 @@ def compare(
         write(tables, expanded(out))
         log.info(f"Wrote {out}")
     text = f"{to_text(tables)}\n\n{describe_terms(comparison)}\nThe page, with samples: {page}"
-    return {"run_dir": str(session.folder)}, text
+    (main,) = to_json(tables[:1])  # Any other table is a judge's.
+    return {"run_dir": str(session.folder), "protocol": main["protocol"], "rows": main["rows"]}, text
 
 
 def _train(session: ComparisonSession, comparison: Comparison) -> Standings:

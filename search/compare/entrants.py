@@ -1,9 +1,12 @@
 """Reads a comparison's entrants, and the settings that they all share."""
 
 import dataclasses
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import yaml
 
 from ganforge.config.catalog import DEFAULT_TASK, models
 from ganforge.config.model_names import users_file
@@ -13,7 +16,7 @@ from ganforge.config.resolve import Layers, explicit
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
-from ganforge.files import expanded
+from ganforge.files import cache_dir, digest, expanded, write_text
 
 AUTO = "auto"
 _PROFILE = "profile:"
@@ -58,6 +61,20 @@ def read_entrants(words: Sequence[str]) -> list[NamedModel]:
             f"{', '.join(both)}: the family's defaults. For a published recipe, write {_PROFILE}{both[0]}."
         )
     return entrants
+
+
+def as_word(values: Values, name: Any) -> str:
+    """Return the word for an entrant that is given as settings. They get a file that a command can name."""
+    if not isinstance(name, str) or "=" in name:
+        raise UserError(f"An entrant's name cannot be {name!r}: give text without an equals sign.")
+    if shared := [setting for setting in values if setting not in OWN_SETTINGS]:
+        raise UserError(
+            f"The entrant {name} sets {shared[0]}, which belongs to neither its networks nor its recipe. "
+            "Give it to compare itself, for every entrant."
+        )
+    path = cache_dir().absolute() / "entrants" / f"{digest(values)}.yaml"
+    write_text(path, yaml.safe_dump(json.loads(json.dumps(values))))
+    return f"{name}={path}"
 
 
 def _read(word: str) -> NamedModel:

@@ -132,6 +132,8 @@ class History:
     running: frozenset[str] = frozenset()
     # By `clock.now`.
     now: float = 0.0
+    # A callback has asked for no more trials.
+    trials_stopped: bool = False
 
     def ended(self, key: str) -> JobRecord | None:
         record = self.records.get(key)

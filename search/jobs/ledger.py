@@ -10,6 +10,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge import clock
+from ganforge.errors import UserError
 from ganforge.files import check_format_version, validated
 from ganforge.metrics.combined import combined_fid
 from ganforge.storage.migrations import upgrade_study, upgrade_trial
@@ -24,6 +25,19 @@ _STATES = {
     "pruned": TrialState.PRUNED,
     "failed": TrialState.FAIL,
 }
+STOPPED = "trials_stopped"
+
+
+class StoppableStudy(optuna.Study):
+    """Stores a call of `stop`, so that every worker sees it. Optuna's own works only inside `optimize`."""
+
+    def stop(self) -> None:
+        self.set_user_attr(STOPPED, True)
+
+
+class _SearchStudy(StoppableStudy):
+    def add_trial(self, trial: FrozenTrial) -> None:
+        raise UserError("A callback cannot add or enqueue trials. List them in your space's published().")
 
 
 class Ledger:
@@ -32,9 +46,8 @@ class Ledger:
     def __init__(self, storage: BaseStorage, name: str, **options: Any) -> None:
         """Open or create the study. `options` are those of `optuna.create_study`."""
         self._storage = optuna.storages.get_storage(storage)
-        self.study = optuna.create_study(
-            storage=self._storage, study_name=name, load_if_exists=True, **options
-        )
+        made = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True, **options)
+        self.study = _SearchStudy(name, self._storage, made.sampler, made.pruner)
         self._id, self._source = storage.get_study_id_from_name(name), f"The study {name}"
         self._trials: list[Trial] = []
         # How many of the first trials are known to have ended.
@@ -82,7 +95,9 @@ class Ledger:
         for name, stored in attributes.items():
             if (key := name.removeprefix(JOB_PREFIX)) != name and stored:
                 records[key] = validated(stored, JobRecord, f"The job {key}")
-        return History(records, trials, len(frozen), now=clock.now())
+        return History(
+            records, trials, len(frozen), now=clock.now(), trials_stopped=bool(attributes.get(STOPPED))
+        )
 
     def _read(self, trial: FrozenTrial) -> Trial:
         self._stored[trial.number] = dict(trial.user_attrs)

@@ -42,6 +42,8 @@ class Scheduler:
 
     def __init__(self, ledger: Ledger, locks: Locks, do: Callable[[Job, Attempt], None]) -> None:
         self.ledger, self.locks, self._do = ledger, locks, do
+        # Called after each of this process's jobs, before the next is chosen.
+        self.after_job: Callable[[], None] = lambda: None
         self._first_offered: dict[str, float] = {}
         # The last error of a trial that may be a bug, which every trial would meet.
         self._error: Exception | None = None
@@ -59,6 +61,7 @@ class Scheduler:
                 watch(history)
                 if job and record:
                     self._attempt(job, record, watch)
+                    self.after_job()
                 elif standings.is_over:
                     return standings
                 else:

@@ -18,6 +18,7 @@ from ganforge.metrics.combined import combined_fid
 from ganforge.seeds import derive_seed
 
 from ..jobs.job import History, Proposal, Trial
+from .own_sampler import OwnSampler
 from .samplers import LeaningSampler, directions, make_sampler, neighbour
 
 _SAMPLER_TRIES = 5
@@ -44,6 +45,8 @@ class Proposer:
     changes: Sequence[Values] | None = None
     # The numbers of trials at which nothing new could be found. Finding that out takes many drafts.
     _exhausted_at: set[int] = dataclasses.field(default_factory=set)
+    # If the user gave a sampler, it makes every proposal but the published ones.
+    own: OwnSampler | None = None
 
     def cheapest(self) -> Genotype:
         return self._draft(optuna.create_study(sampler=LeaningSampler(0, lean=1))).genotype
@@ -67,6 +70,10 @@ class Proposer:
         for choices in self.published:
             if not any(_made(choices, trial) for trial in history.trials):
                 yield from self._at_random(seed, _TRIES_TO_LEAN_FULLY + 1, choices)
+        if self.own:
+            freeze = partial(_frozen, objectives=len(directions(self.settings)))
+            yield from self.own.drafts(history, self.suggest, freeze)
+            return
         if self.changes is not None and self.settings.sampler != "random":
             yield from self._near(history.ranked, history.trials, seed)
         sampler = make_sampler(self.settings, seed, len(self.published))
@@ -135,6 +142,8 @@ def _frozen(trial: Trial, objectives: int) -> FrozenTrial:
     )
     if not record.has_ended:
         return create(state=TrialState.RUNNING)
+    if record.state == "failed":
+        return create(state=TrialState.FAIL)
     if record.state == "pruned":
         curve = {step: combined_fid(scores) for step, scores in record.rungs}
         return create(state=TrialState.PRUNED, intermediate_values=curve if objectives == 1 else {})

@@ -25,7 +25,7 @@ class Propose:
             if not trial.record.has_ended:
                 again = Proposal(trial.genotype, trial.params, trial.distributions, trial.record.based_on)
                 yield self._job(trial.number, place, again)
-        if self.wanted(history) and (proposal := self.propose(history)):
+        if not history.trials_stopped and self.wanted(history) and (proposal := self.propose(history)):
             yield self._job(history.next_trial, len(history.trials), proposal)
 
         default_key = self.default and self.default.key

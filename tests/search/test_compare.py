@@ -73,7 +73,7 @@ def test_entrants_keep_their_recipes_and_get_as_much_of_one_measure(cli, words, 
 
 def test_a_second_launch_trains_only_what_is_new(cli, words):
     summary = json.loads(cli(*words("mine.py --max_iter 4 --seeds 1 --json")).out)
-    assert summary == {"run_dir": str(Path("logs/c"))} and Path("logs/c/leaderboard.html").is_file()
+    assert summary["run_dir"] == str(Path("logs/c")) and Path("logs/c/leaderboard.html").is_file()
     before = checkpoints()
     # The newcomer goes first, and still gets the images that `mine` had.
     cli(*words("critic.yaml renamed=mine.py --max_iter 4 --seeds 2 --out table.tex"))

@@ -102,7 +102,7 @@ def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(
     cli, tiny_search, tiny_images
 ):
     first = json.loads(cli(*tiny_search).out)
-    assert first.keys() == {"run_dir", "best_arch", "checkpoint", "trials"}
+    assert first.keys() == {"run_dir", "best_arch", "checkpoint", "trials", "trial_rows"}
     before = finals()
     assert json.loads(cli(*tiny_search).out) == first
     assert sum(json.loads(cli(*tiny_search, "--n_trials", 4).out)["trials"].values()) == len(trials()) == 4
