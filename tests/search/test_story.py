@@ -77,7 +77,7 @@ def test_under_two_judges_a_pair_of_designs_has_one_verdict_and_a_trial_says_wha
 def test_a_baseline_without_a_final_is_named(told, monkeypatch):
     def late(runner, job, attempt):
         if job.key.startswith("final_default"):
-            job = dataclasses.replace(job, budget=Budget(deadline=1))
+            job = dataclasses.replace(job, budget=Budget(deadline=1), parent=None)
         run(runner, job, attempt)
 
     run = Runner.__call__
