@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 
 from benchmarks import timing
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.page import to_html
-from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.text import to_text
 from ganforge.protocol import NO_WEIGHTS, OFFICIAL_WEIGHTS, Protocol
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.page import to_html
+from ganforge.ranking.records import to_json
+from ganforge.ranking.table import Table
+from ganforge.ranking.text import to_text
 from ganforge.storage.results import Judgement, Result
 
 COUNTS = (100, 1000, 4000)

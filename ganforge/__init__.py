@@ -4,15 +4,10 @@ The names in `__all__` are the whole public API. Every submodule is private.
 """
 
 # ruff: noqa: E402
-import importlib
-
 from ganforge import import_paths
 
-# First, because the settings import `ganforge.search`.
+# First, because the settings import the families in `models_search`.
 import_paths.install()
-
-# Python binds a subpackage's name when it first imports it. That must come before the function of that name.
-importlib.import_module("ganforge.leaderboard")
 
 from ganforge.api import (
     compare,

@@ -272,7 +272,7 @@ def leaderboard(
 ) -> list[dict[str, Any]]:
     """Rank the results under `dirs` (default: logs). Returns the `protocol` and the `rows` of each table."""
     from ganforge.commands import leaderboard as command
-    from ganforge.leaderboard.records import to_json
+    from ganforge.ranking.records import to_json
 
     folders = [checked_path("A folder", each) for each in dirs]
     return to_json(command.leaderboard(folders, _optional("out", out), overwrite))

@@ -100,8 +100,8 @@ def _rows(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 def _contents(folder: Path) -> Iterator[str]:
     """Yield the leaderboard of a run's or a search's folder, and the samples of its best rows."""
-    from ganforge.leaderboard.cells import columns
-    from ganforge.leaderboard.gathering import gather
+    from ganforge.ranking.cells import columns
+    from ganforge.ranking.gathering import gather
     from ganforge.storage.results import Result
 
     tables = gather([folder])

@@ -9,10 +9,10 @@ from typing import Any
 
 from ganforge.config.record import as_command, program
 from ganforge.errors import Diverged, UserError
-from ganforge.leaderboard.cells import describe_scores, visible
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.output import write
-from ganforge.leaderboard.search_report import SearchReport, TrialSummary
+from ganforge.ranking.cells import describe_scores, visible
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.output import write
+from ganforge.ranking.search_report import SearchReport, TrialSummary
 from ganforge.storage.best_model import write_best_model
 from ganforge.tasks.launch import flags_to_repeat
 

@@ -5,9 +5,9 @@ import warnings
 
 import optuna
 
-from ganforge.leaderboard.changes import describe_change, describe_effect
 from ganforge.metrics.combined import combined_fid
 from ganforge.protocol import AnyProtocol
+from ganforge.ranking.changes import describe_change, describe_effect
 
 from .jobs.job import History, Trial, trial_key
 from .plan import SearchPlan

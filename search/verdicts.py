@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from ganforge.leaderboard.changes import NO_CHANGE, describe_change, describe_effect
-from ganforge.leaderboard.table import Row
-from ganforge.leaderboard.verdict import compare
+from ganforge.ranking.changes import NO_CHANGE, describe_change, describe_effect
+from ganforge.ranking.table import Row
+from ganforge.ranking.verdict import compare
 
 from .handover import ScoredRun
 from .jobs.job import History

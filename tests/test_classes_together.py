@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import ganforge
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.records import to_json
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.records import to_json
 
 NAMES = ["left", "middle", "right"]
 SMALL = "--img_size 8 --channels 1 --latent_dim 8 -gen_bs 8 -dis_bs 8 --max_iter 2 --exp_name x"

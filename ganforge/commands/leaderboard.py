@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.files import expanded
-from ganforge.leaderboard.gathering import gather, result_files
-from ganforge.leaderboard.output import check_out, write
-from ganforge.leaderboard.table import Table
+from ganforge.ranking.gathering import gather, result_files
+from ganforge.ranking.output import check_out, write
+from ganforge.ranking.table import Table
 
 
 def leaderboard(dirs: Sequence[str] = (), out: str | None = None, overwrite: bool = False) -> list[Table]:

@@ -20,12 +20,12 @@ from ganforge.console import log, quiet
 from ganforge.data.named import DATASETS
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.leaderboard.cells import count, visible
-from ganforge.leaderboard.text import escape_markdown
 from ganforge.metrics.feature_leakage import leakage_note
 from ganforge.metrics.memorization import MIN_IMAGES
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.protocol import Protocol
+from ganforge.ranking.cells import count, visible
+from ganforge.ranking.text import escape_markdown
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.storage.run_folder import RunFolder

@@ -20,11 +20,11 @@ from ganforge.data.splits import ALL
 from ganforge.errors import UserError
 from ganforge.files import expanded, write_bytes
 from ganforge.generator import GeneratorInput, GeneratorInterface
-from ganforge.leaderboard.cells import visible
 from ganforge.marks import npy_header, write_checksummed_json
 from ganforge.metrics.generated import check_finite, in_batches, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
+from ganforge.ranking.cells import visible
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 

@@ -19,8 +19,8 @@ from ganforge.config.record import as_command, program
 from ganforge.config.yaml_text import parse_mapping
 from ganforge.errors import UserError
 from ganforge.files import expanded, read_text, validated
-from ganforge.leaderboard.cells import describe_scores, visible
-from ganforge.leaderboard.gathering import gather
+from ganforge.ranking.cells import describe_scores, visible
+from ganforge.ranking.gathering import gather
 from ganforge.storage.best_model import read_best_model
 from ganforge.storage.launches import FILE_NAME, LOCKS, LaunchRecord, any_held, read_launch
 from ganforge.storage.results import Result

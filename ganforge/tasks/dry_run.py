@@ -8,8 +8,8 @@ import torch
 
 from ganforge.config.record import command_line
 from ganforge.files import expanded
-from ganforge.leaderboard.cells import count, duration
 from ganforge.outputs import check_writable
+from ganforge.ranking.cells import count, duration
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.run_folder import RunFolder
 from ganforge.training import costs

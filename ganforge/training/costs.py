@@ -8,11 +8,11 @@ import torch
 from ganforge import clock
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import Diverged
-from ganforge.leaderboard.cells import duration
 from ganforge.metrics.extractors import load_extractor
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.judges import judge_settings
 from ganforge.protocol import Protocol
+from ganforge.ranking.cells import duration
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
 

@@ -17,8 +17,8 @@ from ganforge.config.record import stored
 from ganforge.console import log, progress
 from ganforge.errors import Diverged
 from ganforge.files import write_text
-from ganforge.leaderboard.cells import duration
 from ganforge.loading import read_checkpoint
+from ganforge.ranking.cells import duration
 from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
 from ganforge.storage.launches import update_launch
 from ganforge.storage.metrics_log import LogLine

@@ -6,7 +6,7 @@ import torch
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.training import ENDLESS, RunSettings
-from ganforge.leaderboard.cells import duration
+from ganforge.ranking.cells import duration
 from ganforge.storage.study import TimePlan
 from ganforge.tasks.registry import build_task
 from ganforge.training import costs

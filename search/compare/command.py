@@ -10,11 +10,11 @@ from ganforge.config.model_files import holding_sources
 from ganforge.config.option import without
 from ganforge.console import log, progress
 from ganforge.files import expanded
-from ganforge.leaderboard.output import check_out, write
-from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.text import to_text
 from ganforge.outputs import named_files
 from ganforge.protocol import Protocol
+from ganforge.ranking.output import check_out, write
+from ganforge.ranking.records import to_json
+from ganforge.ranking.text import to_text
 from ganforge.storage.launches import recorded
 from ganforge.storage.study import JobRecord
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ganforge.errors import Diverged, UserError
 from ganforge.files import validated, write_json
-from ganforge.leaderboard.cells import count, duration, visible
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.table import Table
 from ganforge.protocol import Protocol, scores_of
+from ganforge.ranking.cells import count, duration, visible
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.table import Table
 from ganforge.storage.results import Result, StoredProtocol
 from ganforge.storage.study import JobRecord
 from ganforge.storage.unranked import FILE_NAME, Unranked, write_unranked

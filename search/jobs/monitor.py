@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 from ganforge.console import Bar, log
 from ganforge.errors import Interrupted
-from ganforge.leaderboard.cells import visible
 from ganforge.protocol import AnyProtocol
+from ganforge.ranking.cells import visible
 from ganforge.storage.results import SCORE_SIGNS
 from ganforge.storage.study import JobRecord, Scores
 

@@ -20,12 +20,12 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.files import digest, expanded, sha256_of
-from ganforge.leaderboard.cells import count, duration
 from ganforge.loading import read_checkpoint
 from ganforge.metrics.affordable import RESNET_32
 from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.metrics.generated import draw_from
 from ganforge.metrics.scorer import wanted_metrics
+from ganforge.ranking.cells import count, duration
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.storage.launches import FILE_NAME, read_launch
 from ganforge.storage.study import ShrinkRecord, StudyRecord

@@ -10,12 +10,12 @@ import torch
 
 from ganforge.errors import Diverged, UserError
 from ganforge.generator import GeneratorInterface
-from ganforge.leaderboard.cells import count, describe_scores
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.output import write
-from ganforge.leaderboard.search_report import SearchReport, TrialSummary
 from ganforge.metrics.combined import combined_fid
 from ganforge.metrics.generated import draw_from
+from ganforge.ranking.cells import count, describe_scores
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.output import write
+from ganforge.ranking.search_report import SearchReport, TrialSummary
 from ganforge.storage.best_model import write_best_model
 from ganforge.storage.results import Result
 from ganforge.storage.study import JobRecord

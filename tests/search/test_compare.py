@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ganforge
-from ganforge.leaderboard.gathering import gather
-from ganforge.leaderboard.records import to_json
+from ganforge.ranking.gathering import gather
+from ganforge.ranking.records import to_json
 from ganforge.search.compare.costs import Cost
 from ganforge.search.compare.terms import Terms
 from ganforge.search.jobs.scheduler import Scheduler

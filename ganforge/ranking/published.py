@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ganforge.leaderboard.cells import Column
-from ganforge.leaderboard.table import Table
+from ganforge.ranking.cells import Column
+from ganforge.ranking.table import Table
 
 TITLE = "Published figures (quoted, not reproduced)"
 CAVEAT = (

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
-from ganforge.leaderboard.text import to_text
+from ganforge.ranking.text import to_text
 
 
 def test_json_has_the_documented_keys_best_row_first(record):

@@ -10,7 +10,7 @@ from pathlib import Path
 from ganforge.console import log
 from ganforge.data.finding.folders import walk_files
 from ganforge.errors import UserError
-from ganforge.leaderboard.table import Row, Table, protocol_of, rank_key
+from ganforge.ranking.table import Row, Table, protocol_of, rank_key
 from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.storage.unranked import FILE_NAME as UNRANKED
 from ganforge.storage.unranked import Unranked, read_unranked

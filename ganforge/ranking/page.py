@@ -14,11 +14,11 @@ from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.option import Values
 from ganforge.config.spec import DEFAULTS
 from ganforge.console import log
-from ganforge.leaderboard import cells, charts, findings, plots, published
-from ganforge.leaderboard.search_report import SearchReport
-from ganforge.leaderboard.sharing import shareable, shareable_search
-from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.verdict import sentences
+from ganforge.ranking import cells, charts, findings, plots, published
+from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.sharing import shareable, shareable_search
+from ganforge.ranking.table import Table
+from ganforge.ranking.verdict import sentences
 
 _MOST_GRIDS = 24
 _GRID_SIDE = 768
@@ -48,7 +48,7 @@ def diagrams(architecture: Values) -> list[diagram.Diagram]:
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ganforge.leaderboard", "."),
+        loader=jinja2.PackageLoader("ganforge.ranking", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ganforge.leaderboard.search_report import SearchReport
-from ganforge.leaderboard.table import Row, Table
+from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.table import Row, Table
 from ganforge.storage.results import Result
 
 # A value is a path if it has a separator, unless it is a public address or closes a tag.

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard.findings import cautions, design_differences
-from ganforge.leaderboard.page import to_html
-from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.text import to_markdown, to_text
 from ganforge.protocol import NO_WEIGHTS, Protocol
+from ganforge.ranking.findings import cautions, design_differences
+from ganforge.ranking.page import to_html
+from ganforge.ranking.records import to_json
+from ganforge.ranking.text import to_markdown, to_text
 from ganforge.storage.results import Judgement, Result
 from ganforge.storage.unranked import Unranked, write_unranked
 

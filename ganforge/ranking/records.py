@@ -5,11 +5,11 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from ganforge.leaderboard.cells import notes, visible
-from ganforge.leaderboard.findings import cautions
-from ganforge.leaderboard.sharing import shareable
-from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.verdict import Verdict, beaten, neighbours
+from ganforge.ranking.cells import notes, visible
+from ganforge.ranking.findings import cautions
+from ganforge.ranking.sharing import shareable
+from ganforge.ranking.table import Table
+from ganforge.ranking.verdict import Verdict, beaten, neighbours
 from ganforge.storage.results import SCORE_SIGNS
 
 _NESTED = ("architecture", "recipe", "runs", "beats")

@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ganforge.errors import UserError
-from ganforge.leaderboard.cells import COMPUTE, count, visible
-from ganforge.leaderboard.sharing import shareable
-from ganforge.leaderboard.table import Row, Table
+from ganforge.ranking.cells import COMPUTE, count, visible
+from ganforge.ranking.sharing import shareable
+from ganforge.ranking.table import Row, Table
 
 _MOST_TABLES, _MOST_ROWS = 6, 20
 _AXES = {"FLOPs": "training FLOPs", "time": "training seconds", "images": "training images"}

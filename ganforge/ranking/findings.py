@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from ganforge.config.option import without
-from ganforge.leaderboard.cells import COMPUTE
-from ganforge.leaderboard.table import Row, Table
-from ganforge.leaderboard.verdict import MOST_PAIRED_ROWS, beaten, sentences
+from ganforge.ranking.cells import COMPUTE
+from ganforge.ranking.table import Row, Table
+from ganforge.ranking.verdict import MOST_PAIRED_ROWS, beaten, sentences
 from ganforge.storage.results import SCORE_SIGNS
 
 _TOLERANCE = 1.1

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard.output import write
-from ganforge.leaderboard.search_report import SearchReport, TrialSummary
+from ganforge.ranking.output import write
+from ganforge.ranking.search_report import SearchReport, TrialSummary
 from tests.support import require
 
 MARKUP = "<img src=x onerror='top.ran=1'></script>\"&amp;"

@@ -12,12 +12,12 @@ from scipy import stats
 
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
-from ganforge.leaderboard.page import to_html
-from ganforge.leaderboard.plots import table_charts
-from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.table import Row
-from ganforge.leaderboard.text import to_text
-from ganforge.leaderboard.verdict import compare
+from ganforge.ranking.page import to_html
+from ganforge.ranking.plots import table_charts
+from ganforge.ranking.records import to_json
+from ganforge.ranking.table import Row
+from ganforge.ranking.text import to_text
+from ganforge.ranking.verdict import compare
 from ganforge.storage.results import Result
 from ganforge.tasks.caption.descriptor import CaptionProtocol
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ganforge.leaderboard.cells import count
+from ganforge.ranking.cells import count
 
 WIDTH, HEIGHT = 440, 280
 LEFT, RIGHT, TOP, BOTTOM = 64, WIDTH - 14, 10, HEIGHT - 42

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ganforge.leaderboard.table import Row, Table
-from ganforge.leaderboard.verdict import beaten, compare, neighbours
 from ganforge.protocol import AnyProtocol
+from ganforge.ranking.table import Row, Table
+from ganforge.ranking.verdict import beaten, compare, neighbours
 from ganforge.storage.results import Result
 
 SEEDS = st.lists(st.integers(0, 5000).map(lambda n: n / 100), min_size=2, max_size=6, unique=True)

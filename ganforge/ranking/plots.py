@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from ganforge.leaderboard.cells import count, score
-from ganforge.leaderboard.charts import Chart, Dot, Line, front, stairs
-from ganforge.leaderboard.search_report import SearchReport
-from ganforge.leaderboard.table import Table
+from ganforge.ranking.cells import count, score
+from ganforge.ranking.charts import Chart, Dot, Line, front, stairs
+from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.table import Table
 from ganforge.storage.results import SCORE_SIGNS
 
 _COLOURS = 10

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from ganforge.config.model_files import with_sources
 from ganforge.config.resolve import resolve
-from ganforge.leaderboard.charts import Axis, front
-from ganforge.leaderboard.page import diagrams
+from ganforge.ranking.charts import Axis, front
+from ganforge.ranking.page import diagrams
 from ganforge.storage.design import architecture
 from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import EAGAN_G

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from ganforge.leaderboard import published
-from ganforge.leaderboard.cells import LEGEND, Column, columns, visible
-from ganforge.leaderboard.findings import design_differences, findings
-from ganforge.leaderboard.sharing import shareable
-from ganforge.leaderboard.table import Table
+from ganforge.ranking import published
+from ganforge.ranking.cells import LEGEND, Column, columns, visible
+from ganforge.ranking.findings import design_differences, findings
+from ganforge.ranking.sharing import shareable
+from ganforge.ranking.table import Table
 
 _WIDTH = 110
 _RECIPES = "Where the designs differ:"

@@ -4,10 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ganforge.leaderboard.cells import LEGEND, MISSING, Column, columns, visible
-from ganforge.leaderboard.findings import design_differences, findings
-from ganforge.leaderboard.sharing import shareable
-from ganforge.leaderboard.table import Table
+from ganforge.ranking.cells import LEGEND, MISSING, Column, columns, visible
+from ganforge.ranking.findings import design_differences, findings
+from ganforge.ranking.sharing import shareable
+from ganforge.ranking.table import Table
 
 _HEAD = "% Written by ganforge. \\input this file in a document that has \\usepackage{booktabs,graphicx}.\n"
 _SPREAD = r"Mean $\pm$ standard deviation over seeds."

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from ganforge.commands.leaderboard import leaderboard
-from ganforge.leaderboard.output import write
-from ganforge.leaderboard.plots import table_charts
-from ganforge.leaderboard.records import to_json
-from ganforge.leaderboard.search_report import SearchReport, TrialSummary
-from ganforge.leaderboard.text import to_text
+from ganforge.ranking.output import write
+from ganforge.ranking.plots import table_charts
+from ganforge.ranking.records import to_json
+from ganforge.ranking.search_report import SearchReport, TrialSummary
+from ganforge.ranking.text import to_text
 from ganforge.storage.results import Result
 from ganforge.storage.unranked import Unranked, write_unranked
 

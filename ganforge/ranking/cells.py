@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ganforge.leaderboard.search_report import SearchReport
-from ganforge.leaderboard.table import Row, Table, protocol_of
-from ganforge.leaderboard.verdict import beaten, neighbours
 from ganforge.metrics.feature_leakage import leakage_note
+from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.table import Row, Table, protocol_of
+from ganforge.ranking.verdict import beaten, neighbours
 from ganforge.storage.results import SCORE_SIGNS, Result
 
 MISSING = "-"

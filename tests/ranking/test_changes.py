@@ -6,7 +6,7 @@ import pytest
 
 from ganforge.config.resolve import resolve
 from ganforge.config.values import coerce
-from ganforge.leaderboard.changes import describe_change, describe_effect
+from ganforge.ranking.changes import describe_change, describe_effect
 
 START = {"gen_model": "conv_gen", "dis_model": "projected", "g_lr": 0.003, "d_lr": 0.002, "gf_dim": 16}
 

@@ -5,8 +5,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from ganforge.leaderboard.table import Row, Table
-from ganforge.leaderboard.welch import MOST_SEEDS, Gap
+from ganforge.ranking.table import Row, Table
+from ganforge.ranking.welch import MOST_SEEDS, Gap
 from ganforge.storage.results import SCORE_SIGNS
 
 SIGNIFICANCE = 0.05

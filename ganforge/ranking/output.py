@@ -6,13 +6,13 @@ from pathlib import Path
 from ganforge import outputs
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, expanded
-from ganforge.leaderboard.latex import to_latex
-from ganforge.leaderboard.page import to_html
-from ganforge.leaderboard.records import to_csv, to_json
-from ganforge.leaderboard.search_report import SearchReport
-from ganforge.leaderboard.table import Table
-from ganforge.leaderboard.text import to_markdown
 from ganforge.marks import with_checksum, write_checksummed_json
+from ganforge.ranking.latex import to_latex
+from ganforge.ranking.page import to_html
+from ganforge.ranking.records import to_csv, to_json
+from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.table import Table
+from ganforge.ranking.text import to_markdown
 from ganforge.storage import unranked
 
 _SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", ".pdf", ".svg")
@@ -41,7 +41,7 @@ def _document(tables: Sequence[Table], suffix: str, search: SearchReport | None)
     match suffix:
         case ".pdf" | ".svg":
             # Matplotlib is slow to import.
-            from ganforge.leaderboard.figure import to_figure
+            from ganforge.ranking.figure import to_figure
 
             return to_figure(tables, suffix[1:])
         case ".csv":

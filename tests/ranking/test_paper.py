@@ -10,7 +10,7 @@ import pytest
 
 from ganforge.commands.leaderboard import leaderboard
 from ganforge.errors import UserError
-from ganforge.leaderboard.figure import draw
+from ganforge.ranking.figure import draw
 from ganforge.storage.results import Result
 from ganforge.storage.unranked import Unranked, write_unranked
 from tests.support import require
