@@ -109,9 +109,9 @@ def settings_box(role: str, model: str, settings: Mapping[str, Any]) -> Diagram:
     return diagram
 
 
-def latent_box(diagram: Diagram, args: Namespace, note: str = "") -> Box:
+def latent_box(diagram: Diagram, args: Namespace, note: str = "", width: int | None = None) -> Box:
     side = args.bottom_width
-    shape = f"{args.latent_dim} → {side}×{side}×{args.gf_dim}"
+    shape = f"{args.latent_dim} → {side}×{side}×{width or args.gf_dim}"
     return diagram.then("latent, linear", shape + note, style="end")
 
 

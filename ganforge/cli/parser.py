@@ -160,7 +160,8 @@ def parse(command: str, words: Sequence[str]) -> Invocation:
             checked_path(loose[1], word)
 
     # Training names these itself, with those that its networks and recipe ignore.
-    without_effect = names(IgnoredSettings) + ([] if command == "search" else names(SearchSettings))
+    searches = command in ("search", "shrink")
+    without_effect = names(IgnoredSettings) + ([] if searches else names(SearchSettings))
     if command == "compare":
         without_effect = [name for name in without_effect if name not in ("workers", "storage")]
     if command != "train" and (ignored := [f"--{name}" for name in flags if name in without_effect]):

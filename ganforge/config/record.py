@@ -17,6 +17,8 @@ from ganforge.config.spec import NETWORK_SETTINGS, Spec, marked
 from ganforge.config.values import coerce
 from ganforge.source import MODEL_SETTINGS, model_path
 
+# A shrink's copy of its source. It lies beside the folder `models`, whose runs distil from it.
+TEACHER = "teacher.pth"
 _PER_LAUNCH = {*marked("per_launch"), *names(SearchSettings)}
 
 
@@ -49,6 +51,10 @@ def tied_to_weights(values: Values) -> Values:
 def _found_again(name: str, value: str, typed_in: Path, checkpoint: Path) -> str:
     """Return a stored path. A relative one means what it did when typed, unless the project moved here."""
     here = Path(value)
+    if name == "distill_from" and here.name == TEACHER:  # It moves with its shrink's folder.
+        beside = (each.with_name(TEACHER) for each in checkpoint.resolve().parents if each.name == "models")
+        if own := next(filter(Path.is_file, beside), None):
+            return str(own)
     if name in MODEL_SETTINGS:
         if value in models():
             return value

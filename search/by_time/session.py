@@ -15,15 +15,13 @@ from ..jobs.database import serves_hosts
 from ..jobs.job import History
 from ..jobs.runs import run_in
 from ..jobs.scheduler import Watch
+from ..jobs.study_clock import REPORT_SECONDS
 from ..session import Session, Share
 from ..stages.promote import PREDICTIVE
 from ..tournament import Standings, Tournament
 from .planning import budget_seconds, describe, plan_time
 from .shares import TimeShares
 from .stages import ByTime
-
-# Writing the report and exiting take this long, after the last job.
-_REPORT_SECONDS = 2.0
 
 
 class TimedSession(Session):
@@ -66,7 +64,7 @@ class TimedSession(Session):
         assert record.time_plan
         self.time_plan, self.clock.most = record.time_plan, budget_seconds(record.time_plan)
         shares = TimeShares(
-            self.plan, self.time_plan, lambda: self.clock.moment(self.clock.most - _REPORT_SECONDS)
+            self.plan, self.time_plan, lambda: self.clock.moment(self.clock.most - REPORT_SECONDS)
         )
         baselines = baselines_like(self.plan, self.limits, self.default) if self.time_plan.unit else {}
         return ByTime(self.plan, shares, self.proposer, self.default, baselines, record.about).tournament()

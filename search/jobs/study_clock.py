@@ -6,6 +6,8 @@ from ganforge import clock
 
 from .ledger import Ledger
 
+# Writing the report and exiting take this long, after the last job.
+REPORT_SECONDS = 2.0
 _SECONDS_BETWEEN_NOTES = 2.0
 
 

@@ -16,6 +16,7 @@ from ganforge.errors import UserError
 from ganforge.metrics.perceptual import perceptual_features
 from ganforge.protocol import Protocol
 from ganforge.storage.launches import recorded
+from ganforge.storage.saves import intact_save
 from ganforge.storage.study import JobRecord
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.unconditional.stored import backbone_weights
@@ -71,12 +72,16 @@ def _carry_out(
     scheduler, study_clock = Scheduler(ledger, locks, runner), StudyClock(ledger)
     scheduler.forget_failures()
     record, history = replace(plan.record, budget=plan.budget), scheduler.history()
-    if plan.budget > plan.record.budget and history.records:
+    if plan.budget < plan.record.budget and history.ended(model_name(len(record.shares) - 1)):
+        record.budget = plan.record.budget  # It has had that time, so asking for it again asks for no more.
+    elif plan.budget > plan.record.budget and history.records:
         # The models train on, and divide the time that is left as they divided the first.
         record.began_at = study_clock.spent
         for key in history.records.keys() & map(model_name, range(len(record.shares))):
             scheduler.forget(key, history.records[key])
     ledger.note(shrink=record, identity=plan.identity)
+    if not intact_save(plan.teacher):
+        plan.source.write_copy(plan.teacher, runner.inputs(plan.spec))
     study_clock.set(ledger.record().spent + clock.now() - started)
     plan = dataclasses.replace(plan, record=record)
 

@@ -31,7 +31,7 @@ from ..stages.select import front
 from ..tournament import Standings
 from .plan import ShrinkPlan
 from .sizes import Cost
-from .source import SOURCE, source_job
+from .source_score import SOURCE, source_job
 
 _PICTURE_COLUMNS = 8
 _ON_TRIALS = (

@@ -13,12 +13,19 @@ import torch
 from ganforge.config.spec import Spec
 from ganforge.seeds import forked_rng
 from ganforge.tasks.preflight import latency_of
-from ganforge.tasks.unconditional.cuts import with_widths
+from ganforge.tasks.unconditional.cuts import widths_of, with_widths
 from models_search.registry import build_generator, measure
 
 Widths = tuple[int, ...]
 # A timing is never the same twice, so widths must fit a limit of latency with this much to spare.
 _LATENCY_MARGIN = 1.1
+
+
+def widths_in(spec: Spec) -> Widths:
+    """Return the widths of a generator that can be cut."""
+    described = widths_of(spec)
+    assert described
+    return tuple(described.are(spec.args()))
 
 
 class Cost(NamedTuple):

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 from optuna.trial import BaseTrial
 
@@ -16,7 +15,6 @@ from ganforge.loading import read_checkpoint
 from ganforge.metrics.combined import PERCEPTUAL
 from ganforge.seeds import derive_seed, seeded
 from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
-from ganforge.storage.saves import intact_save
 from ganforge.tasks.unconditional.cuts import Cuts, as_checkpoint, widths_of, with_widths
 from ganforge.tasks.unconditional.stored import StoredGenerator
 from models_search.registry import build_generator
@@ -25,13 +23,13 @@ from ..handover import ScoredRun
 from ..jobs.job import Attempt, Budget, History, Job
 from ..jobs.runner import Runner
 from ..jobs.runs import parent_checkpoint
-from ..jobs.study_clock import StudyClock
+from ..jobs.study_clock import REPORT_SECONDS, StudyClock
 from ..spaces.proposals import Proposer
 from ..stages.propose import Propose
 from ..tournament import Entrant, Entry, Stage, Standings, Tournament
 from .plan import ShrinkPlan
-from .sizes import Widths
-from .source import source_job
+from .sizes import Widths, widths_in
+from .source_score import source_job
 
 # The share of a model's time in which cuts are tried, and the most that are.
 _TRIALS_SHARE, _MOST_TRIALS = 0.08, 100
@@ -86,11 +84,12 @@ class Shrink:
         """Return when so much of this model's time will have passed, by `clock.now`."""
         record = self.plan.record
         share = sum(record.shares[: self.place]) + done * record.shares[self.place]
-        return self.clock.moment(record.began_at + share * (self.plan.budget - record.began_at))
+        end = self.plan.budget - REPORT_SECONDS
+        return self.clock.moment(record.began_at + share * (end - record.began_at))
 
     def _propose(self, history: History, parent: Entry | None) -> Propose:
         plan, name = self.plan, model_name(self.place)
-        most = _widths_in(parent.entrant.genotype) if parent else plan.widths
+        most = _proposed_widths(parent.entrant.genotype) if parent else plan.widths
 
         def suggest(trial: BaseTrial) -> Genotype:
             shape = [
@@ -120,13 +119,11 @@ class Shrink:
 
     def _run_spec(self, genotype: Genotype) -> Spec:
         plan, name = self.plan, model_name(self.place)
-        return with_widths(plan.spec, _widths_in(genotype)).replace(
+        return with_widths(plan.spec, _proposed_widths(genotype)).replace(
             exp_name=name,
             log_dir=str(plan.folder / "models" / name),
             time_budget=f"{plan.record.shares[self.place] * plan.budget:.3f}s",
-            distill_from=str((plan.folder / "teacher.pth").absolute())
-            if plan.spec.objective.distill_weight
-            else None,
+            distill_from=str(plan.teacher) if plan.spec.objective.distill_weight else None,
         )
 
     def _open(self, parent: Entry | None) -> StoredGenerator:
@@ -143,18 +140,13 @@ class Shrink:
     def _try(self, parent: Entry | None, runner: Runner, job: Job, attempt: Attempt) -> None:
         """Make a cut, and score it by how far its images are from its parent's."""
         assert job.proposal
-        cuts, widths = self._cuts(parent), _widths_in(job.proposal.genotype)
+        cuts, widths = self._cuts(parent), _proposed_widths(job.proposal.genotype)
         attempt.record.params, attempt.record.macs = self.plan.sizes.counts(widths)
         attempt.scored(0, {PERCEPTUAL: cuts.distance(cuts.cut(widths))})
 
     def _train(self, parent: Entry | None, runner: Runner, job: Job, attempt: Attempt) -> None:
         """Train the best cut on, or a new student. A run that has begun goes on from its own checkpoint."""
-        plan, start = self.plan, job.folder / "start.pth"
-        if (teacher := job.spec.objective.distill_from) and not intact_save(Path(teacher)):
-            # A copy holds the settings that another tool's file lacks, and outlives any change to the source.
-            whole = read_checkpoint(str(plan.source.spec.run.load_path))
-            weights = whole.averages.get("gen") or whole.networks["gen"]
-            write_checkpoint(as_checkpoint(plan.source.spec, weights, runner.inputs(job.spec)), Path(teacher))
+        start = job.folder / "start.pth"
         if not parent_checkpoint(job.folder):
             write_checkpoint(self._first_checkpoint(parent, job.spec, runner), start)
         runner(dataclasses.replace(job, work=None, parent=start), attempt)
@@ -165,17 +157,15 @@ class Shrink:
         if not (parent or self.plan.can_be_cut):
             with seeded(runner.world.device, spec.run.random_seed, "student"):
                 return as_checkpoint(spec, build_generator(spec).state_dict(), inputs)
-        described = widths_of(spec)
-        assert described
-        cut = as_checkpoint(spec, self._cuts(parent).cut(spec.value(described.setting)).state_dict(), inputs)
+        cut = as_checkpoint(spec, self._cuts(parent).cut(widths_in(spec)).state_dict(), inputs)
         self._kept_cuts = None
-        earlier = read_checkpoint(str(self._open(parent).spec.run.load_path))
+        earlier = read_checkpoint(self._open(parent).checkpoint.path) if parent else self.plan.source.whole
         # With step 0 still to be scored, the cut itself stays the best checkpoint if training only harms it.
         return dataclasses.replace(
             cut, networks=earlier.networks | cut.networks, stateful=earlier.stateful, scored_at=-1
         )
 
 
-def _widths_in(genotype: Genotype) -> Widths:
+def _proposed_widths(genotype: Genotype) -> Widths:
     (widths,) = genotype.values.values()
     return tuple(widths)

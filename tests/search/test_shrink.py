@@ -1,6 +1,7 @@
 """`ganforge shrink`, on a clock by which each training step takes a second."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +58,9 @@ def shrink_words(source, *more):
 
 def test_it_hands_over_a_front_of_ordinary_models(source, cli, clock):
     before, started = files_in(source), clock.now
-    found = json.loads(cli(*shrink_words(source, "--time_budget", "24s")).out)
-    assert clock.now - started <= 24 + 1  # The result counts its FLOPs by one more step.
+    found = json.loads((said := cli(*shrink_words(source, "--time_budget", "24s"))).out)
+    assert clock.now - started < 24  # Some is left for the report.
+    assert "No effect" not in said.err
     assert files_in(source) == before
 
     results = [json.loads(path.read_text()) for path in sorted(Path("logs/s/models").glob("*/*/result.json"))]
@@ -90,6 +92,7 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
     assert 0 < (steps := result_of(found["checkpoint"])["train_steps"]) <= 11
 
     started = clock.now
+    cli(*shrink_words(source, "--time_budget", "5s", "--max_macs", "9e3"))
     again = json.loads(in_shell(f"{entry['command']} --json").out)
     assert (again["checkpoint"], clock.now) == (found["checkpoint"], started)
     longer = json.loads(in_shell(f"{ganforge.status('logs/s')[0]['command']} --json").out)
@@ -97,6 +100,30 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
     assert result_of(longer["checkpoint"])["train_steps"] >= steps + 6
 
     assert "differs from this one in --max_macs" in cli(*shrink_words(source), status=2).err
+
+
+def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, clock, monkeypatch):
+    own, flags = shutil.copytree(source, "own"), QUICK | {"exp_name": "s", "n_trials": 1, "time_budget": "5s"}
+    # The source goes as soon as the shrink has read it.
+    monkeypatch.setattr("ganforge.search.shrink.command._check_training", lambda *_: shutil.rmtree(own, True))
+    clock.stop_at = clock.now
+    with pytest.raises(KeyboardInterrupt):
+        ganforge.shrink(load_path=own, **flags)
+    torch.save(torch.load(source / "Model/checkpoint.pth") | {"step": 3}, "further.pth")
+    for other in (own, "further.pth"):
+        with pytest.raises(ganforge.UserError, match=r"give --load_path logs/s/teacher\.pth"):
+            ganforge.shrink(load_path=other, **flags)
+    found = ganforge.shrink(load_path="logs/s/teacher.pth", **flags)
+    assert result_of(found["checkpoint"])["train_steps"] > 1
+    kept, original = torch.load("logs/s/teacher.pth"), torch.load(source / "Model/checkpoint_best.pth")
+    for key in ("avg_gen_state_dict", "dis_state_dict"):
+        torch.testing.assert_close(kept[key], original[key])
+
+    moved = Path("logs/s").rename("logs/moved")
+    assert ganforge.train(load_path=moved, time_budget="20s", dry_run=True)
+    (moved / "study.db").unlink()
+    with pytest.raises(ganforge.UserError, match=r"has lost its study\.db"):
+        ganforge.shrink(load_path=source, **flags | {"exp_name": "moved"})
 
 
 def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
@@ -155,6 +182,10 @@ def test_another_tools_generator_is_cut_or_distilled(flags, tiny_images, clock):
     result = result_of(found["checkpoint"])
     assert result["architecture"]["gen_model"] == ("conv_gen" if flags is TRANSGAN else flags["gen_model"])
     assert result["macs"] <= found["source"]["macs"] / 2
+    page = Path(found["run_dir"], "leaderboard.html").read_text()
+    assert str(Path.cwd()) not in page
+    if widths := result["architecture"].get("gen_widths"):
+        assert f"2×2×{widths[0]}" in page
 
 
 def test_a_users_generator_gets_a_student_that_needs_none_of_its_code(tiny_images, clock):

@@ -94,7 +94,7 @@ class AutoGanSpace(SpaceWithAutoGanBaseline):
 
 def _autogan_generator(diagram: Diagram, args: Namespace) -> None:
     cells = autogan_cells(AUTOGAN.get(args.gen_model, args.arch))
-    before = latent_box(diagram, args)
+    before = latent_box(diagram, args, width=generator_widths(args)[0])
     exported: list[Box] = []
     for number, cell in enumerate(cells, 1):
         activation = "ReLU" if cell.norm == "none" else f"{cell.norm} norm, ReLU"
