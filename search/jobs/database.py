@@ -38,6 +38,9 @@ _TABLES_OF_JSON = {"study_user_attributes", "trial_user_attributes", "trial_syst
 class Locks:
     """Named locks. This base class is for a study in one process's memory."""
 
+    # Whether workers on other hosts may hold them.
+    span_hosts = False
+
     def __init__(self) -> None:
         self._held: set[str] = set()
 
@@ -94,6 +97,8 @@ class FileLocks(Locks):
 
 class AdvisoryLocks(Locks):
     """PostgreSQL's session locks, on a connection of their own."""
+
+    span_hosts = True
 
     def __init__(self, url: sqlalchemy.URL, study: str) -> None:
         super().__init__()

@@ -130,7 +130,7 @@ class Scheduler:
         return record
 
     def _is_better_run_elsewhere(self, job: Job) -> bool:
-        if not job.parent or parent_checkpoint(job.parent):
+        if not (self.locks.span_hosts and job.parent) or parent_checkpoint(job.parent):
             return False
         return clock.now() - self._first_offered.setdefault(job.key, clock.now()) < _COURTESY_SECONDS
 

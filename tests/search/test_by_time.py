@@ -42,7 +42,6 @@ class World:
     def __init__(self, monkeypatch, quality, slowness=lambda now: 1, baselines=None, **flags):
         self.quality, self.slowness, self.now, self.jobs = quality, slowness, 0.0, []
         monkeypatch.setattr("ganforge.clock.now", lambda: self.now)
-        monkeypatch.setattr(scheduler, "_COURTESY_SECONDS", 0)
         plan = make_plan({"time_budget": str(BUDGET), **flags}, StudyRecord(start=START))
         proposer = Proposer(plan.search, 1, plan.suggest, bool, plan.space.published(), CHANGES)
         shares = TimeShares(

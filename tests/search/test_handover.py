@@ -142,7 +142,6 @@ def test_a_job_whose_parent_is_lost_says_so_and_trains_to_the_same_step(cli, tim
     cli(*timed, *SPACE, *LONG, "--exp_name", "whole")
     run = Runner.__call__
     monkeypatch.setattr(Runner, "__call__", without_parents)
-    monkeypatch.setattr("ganforge.search.jobs.scheduler._COURTESY_SECONDS", 0)
     assert "trains from the start" in cli(*timed, *SPACE, *LONG).err
     torch.testing.assert_close(weights("s"), weights("whole"), rtol=0, atol=0)
 
