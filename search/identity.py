@@ -54,8 +54,9 @@ def stored_study(plan: SearchPlan) -> StudyRecord | None:
     name = str(plan.spec.run.exp_name)
     with existing_study(plan.search.storage, plan.folder, name) as ledger:
         record = ledger.record() if ledger else StudyRecord()
-    if record.comparison_terms:
-        raise UserError(f"{plan.folder} belongs to a comparison. Choose another --exp_name.")
+    if record.comparison_terms or record.shrink:
+        owner = "a shrink" if record.shrink else "a comparison"
+        raise UserError(f"{plan.folder} belongs to {owner}. Choose another --exp_name.")
     if not record.identity or _begins_anew(record, plan):
         return None
     record.start, record.defaults = (

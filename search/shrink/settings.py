@@ -51,7 +51,8 @@ def short_run(source: SourceModel, typed: Values) -> Spec:
     """Return the source's settings, with the length and the schedules of a shrink."""
     own = without(_SHORT_RUN, *typed) | {name: DEFAULTS[name] for name in _ONE_PROCESS}
     spec = Spec(**with_sources(source.spec.flat() | own | {"load_path": None}))
-    spec.run.budget_seconds  # noqa: B018 (reading it refuses a mistake)
+    if not spec.run.budget_seconds:
+        raise UserError(f"`ganforge shrink` needs a --time_budget, such as {_DEFAULT_BUDGET}.")
     return spec
 
 

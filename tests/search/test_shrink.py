@@ -102,7 +102,7 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
     assert "differs from this one in --max_macs" in cli(*shrink_words(source), status=2).err
 
 
-def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, clock, monkeypatch):
+def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, tiny_images, cli, clock, monkeypatch):
     own, flags = shutil.copytree(source, "own"), QUICK | {"exp_name": "s", "n_trials": 1, "time_budget": "5s"}
     # The source goes as soon as the shrink has read it.
     monkeypatch.setattr("ganforge.search.shrink.command._check_training", lambda *_: shutil.rmtree(own, True))
@@ -121,6 +121,8 @@ def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, clock, mon
 
     moved = Path("logs/s").rename("logs/moved")
     assert ganforge.train(load_path=moved, time_budget="20s", dry_run=True)
+    refusal = cli("search", "--data_path", tiny_images, "--exp_name", "moved", status=2)
+    assert "belongs to a shrink" in refusal.err
     (moved / "study.db").unlink()
     with pytest.raises(ganforge.UserError, match=r"has lost its study\.db"):
         ganforge.shrink(load_path=source, **flags | {"exp_name": "moved"})
@@ -141,6 +143,7 @@ def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
         ({"img_size": 8}, "--img_size"),
         ({"df_dim": 16}, "--df_dim"),
         ({"metrics": "kid"}, "Add fid"),
+        ({"time_budget": None}, "needs a --time_budget"),
         ({"workers": 2}, "takes no --workers"),
     ],
 )
