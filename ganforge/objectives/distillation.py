@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ganforge.generator import GeneratorInput, GeneratorInterface
-from ganforge.metrics.perceptual import perceptual_distance, perceptual_features
+from ganforge.metrics.perceptual import perceptual_features
 from ganforge.training.phase import Context
 
 _DEPTH = 2
@@ -15,20 +15,21 @@ _DEPTH = 2
 
 @dataclasses.dataclass(frozen=True)
 class Distillation:
-    """Gives the distance from the `teacher`'s images, in pixels and in ResNet-18's early features."""
+    """Holds the `teacher`, whose images are the aim of a perceptual loss."""
 
     teacher: GeneratorInterface
     backbone_weights: Path | None = None
 
-    def __call__(self, context: Context, inputs: GeneratorInput, images: Tensor) -> Tensor:
+    def wanted(self, context: Context, inputs: GeneratorInput) -> Tensor:
+        """Return the teacher's images of a student's inputs."""
         teacher = self.teacher
         # A student of another family has other layers, so the teacher gets noise of its own.
         if [tuple(each.shape[1:]) for each in inputs.noise] != teacher.noise_shapes:
-            own = teacher.random_inputs(context.randn, len(images), inputs.label)
+            own = teacher.random_inputs(context.randn, len(inputs.latent), inputs.label)
             inputs = own._replace(latent=inputs.latent)
         with torch.no_grad():
-            wanted = self._features(teacher(inputs))
-        return perceptual_distance(self._features(images), wanted)
+            return teacher(inputs).float()
 
-    def _features(self, images: Tensor) -> list[Tensor]:
-        return [images, *perceptual_features(images, _DEPTH, self.backbone_weights)]
+    def features(self, images: Tensor) -> list[Tensor]:
+        """Return what is compared: ResNet-18's early features, and the pixels."""
+        return [*perceptual_features(images, _DEPTH, self.backbone_weights), images]

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ganforge.config.groups.objective import ObjectiveSettings, RegularizerTraits
 from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
+from ganforge.metrics.perceptual import perceptual_distance
 from ganforge.objectives.adaptive import AdaptiveAugmentation
 from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.losses import LOSSES
@@ -156,9 +157,19 @@ class Update:
         total = self._total(loss.generator, real, fake, "generator")
         if not self.gan.distillation:
             return total
-        distance = self.gan.distillation(self.context, self.inputs, self.fake.images)
+        distance = self._distance_from_teacher(self.gan.distillation)
         self.context.report("distillation", distance)
         return total + self.settings.distill_weight * distance
+
+    def _distance_from_teacher(self, distillation: Distillation) -> Tensor:
+        wanted, is_augmented = (
+            distillation.wanted(self.context, self.inputs),
+            self.settings.diff_aug or self.gan.adaptive,
+        )
+        # The discriminator's frozen features of the fakes are at hand, which saves two passes of three.
+        if self.fake_features and not is_augmented and (theirs := self.gan.features(wanted)):
+            return perceptual_distance(self.fake_features, theirs)
+        return perceptual_distance(distillation.features(self.fake.images), distillation.features(wanted))
 
     def _due(self, network: str) -> dict[str, RegularizerTraits]:
         if self.context.step % self.settings.interval(network):

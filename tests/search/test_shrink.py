@@ -198,12 +198,15 @@ def test_a_users_generator_gets_a_student_that_needs_none_of_its_code(tiny_image
     assert not torch.load(found["checkpoint"])["sources"]
 
 
-def test_distillation_draws_a_generator_towards_its_teacher(source, tiny_images):
+# The projected discriminator's own features serve where it shares its fakes.
+@pytest.mark.parametrize("dis_model", ["dcgan", "projected"])
+def test_distillation_draws_a_generator_towards_its_teacher(source, tiny_images, dis_model):
     z = torch.randn(16, 8, generator=torch.Generator().manual_seed(0))
     wanted = ganforge.load_generator(source)(z)
 
     def missed(weight):
         flags = {"gen_model": "dcgan", "max_iter": 8, "g_lr": 0.005, "metrics": "none", "ema": 0}
+        flags |= {"dis_model": dis_model, "share_fakes": True}
         student = ganforge.load_generator(
             train(tiny_images, distill_from=source, distill_weight=weight, **flags)
         )
