@@ -39,7 +39,6 @@ class SizeLimits:
         """Say whether a generator fits. One that cannot be built does, so that its trial shows why."""
         if self.limited and genotype.key not in self._allowed:
             with contextlib.suppress(Exception):
-                # A latency is timed only once, so that the answer stays the same.
                 self._allowed[genotype.key] = not over_limits(self._sized(self._plan.trial_spec(genotype)))
         return self._allowed.get(genotype.key, True)
 

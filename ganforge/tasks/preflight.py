@@ -12,7 +12,7 @@ from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.seeds import seeded
-from ganforge.storage.design import without_effect
+from ganforge.storage.design import design, without_effect
 from ganforge.tasks.registry import task_class
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.devices import pick_device
@@ -26,16 +26,21 @@ LIMITS = {
     "max_macs": "multiply-accumulates an image",
     "max_latency": "ms of latency",
 }
+# Each design is timed once, or one that was just chosen to fit might be refused a moment later.
+_LATENCIES: dict[str, float] = {}
 
 
 def latency_of(spec: Spec) -> float:
     """Time an untrained generator on one image, in milliseconds. `spec` has its classes."""
     if spec.run.task != DEFAULT_TASK:
         raise UserError(f"--task {spec.run.task} takes no --max_latency. Give --max_macs.")
-    with seeded(device := pick_device(spec.machine), "latency"):
-        network = build_generator(spec).to(device).eval()
-    fold_spectral_norm(network)
-    return latency_ms(GeneratorInterface(network, spec.networks.latent_dim, device))
+    device = pick_device(spec.machine)
+    if (key := design(spec, classes=spec.data.n_classes, device=str(device))) not in _LATENCIES:
+        with seeded(device, "latency"):
+            network = build_generator(spec).to(device).eval()
+        fold_spectral_norm(network)
+        _LATENCIES[key] = latency_ms(GeneratorInterface(network, spec.networks.latent_dim, device))
+    return _LATENCIES[key]
 
 
 def over_limits(spec: Spec) -> str:

@@ -48,7 +48,9 @@ class Sizes:
 
     def __init__(self, spec: Spec, count: int) -> None:
         self._spec, self._count = spec, count
-        self.latency_ms = functools.cache(lambda widths: latency_of(with_widths(spec, widths)))
+
+    def latency_ms(self, widths: Widths) -> float:
+        return latency_of(with_widths(self._spec, widths))
 
     @functools.cached_property
     def _coefficients(self) -> np.ndarray:

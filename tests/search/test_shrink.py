@@ -232,3 +232,8 @@ def test_a_limit_of_latency_goes_by_the_timings(monkeypatch):
     monkeypatch.setattr("ganforge.search.shrink.sizes.latency_of", lambda spec: spec.value("stage_widths")[1])
     sizes = Sizes(resolve({"gen_model": "conv_gen", **TINY}), 2)
     assert sizes.largest((16, 8), (16, 8), Cost(latency_ms=5))[1] == 4
+
+
+def test_train_refuses_a_generator_that_is_too_slow(tiny_images):
+    with pytest.raises(ganforge.UserError, match="ms of latency, which is over --max_latency 1e-06"):
+        train(tiny_images, gen_model="dcgan", max_latency=1e-6)
