@@ -1,6 +1,6 @@
 """Compares `ganforge shrink` with its source, and with two simpler ways to a generator of the same cost.
 
-    python -m benchmarks.shrink NAME=IMAGES,SIZE ... [--seconds 240] [--repeats 0 1 2]
+    python -m benchmarks.shrink NAME=IMAGES,SIZE ... [--seconds 240] [--repeats 0 1 2] [--deep]
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
 little. Measurements are kept in --out as they end, and the same command continues. `--report` only prints
@@ -38,6 +38,11 @@ _JUDGE: dict[str, Any] = {
     "judges": "pixels",
 }
 _JUDGES = {"fid": "DINOv2", "pixels/fid": "pixels"}
+# What `--config auto` changes for photographs when it has more time.
+_DEEP = {
+    **{"gf_dim": 24, "latent_dim": 128, "stage_upsampling": "nearest", "g_lr": 0.005, "d_lr": 0.004},
+    **{"df_dim": 96, "backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2},
+}
 _ARMS = ("source", "shrink", "even", "scratch")
 
 
@@ -58,14 +63,15 @@ def _measured(folder: Path, make: Callable[..., dict[str, Any]], **settings: Any
     }
 
 
-def measure(kept: Kept, repeat: int, images: str, size: int, seconds: int) -> None:
+def measure(kept: Kept, repeat: int, images: str, size: int, seconds: int, deep: bool) -> None:
     def arm(name: str, make: Callable[..., dict[str, Any]], **settings: Any) -> dict[str, Any]:
         folder = Path("logs", f"shrink_{kept.problem}_{seconds}_{repeat}_{name}")
         made = partial(_measured, folder, make, random_seed=500 + repeat, **settings)
         return kept(f"{seconds} {repeat} {name}", made)
 
     data = {"dataset": "folder", "data_path": images, "img_size": size}
-    source = arm("source", ganforge.train, config="auto", time_budget=f"{seconds}s", **data)
+    design = _DEEP if deep else {}
+    source = arm("source", ganforge.train, config="auto", time_budget=f"{seconds}s", **data, **design)
     half = {"time_budget": f"{seconds / 2}s"}
     terms = half | {"load_path": source["checkpoint"], "max_macs": source["macs"] / 4}
     arm("shrink", ganforge.shrink, **terms)
@@ -95,16 +101,20 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=240)
     parser.add_argument("--repeats", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    parser.add_argument(
+        "--deep", action="store_true", help="give the source auto's deep design at any budget"
+    )
     parser.add_argument("--report", action="store_true")
     flags = parser.parse_args()
 
     torch.set_num_threads(1)
     for name, _, source in (word.partition("=") for word in flags.problems):
-        kept, (images, _, size) = Kept(flags.out, name), source.rpartition(",")
+        kept = Kept(flags.out, name + "-deep" * flags.deep)
+        images, _, size = source.rpartition(",")
         with mock.patch("ganforge.clock.now", time.process_time):
             for repeat in () if flags.report else flags.repeats:
-                measure(kept, repeat, images, int(size), flags.seconds)
-        report(name, kept.found(), flags.seconds)
+                measure(kept, repeat, images, int(size), flags.seconds, flags.deep)
+        report(kept.problem, kept.found(), flags.seconds)
 
 
 if __name__ == "__main__":
