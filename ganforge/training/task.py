@@ -66,6 +66,8 @@ class Task(abc.ABC):
     # A name for the weights that it began from, unless this very recipe trained them from scratch.
     origin: str | None = None
     from_scratch = True
+    # A digest of the weights that it distils, since the file of that name may change.
+    teacher: str | None = None
     # Whether a user's source counts in the design. A run that began without that keeps its name.
     named_by_source = True
     # What the count of epochs gained or lost when the run was resumed with other batches.
@@ -128,6 +130,7 @@ class Task(abc.ABC):
             facts |= {"steps": self.spec.steps.max_iter, "seconds": seconds, "on": [self.world.size, kind]}
         facts |= {"labels": self.inputs.labels} if self.inputs.labels else {}
         facts |= {"origin": self.origin} if self.origin else {}
+        facts |= {"teacher": self.teacher} if self.teacher else {}
         synchronized = self.spec.machine.sync_bn and self.world.size > 1
         digests = [source.digest for source in self.sources.values() if self.named_by_source]
         code = {"sources": digests} if digests else {}

@@ -25,7 +25,7 @@ from models_search.registry import latency_ms
 
 from ..handover import ScoredRun
 from ..jobs.job import History
-from ..jobs.runs import fetch_result
+from ..jobs.runs import fetch_result, has_result
 from ..report import Report
 from ..stages.select import front
 from ..tournament import Standings
@@ -112,7 +112,12 @@ def _models(plan: ShrinkPlan, standings: Standings, history: History) -> tuple[_
     if not (record := history.records[SOURCE]).result:
         raise UserError(f"The source could not be scored. {record.reason}")
     own, _ = fetch_result(source_job(plan), record.result)
-    runs = [ScoredRun.of(entry) for entry in standings.runs if entry.record and entry.record.result]
+    # If more time made a model's training fail, the one that it had before still stands.
+    runs = [
+        ScoredRun.of(each)
+        for each in standings.runs
+        if (each.record and each.record.result) or has_result(each.job)
+    ]
     is_flattered = any(result.flattered_by for result in (own, *(run.result for run in runs)))
 
     def model(result: Result, path: Path, generator: GeneratorInterface) -> _Model:

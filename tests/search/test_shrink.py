@@ -217,6 +217,16 @@ def test_distillation_draws_a_generator_towards_its_teacher(source, tiny_images,
         train(tiny_images, gen_model="dcgan", distill_from=source, latent_dim=4)
 
 
+def test_a_teacher_whose_file_has_changed_makes_another_design(source, tiny_images):
+    stored, designs = torch.load(next(Path(source).rglob("checkpoint.pth"))), []
+    for factor in (1, 1, 2):
+        next(iter(stored["avg_gen_state_dict"].values())).mul_(factor)
+        torch.save(stored, "teacher.pth")
+        run = train(tiny_images, gen_model="dcgan", distill_from="teacher.pth", max_iter=1, metrics="none")
+        designs.append(torch.load(Path(run, "Model/checkpoint.pth"))["design"])
+    assert designs[0] == designs[1] != designs[2]
+
+
 @pytest.mark.parametrize("model", ["conv_gen", "stylegan2"])
 def test_sizes_follow_exactly_from_a_few_measurements(model):
     spec = resolve({"gen_model": model, **TINY}).replace(n_classes=3)

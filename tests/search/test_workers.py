@@ -89,9 +89,9 @@ def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, m
     assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": finals * (6 + 2) + 1}
 
 
-def test_a_killed_worker_is_replaced_and_its_trial_retried(mortal_search):
+def test_a_killed_worker_is_replaced_and_its_trial_retried(cli, mortal_search):
     Path("doom-trial-3-self").touch()
-    out, err = finish(Job(*mortal_search, "--workers", 2, "--n_trials", 4))
+    out, err = cli(*mortal_search, "--workers", 2, "--n_trials", 4)
     assert "another takes its place" in err
     assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 0, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4

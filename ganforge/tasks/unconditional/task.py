@@ -32,7 +32,7 @@ from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
-from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher
+from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher, weights_digest
 from ganforge.training.phase import Context
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
@@ -123,6 +123,7 @@ class UnconditionalTask(Task):
         self.stateful = {name: part.to(device) for name, part in parts.items() if part is not None}
         generator = GeneratorInterface(self.networks["gen"], self.spec.networks.latent_dim, device)
         teacher = open_teacher(self.spec, self.inputs.classes, device)
+        self.teacher = weights_digest(teacher.network) if teacher else None
         distillation = Distillation(teacher, backbone_weights(self.spec)) if teacher else None
         return Gan(generator, self.networks["dis"], augment, adaptive, path_length, distillation)
 
