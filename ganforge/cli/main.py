@@ -64,7 +64,7 @@ def _run(command: str, flags: dict[str, Any], options: dict[str, Any]) -> tuple[
             return [entry.to_json() for entry in entries], module.describe(entries)
         case "leaderboard":
             tables = _module("commands.leaderboard").leaderboard(**options)
-            return _module("leaderboard.output").to_json(tables), _module("leaderboard.text").to_text(tables)
+            return _module("ranking.output").to_json(tables), _module("ranking.text").to_text(tables)
     return None, getattr(_module(f"commands.{command}"), command)(flags, **options)
 
 

@@ -101,7 +101,7 @@ def design_differences(table: Table) -> list[tuple[str, str]]:
     differ = [
         name
         for name, counts in sorted(values.items())
-        if len(counts) > 1 or (name in of_recipes and counts.total() < len(rows))
+        if len(counts) > 1 or (name in of_recipes and counts.total() < len(rows) and "false" not in counts)
     ]
     commonest = {name: values[name].most_common(1)[0] for name in differ}
     usual = {name: value for name, (value, count) in commonest.items() if count > len(rows) / 2}

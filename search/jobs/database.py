@@ -18,20 +18,16 @@ from typing import Any
 import filelock
 import optuna
 import sqlalchemy
-from optuna.distributions import distribution_to_json
 
 from ganforge.errors import UserError, import_extra
 from ganforge.files import digest, expanded
 from ganforge.host import lacks_locks
 
 from .ledger import Ledger
+from .quick_storage import QuickStorage
 
 DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECONDS_BETWEEN_TRIES = 0.05
-_INSERT_CHOICE = sqlalchemy.text(
-    "INSERT INTO trial_params (trial_id, param_name, param_value, distribution_json) "
-    "VALUES (:id, :name, :value, :json)"
-)
 _TABLES_OF_JSON = {"study_user_attributes", "trial_user_attributes", "trial_system_attributes"}
 
 
@@ -118,17 +114,6 @@ class AdvisoryLocks(Locks):
 
     def _give_back(self, name: str) -> None:
         self._call("pg_advisory_unlock", name)
-
-
-class _Storage(optuna.storages.RDBStorage):
-    def _set_trial_param_without_commit(self, *arguments: Any, **named: Any) -> None:
-        """Store a new trial's choice. Optuna would first make three queries, most of a trial's cost.
-
-        They check the choice against earlier trials', as drafting it and `identity.py` already do.
-        """
-        session, trial_id, name, value, distribution, *_ = arguments
-        row = {"id": trial_id, "name": name, "value": value, "json": distribution_to_json(distribution)}
-        session.execute(_INSERT_CHOICE, row)
 
 
 def _parse(url: str) -> sqlalchemy.URL:
@@ -224,7 +209,7 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
         whole_database = locks
     # Two workers that both find the tables missing would both create them.
     with whole_database.holding("schema"):
-        return _Storage(parsed.render_as_string(hide_password=False), options), locks
+        return QuickStorage(parsed.render_as_string(hide_password=False), options), locks
 
 
 def silence_optuna() -> None:

@@ -10,6 +10,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge import clock
+from ganforge.config.option import without
 from ganforge.errors import UserError
 from ganforge.files import check_format_version, validated
 from ganforge.metrics.combined import combined_fid
@@ -17,6 +18,7 @@ from ganforge.storage.migrations import upgrade_study, upgrade_trial
 from ganforge.storage.study import FORMAT_VERSION, JOB_PREFIX, JobRecord, StudyRecord
 
 from .job import History, Job, Trial, trial_key, trial_number
+from .quick_storage import QuickStorage
 
 # A trial that diverged is complete with a score of infinity, which teaches the sampler to stay away.
 _STATES = {
@@ -45,7 +47,7 @@ class Ledger:
 
     def __init__(self, storage: BaseStorage, name: str, **options: Any) -> None:
         """Open or create the study. `options` are those of `optuna.create_study`."""
-        self._storage = optuna.storages.get_storage(storage)
+        self._database, self._storage = storage, optuna.storages.get_storage(storage)
         made = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True, **options)
         self.study = _SearchStudy(name, self._storage, made.sampler, made.pruner)
         self._id, self._source = storage.get_study_id_from_name(name), f"The study {name}"
@@ -132,10 +134,16 @@ class Ledger:
             self.note(**{JOB_PREFIX + key: record})
             return
         trial_id, stored = self._trial_id(number), self._stored[number]
-        for name, value in _attributes(record).items():
-            if name != "state" and value != stored.get(name, _BLANK[name]):
+        attributes = without(_attributes(record), "state")
+        changed = {
+            name: value for name, value in attributes.items() if value != stored.get(name, _BLANK[name])
+        }
+        if changed and isinstance(self._database, QuickStorage):
+            self._database.set_trial_user_attrs(trial_id, changed)
+        else:
+            for name, value in changed.items():
                 self._storage.set_trial_user_attr(trial_id, name, value)
-                stored[name] = value
+        stored.update(changed)
         if record.has_ended:
             values = [combined_fid(record.scores), record.macs or 0][: len(self.study.directions)]
             state = _STATES[record.state]

@@ -109,7 +109,10 @@ class Proposer:
             # The runner-up may have gained by another change, and the two gains may add up.
             for other in order[1:2]:
                 alike = {name for name in start if best[name] == start[name]}
-                yield self._draft(scratch, best | {n: v for n, v in other.params.items() if n in alike})
+                both = best | {n: v for n, v in other.params.items() if n in alike}
+                # It stays the same while the two lead, and drafting it again would be wasted.
+                if not any(trial.params.items() <= both.items() for trial in history):
+                    yield self._draft(scratch, both)
             dice, ranges = random.Random(seed), order[0].distributions
             for _ in range(_NEAR_TRIES):
                 names = dice.sample(sorted(ranges), min(2, len(ranges)))

@@ -67,7 +67,7 @@ def test_entrants_keep_their_recipes_and_get_as_much_of_one_measure(cli, words, 
         assert (other[f"train_{measure}"] == pytest.approx(mine[f"train_{measure}"], rel=0.1)) is (
             measure == held
         )
-    assert "other: dis_batch_size 16, latent_dim 400, n_critic 2" in text
+    assert "other: dis_batch_size 16, latent_dim 400, n_critic 2" in text and "share_fakes" not in text
     assert ("Warning: the rows differ in compute" in text) is (held != "flops")
 
 
