@@ -87,7 +87,7 @@ def report(name: str, found: dict[str, Any], seconds: int) -> None:
     rows = [{arm: found[key] for arm in _ARMS if (key := f"{seconds} {n} {arm}") in found} for n in repeats]
     print("", f"| {name} | {' | '.join(_JUDGES.values())} |", "|---|--:|--:|", sep="\n")
     for arm in _ARMS:
-        cells = (", ".join(f"{row[arm][judge]:.3g}" for row in rows if arm in row) for judge in _JUDGES)
+        cells = (", ".join(f"{row[arm][judge]:.4g}" for row in rows if arm in row) for judge in _JUDGES)
         print(f"| {arm} | {' | '.join(cells)} |")
     for rival in ("source", "even", "scratch"):
         print(
