@@ -20,7 +20,7 @@ from ganforge.storage.study import JOB_PREFIX, StudyRecord
 from ganforge.training.task import Inputs
 
 from .jobs.database import existing_study
-from .jobs.job import Trial
+from .jobs.job import StoredTrial
 from .jobs.ledger import Ledger
 from .plan import SearchPlan
 from .spaces.lookup import is_built_in
@@ -147,7 +147,7 @@ def _foreign_models(values: Values, plan: SearchPlan) -> list[str]:
     return [f"the study uses the model {name}, which this command does not name" for name in names]
 
 
-def _changes_in_trials(trials: Iterable[Trial], plan: SearchPlan) -> list[str]:
+def _changes_in_trials(trials: Iterable[StoredTrial], plan: SearchPlan) -> list[str]:
     """Describe the first trial that would now be another design.
 
     A user's space may be mended, as long as it still gives every earlier trial's choices and genotype.
@@ -166,7 +166,7 @@ def _changes_in_trials(trials: Iterable[Trial], plan: SearchPlan) -> list[str]:
     return []
 
 
-def _is_still_offered(trial: Trial, genotype: Genotype, plan: SearchPlan) -> bool:
+def _is_still_offered(trial: StoredTrial, genotype: Genotype, plan: SearchPlan) -> bool:
     again = optuna.trial.FixedTrial(trial.params)
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
         return plan.suggest(again).key == genotype.key and again.distributions == trial.distributions

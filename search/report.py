@@ -17,7 +17,7 @@ from ganforge.storage.best_model import write_best_model
 from ganforge.tasks.launch import flags_to_repeat
 
 from .handover import ScoredRun, best_model
-from .jobs.job import History, Trial
+from .jobs.job import History, StoredTrial
 from .jobs.runs import has_result
 from .plan import SearchPlan
 from .session import Session
@@ -128,7 +128,7 @@ def _on_flaws(model: ScoredRun, runs: Sequence[ScoredRun]) -> list[str]:
     return [f"{name} cannot win: it {why}." for name, why in flaws.items()]
 
 
-def _why_nothing_was_scored(trials: Sequence[Trial]) -> Exception:
+def _why_nothing_was_scored(trials: Sequence[StoredTrial]) -> Exception:
     if any(trial.record.state == "diverged" for trial in trials):
         return Diverged("Every trial diverged or failed. Search again with lower --g_lr and --d_lr.")
     reasons = Counter(trial.record.reason for trial in trials)
@@ -146,13 +146,13 @@ def _command(plan: SearchPlan, steps: int) -> str:
     return as_command([*program(), "train"], flags)
 
 
-def _front(history: History) -> list[Trial]:
+def _front(history: History) -> list[StoredTrial]:
     return front(
         [each for each in history.ranked if each.record.state == "complete"], lambda t: t.record.macs
     )
 
 
-def _summary(plan: SearchPlan, trial: Trial, history: History) -> TrialSummary:
+def _summary(plan: SearchPlan, trial: StoredTrial, history: History) -> TrialSummary:
     record, (change, effect) = trial.record, tell(plan, trial, history)
     step = record.rungs[-1][0] if record.rungs else None
     effect = effect or record.reason or ""

@@ -13,7 +13,7 @@ from ganforge.training.task import Inputs
 
 from .identity import check_identity, identity_of
 from .jobs.database import Locks, open_study, silence_optuna
-from .jobs.job import History, Trial
+from .jobs.job import History, StoredTrial
 from .jobs.monitor import describe_ending
 from .jobs.runner import Runner
 from .jobs.scheduler import Scheduler, Watch
@@ -39,7 +39,7 @@ class Session(abc.ABC):
     def __init__(self, plan: SearchPlan, runner: Runner, objects: OptunaObjects) -> None:
         silence_optuna()
         self.objects = objects
-        self._first_trial: Trial | None = None
+        self._first_trial: StoredTrial | None = None
         self.plan, self.runner, search = plan, runner, plan.search
         self.locks = Locks()
         self.limits = SizeLimits(plan, runner.inputs(plan.spec.replace(metrics="none")).sized)

@@ -9,7 +9,7 @@ from ganforge.metrics.combined import combined_fid
 from ganforge.protocol import AnyProtocol
 from ganforge.ranking.changes import describe_change, describe_effect
 
-from .jobs.job import History, Trial, trial_key
+from .jobs.job import History, StoredTrial, trial_key
 from .plan import SearchPlan
 from .spaces.proposals import by_rank
 
@@ -17,7 +17,7 @@ from .spaces.proposals import by_rank
 _TRIALS_FOR_IMPORTANCES = 24
 
 
-def tell(plan: SearchPlan, trial: Trial, history: History) -> tuple[str, str]:
+def tell(plan: SearchPlan, trial: StoredTrial, history: History) -> tuple[str, str]:
     """Return how a trial differs from the best before it, and how their scores compare at equal training."""
     earlier = _based_on(trial, history)
     if earlier is trial or not (trial.record.genotype and earlier.record.genotype):
@@ -32,7 +32,7 @@ def tell(plan: SearchPlan, trial: Trial, history: History) -> tuple[str, str]:
     return f"{name} with {change}", ""
 
 
-def _based_on(trial: Trial, history: History) -> Trial:
+def _based_on(trial: StoredTrial, history: History) -> StoredTrial:
     number = history.trials[0].number if trial.record.based_on is None else trial.record.based_on
     return next((each for each in history.trials if each.number == number), trial)
 

@@ -96,7 +96,7 @@ def trial_number(key: str) -> int | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Trial:
+class StoredTrial:
     """Holds a job that is also an Optuna trial: its choices, and its record."""
 
     number: int
@@ -126,7 +126,7 @@ class History:
     # Of every job that was ever claimed, by its key.
     records: Mapping[str, JobRecord]
     # The trials that count towards `--n_trials`, and the number that the next one gets.
-    trials: Sequence[Trial] = ()
+    trials: Sequence[StoredTrial] = ()
     next_trial: int = 0
     # The keys of the jobs that a live worker holds.
     running: frozenset[str] = frozenset()
@@ -150,7 +150,7 @@ class History:
         return any(record.stage in stages for record in self.records.values())
 
     @functools.cached_property
-    def ranked(self) -> list[Trial]:
+    def ranked(self) -> list[StoredTrial]:
         """The trials that have a score, best first."""
         scored = (trial for trial in self.trials if trial.score < math.inf)
         return sorted(scored, key=lambda trial: trial.standing)

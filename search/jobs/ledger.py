@@ -17,7 +17,7 @@ from ganforge.metrics.combined import combined_fid
 from ganforge.storage.migrations import upgrade_study, upgrade_trial
 from ganforge.storage.study import FORMAT_VERSION, JOB_PREFIX, JobRecord, StudyRecord
 
-from .job import History, Job, Trial, trial_key, trial_number
+from .job import History, Job, StoredTrial, trial_key, trial_number
 from .quick_storage import QuickStorage
 
 # A trial that diverged is complete with a score of infinity, which teaches the sampler to stay away.
@@ -51,7 +51,7 @@ class Ledger:
         made = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True, **options)
         self.study = _SearchStudy(name, self._storage, made.sampler, made.pruner)
         self._id, self._source = storage.get_study_id_from_name(name), f"The study {name}"
-        self._trials: list[Trial] = []
+        self._trials: list[StoredTrial] = []
         # How many of the first trials are known to have ended.
         self._settled = 0
         # The attributes that each unfinished trial has in the storage.
@@ -101,7 +101,7 @@ class Ledger:
             records, trials, len(frozen), now=clock.now(), trials_stopped=bool(attributes.get(STOPPED))
         )
 
-    def _read(self, trial: FrozenTrial) -> Trial:
+    def _read(self, trial: FrozenTrial) -> StoredTrial:
         self._stored[trial.number] = dict(trial.user_attrs)
         stored = upgrade_trial(trial.user_attrs, trial.number)
         record = validated(stored, JobRecord, f"Trial {trial.number} of the study")
@@ -112,7 +112,7 @@ class Ledger:
             record.state = "pruned"
         else:
             record.state = "unfinished" if trial.state == TrialState.RUNNING and record.genotype else "failed"
-        return Trial(trial.number, trial.params, trial.distributions, record)
+        return StoredTrial(trial.number, trial.params, trial.distributions, record)
 
     def begin(self, job: Job, record: JobRecord) -> None:
         """Store a claimed job's record. A new trial is made whole, choices and all, in one transaction."""

@@ -11,7 +11,7 @@ from ganforge.tasks.preflight import LIMITS
 from ganforge.tasks.unconditional.stored import StoredGenerator
 from ganforge.training.costs import extractor_seconds
 
-from .sizes import Cost, Sizes, Widths, widths_in
+from .sizes import GeneratorCost, Sizes, Widths, widths_in
 
 # Unless `--finalists` says, the front has up to this many models, each with half the MACs of the one before.
 _MODELS = 3
@@ -30,10 +30,15 @@ class PlannedFront(NamedTuple):
 
 
 def plan_front(
-    source: StoredGenerator, cost: Cost, spec: Spec, sizes: Sizes, limits: Cost, finalists: int | None
+    source: StoredGenerator,
+    cost: GeneratorCost,
+    spec: Spec,
+    sizes: Sizes,
+    limits: GeneratorCost,
+    finalists: int | None,
 ) -> PlannedFront:
     """Plan the front of a source of this `cost`. Refuse limits that no generator meets."""
-    if (has_room := cost.is_within(limits)) and limits != Cost():
+    if (has_room := cost.is_within(limits)) and limits != GeneratorCost():
         log.info("The source is already within the limits, so the front begins at half its MACs.")
     most, widths = cost.macs / 2 if has_room else cost.macs, widths_in(spec)
     first = sizes.largest(widths, widths, limits._replace(macs=min(limits.macs, most)))

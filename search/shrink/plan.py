@@ -23,7 +23,7 @@ from models_search.registry import latency_ms, measure
 from .front import plan_front
 from .identity import default_name, how_to_use_the_copy, identity_of, stored_record
 from .settings import decide, refuse_foreign_flags, short_run, with_decisions
-from .sizes import Cost, Sizes, Widths, widths_in
+from .sizes import GeneratorCost, Sizes, Widths, widths_in
 from .source import SourceModel, open_images_of, open_source
 
 
@@ -35,11 +35,11 @@ class ShrinkPlan:
     """
 
     source: SourceModel
-    source_cost: Cost
+    source_cost: GeneratorCost
     can_be_cut: bool
     spec: Spec
     sizes: Sizes
-    limits: Cost
+    limits: GeneratorCost
     identity: Values
     record: ShrinkRecord
 
@@ -69,7 +69,7 @@ class ShrinkPlan:
         """Return the weights of the source's discriminator, if its cuts train against that."""
         return self.source.whole.networks.get("dis") if self.can_be_cut else None
 
-    def limits_of(self, place: int) -> Cost:
+    def limits_of(self, place: int) -> GeneratorCost:
         """Return the limits of the front's model at `place`, counted from the dearest."""
         return self.limits._replace(macs=min(self.limits.macs, self.record.macs[place]))
 
@@ -104,8 +104,8 @@ def make_plan(flags: Mapping[str, Any]) -> ShrinkPlan:
     spec = with_decisions(spec, decided, typed)
 
     generator = source.generator
-    cost = Cost(*measure(generator.network, generator.latent_dim), latency_ms(generator))
-    limits = Cost(*(spec.value(name) or math.inf for name in LIMITS))
+    cost = GeneratorCost(*measure(generator.network, generator.latent_dim), latency_ms(generator))
+    limits = GeneratorCost(*(spec.value(name) or math.inf for name in LIMITS))
     sizes = Sizes(spec, len(widths_in(spec)))
     if not record:
         front = plan_front(source, cost, spec, sizes, limits, typed.get("finalists"))

@@ -30,7 +30,7 @@ from ..report import Report
 from ..stages.select import front
 from ..tournament import Standings
 from .plan import ShrinkPlan
-from .sizes import Cost
+from .sizes import GeneratorCost
 from .source_score import SOURCE, source_job
 
 _PICTURE_COLUMNS = 8
@@ -47,7 +47,7 @@ class _Model:
     result: Result
     checkpoint: Path
     generator: GeneratorInterface
-    cost: Cost
+    cost: GeneratorCost
     score: float
 
     def to_json(self) -> dict[str, Any]:
@@ -122,7 +122,7 @@ def _models(plan: ShrinkPlan, standings: Standings, history: History) -> tuple[_
 
     def model(result: Result, path: Path, generator: GeneratorInterface) -> _Model:
         scores = JobRecord(state="complete", result=result.to_json()).scores
-        cost = Cost(result.params or 0, result.macs or 0, latency_ms(generator))
+        cost = GeneratorCost(result.params or 0, result.macs or 0, latency_ms(generator))
         return _Model(result, path, generator, cost, combined_fid(scores) if is_flattered else scores["fid"])
 
     source = model(own, plan.source.checkpoint.path.resolve(), plan.source.generator)

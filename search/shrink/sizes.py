@@ -28,14 +28,14 @@ def widths_in(spec: Spec) -> Widths:
     return tuple(described.are(spec.args()))
 
 
-class Cost(NamedTuple):
+class GeneratorCost(NamedTuple):
     """Holds a generator's parameters, multiply-accumulates and latency, or their limits."""
 
     params: float = math.inf
     macs: float = math.inf
     latency_ms: float = math.inf
 
-    def is_within(self, limits: "Cost") -> bool:
+    def is_within(self, limits: "GeneratorCost") -> bool:
         return all(own <= limit for own, limit in zip(self, limits, strict=True))
 
 
@@ -66,7 +66,7 @@ class Sizes:
         params, macs = _terms(widths) @ self._coefficients
         return int(params), int(macs)
 
-    def largest(self, shape: Sequence[float], most: Widths, limits: Cost) -> Widths | None:
+    def largest(self, shape: Sequence[float], most: Widths, limits: GeneratorCost) -> Widths | None:
         """Return the largest widths, in the proportions of `shape` and up to `most`, that fit the limits."""
         # Growing one channel at a time, these are all the widths from the narrowest to `most`.
         turns = sorted(((n + 0.5) / shape[at], at) for at, top in enumerate(most) for n in range(1, top))
@@ -76,7 +76,7 @@ class Sizes:
             return tuple((1 + np.bincount(order[:step], minlength=len(most))).tolist())
 
         def is_too_large(step: int) -> bool:
-            return not Cost(*self.counts(widths(step)), 0).is_within(limits)
+            return not GeneratorCost(*self.counts(widths(step)), 0).is_within(limits)
 
         def is_too_slow(step: int) -> bool:
             return _LATENCY_MARGIN * self.latency_ms(widths(step)) > limits.latency_ms

@@ -8,7 +8,7 @@ from optuna.trial import BaseTrial, FrozenTrial, TrialState
 from ganforge.config.genotype import Genotype
 from ganforge.errors import UserError
 
-from ..jobs.job import History, Proposal, Trial
+from ..jobs.job import History, Proposal, StoredTrial
 from ..jobs.ledger import STOPPED, StoppableStudy
 
 # Drafts in a row that may be turned down. A seeded sampler in a new process first repeats every trial too.
@@ -33,7 +33,7 @@ class OwnSampler:
         self,
         history: History,
         suggest: Callable[[BaseTrial], Genotype],
-        freeze: Callable[[Trial], FrozenTrial],
+        freeze: Callable[[StoredTrial], FrozenTrial],
     ) -> Iterator[Proposal]:
         """Yield drafts until the caller accepts one, by asking for no more."""
         for trial in history.trials:

@@ -17,7 +17,7 @@ from ganforge.config.option import Values
 from ganforge.metrics.combined import combined_fid
 from ganforge.seeds import derive_seed
 
-from ..jobs.job import History, Proposal, Trial
+from ..jobs.job import History, Proposal, StoredTrial
 from .own_sampler import OwnSampler
 from .samplers import LeaningSampler, directions, make_sampler, neighbour
 
@@ -96,7 +96,9 @@ class Proposer:
         objectives = len(directions(self.settings))
         return [_frozen(trial, objectives) for trial in trials if trial.record.state != "failed"]
 
-    def _near(self, order: Sequence[Trial], history: Sequence[Trial], seed: int) -> Iterator[Proposal]:
+    def _near(
+        self, order: Sequence[StoredTrial], history: Sequence[StoredTrial], seed: int
+    ) -> Iterator[Proposal]:
         """Draft changes to the best trial: the space's own, then random ones. Every few, leave it be."""
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
         # A choice that the best trial did not face takes the starting design's value.
@@ -138,7 +140,7 @@ class Proposer:
         return Proposal(genotype, ended.params, ended.distributions)
 
 
-def _frozen(trial: Trial, objectives: int) -> FrozenTrial:
+def _frozen(trial: StoredTrial, objectives: int) -> FrozenTrial:
     record, create = (
         trial.record,
         partial(create_trial, params=trial.params, distributions=dict(trial.distributions)),
@@ -153,7 +155,7 @@ def _frozen(trial: Trial, objectives: int) -> FrozenTrial:
     return create(values=[trial.score, record.macs or 0][:objectives])
 
 
-def by_rank(trials: Sequence[Trial]) -> list[FrozenTrial]:
+def by_rank(trials: Sequence[StoredTrial]) -> list[FrozenTrial]:
     """Return ended trials as complete ones whose value is their rank, with those that diverged last.
 
     A Gaussian process reads only complete trials, and a pruner leaves few of those.
@@ -165,6 +167,6 @@ def by_rank(trials: Sequence[Trial]) -> list[FrozenTrial]:
     ]
 
 
-def _made(choices: Values, trial: Trial) -> bool:
+def _made(choices: Values, trial: StoredTrial) -> bool:
     """Whether the trial made these choices, of those that are being searched."""
     return all(trial.params.get(name, value) == value for name, value in choices.items())

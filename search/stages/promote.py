@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ganforge.metrics.combined import combined_fid
 
-from ..jobs.job import History, Job, Trial
+from ..jobs.job import History, Job, StoredTrial
 from ..tournament import DEFAULT, Correlation, Entrant, Standings
 
 # Scores predict once their correlation with those of half the training reaches this.
@@ -56,7 +56,7 @@ class Promote:
             going_on = [entrant for entrant in ended if entrant.name != DEFAULT]
 
 
-def half_way_correlation(trials: Iterable[Trial]) -> Correlation:
+def half_way_correlation(trials: Iterable[StoredTrial]) -> Correlation:
     """Say how well half a trial predicts the whole, from those that were scored at both."""
     scored = (t.record.rungs for t in trials if len(t.record.rungs) == 2 and t.record.state == "complete")
     return _correlation(0.5, 1, [[combined_fid(scores) for _, scores in rungs] for rungs in scored])

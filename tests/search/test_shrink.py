@@ -10,7 +10,7 @@ import torch
 
 import ganforge
 from ganforge.config.resolve import resolve
-from ganforge.search.shrink.sizes import Cost, Sizes
+from ganforge.search.shrink.sizes import GeneratorCost, Sizes
 from ganforge.tasks.registry import task_class
 from ganforge.tasks.unconditional.cuts import widths_of, with_widths
 from models_search.registry import build_generator
@@ -233,15 +233,15 @@ def test_sizes_follow_exactly_from_a_few_measurements(model):
     most = tuple(widths_of(spec).are(spec.args()))
     sizes, odd = Sizes(spec, len(most)), (37, 5, 11)[: len(most)]
     assert sizes.counts(odd) == task_class(spec).measure(with_widths(spec, odd))
-    assert sizes.largest(odd, most, Cost()) == most
+    assert sizes.largest(odd, most, GeneratorCost()) == most
     halved = tuple(width // 2 for width in most)
-    assert sizes.largest(most, most, Cost(macs=sizes.counts(halved)[1])) == halved
+    assert sizes.largest(most, most, GeneratorCost(macs=sizes.counts(halved)[1])) == halved
 
 
 def test_a_limit_of_latency_goes_by_the_timings(monkeypatch):
     monkeypatch.setattr("ganforge.search.shrink.sizes.latency_of", lambda spec: spec.value("stage_widths")[1])
     sizes = Sizes(resolve({"gen_model": "conv_gen", **TINY}), 2)
-    assert sizes.largest((16, 8), (16, 8), Cost(latency_ms=5))[1] == 4
+    assert sizes.largest((16, 8), (16, 8), GeneratorCost(latency_ms=5))[1] == 4
 
 
 def test_train_refuses_a_generator_that_is_too_slow(tiny_images):

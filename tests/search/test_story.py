@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from optuna.distributions import CategoricalDistribution
 
-from ganforge.search.jobs.job import Budget, History, Trial
+from ganforge.search.jobs.job import Budget, History, StoredTrial
 from ganforge.search.jobs.runner import Runner
 from ganforge.search.story import importances
 from ganforge.storage.study import JobRecord
@@ -21,7 +21,7 @@ CHOICES = dict.fromkeys(("big", "small", "idle", "fixed"), CategoricalDistributi
 def history(choices, score):
     def trial(number, params):
         record = JobRecord(state="complete", rungs=[(1, {"fid": score(params) + number / 1000})])
-        return Trial(number, params, CHOICES, record)
+        return StoredTrial(number, params, CHOICES, record)
 
     return History({}, [trial(n, dict(zip(CHOICES, each, strict=True))) for n, each in enumerate(choices)])
 
