@@ -56,6 +56,8 @@ class Ledger:
         self._settled = 0
         # The attributes that each unfinished trial has in the storage.
         self._stored: dict[int, dict[str, Any]] = {}
+        # The storage's own numbers for the trials that this process began.
+        self._ids: dict[int, int] = {}
 
     def attributes(self) -> dict[str, Any]:
         attributes = upgrade_study(self._storage.get_study_user_attrs(self._id))
@@ -127,7 +129,7 @@ class Ledger:
             distributions=dict(job.proposal.distributions),
             user_attrs=attributes,
         )
-        self._storage.create_new_trial(self._id, trial)
+        self._ids[len(self._trials)] = self._storage.create_new_trial(self._id, trial)
 
     def write(self, key: str, record: JobRecord) -> None:
         if (number := trial_number(key)) is None:
@@ -159,7 +161,9 @@ class Ledger:
         return may_prune and self.study.pruner.prune(self.study, self._storage.get_trial(trial_id))
 
     def _trial_id(self, number: int) -> int:
-        return self._storage.get_trial_id_from_study_id_trial_number(self._id, number)
+        return self._ids.get(number) or self._storage.get_trial_id_from_study_id_trial_number(
+            self._id, number
+        )
 
 
 def _attributes(record: JobRecord) -> dict[str, Any]:

@@ -25,6 +25,15 @@ class QuickStorage(RDBStorage):
         with self.engine.begin() as connection:
             connection.execute(_SET_ATTRIBUTE, rows)
 
+    def _set_trial_attr_without_commit(
+        self, session: Any, model_cls: Any, trial_id: int, key: str, value: Any
+    ) -> None:
+        """Store a new trial's attribute, without reading the trial back first."""
+        if model_cls.__tablename__ == "trial_user_attributes":
+            session.execute(_SET_ATTRIBUTE, {"id": trial_id, "name": key, "json": json.dumps(value)})
+        else:
+            super()._set_trial_attr_without_commit(session, model_cls, trial_id, key, value)
+
     def _set_trial_param_without_commit(self, *arguments: Any, **named: Any) -> None:
         """Store a new trial's choice, without checking it against earlier trials' a second time."""
         session, trial_id, name, value, distribution, *_ = arguments

@@ -175,6 +175,6 @@ def test_two_studies_in_one_file_do_not_share_their_locks():
 def test_a_worker_follows_the_stored_plan_after_the_first_launch_has_gone(timed, search):
     search(*SHORT)
     scheduler, tournament = command._join(
-        parse("search", list(map(str, [*timed[1:], *SPACE, *SHORT]))).flags, 0
+        parse("search", list(map(str, [*timed[1:], *SPACE, *SHORT]))).flags, command.OptunaObjects(), None, 0
     )
     assert tournament.standings(scheduler.history()).is_over and scheduler.locks.acquire("launch")
