@@ -73,14 +73,14 @@ class Augmentation(nn.Module):
 
     def __init__(self, policy: str | None) -> None:
         super().__init__()
-        self._steps = [_BY_NAME[name] for name in listed(policy, "--diff_aug", _BY_NAME)]
+        self.steps = [_BY_NAME[name] for name in listed(policy, "--diff_aug", _BY_NAME)]
 
     def forward(self, images: Tensor) -> Tensor:
-        for step in self._steps:
+        for step in self.steps:
             images = step(images)
         return images
 
 
-def mirror(images: Tensor, coins: Tensor) -> Tensor:
-    """Flip left to right those images whose coin, uniform in [0, 1), is below a half."""
-    return torch.where(coins.view(-1, 1, 1, 1) < 0.5, images.flip(3), images)
+def mirror(images: Tensor, chosen: Tensor) -> Tensor:
+    """Flip left to right those images for which `chosen`, of N booleans, is true."""
+    return torch.where(chosen.view(-1, 1, 1, 1), images.flip(3), images)

@@ -13,6 +13,7 @@ from ganforge.data.batches import Batch
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.metrics.perceptual import perceptual_distance
 from ganforge.objectives.adaptive import AdaptiveAugmentation
+from ganforge.objectives.augment import Augmentation
 from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.regularizers import REGULARIZERS, PathLength
@@ -32,10 +33,14 @@ class Gan:
 
     generator: GeneratorInterface
     discriminator: nn.Module
-    augment: nn.Module
+    augment: Augmentation
     adaptive: AdaptiveAugmentation | None = None
     path_length: PathLength | None = None
     distillation: Distillation | None = None
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.augment.steps or self.adaptive)
 
     def random_inputs(self, context: Context, count: int, labels: Tensor | None) -> GeneratorInput:
         """Draw the generator's inputs for a training batch, with any style mixing."""
@@ -102,7 +107,7 @@ class Update:
     """Holds what one update's objective is computed from. `inputs` made `fake`.
 
     In the generator's update, `real` has no images unless the loss is relativistic. `fake_features` are
-    those of `Gan.features`, where both updates share them.
+    those of `Gan.features`, where both updates share them, and `real_features` where they are kept.
     """
 
     gan: Gan
@@ -111,6 +116,7 @@ class Update:
     fake: Batch
     inputs: GeneratorInput
     fake_features: list[Tensor] | None = None
+    real_features: list[Tensor] | None = None
     gradients: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
     @property
@@ -133,8 +139,11 @@ class Update:
                 else:
                     (scores[side],) = self.gan.score(batch, losses=losses)
             real, fake = scores.values()
-        elif self.fake_features and (real_features := self.gan.features(self.real.images)):
-            detached = [layer.detach() for layer in self.fake_features]
+        elif self.fake_features or self.real_features:
+            real_features = self.real_features or self.gan.features(self.real.images)
+            fake_features = self.fake_features or self.gan.features(self.fake.images)
+            assert real_features and fake_features
+            detached = [layer.detach() for layer in fake_features]
             real, fake = self.gan.score_features([real_features, detached], self.real, self.fake)
         else:
             real, fake = self.gan.score(*batches.values())
@@ -162,12 +171,9 @@ class Update:
         return total + self.settings.distill_weight * distance
 
     def _distance_from_teacher(self, distillation: Distillation) -> Tensor:
-        wanted, is_augmented = (
-            distillation.wanted(self.context, self.inputs),
-            self.settings.diff_aug or self.gan.adaptive,
-        )
+        wanted = distillation.wanted(self.context, self.inputs)
         # The discriminator's frozen features of the fakes are at hand, which saves two passes of three.
-        if self.fake_features and not is_augmented and (theirs := self.gan.features(wanted)):
+        if self.fake_features and not self.gan.augments and (theirs := self.gan.features(wanted)):
             return perceptual_distance(self.fake_features, theirs)
         return perceptual_distance(distillation.features(self.fake.images), distillation.features(wanted))
 

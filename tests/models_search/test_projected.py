@@ -103,7 +103,7 @@ PAIR = (
 )
 # With SGD, a step's change in the weights is its gradient. Without a norm, that is the same on any ranks.
 RECIPE = "--optimizer sgd --g_lr 0.05 --d_lr 0.05 --stage_norm none --n_critic 1"
-CASES = ["--share_fakes", "--share_fakes --conditional", "--balance_classes"]
+CASES = ["--share_fakes", "--share_fakes --conditional --flip", "--balance_classes"]
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +131,22 @@ def test_two_ranks_take_the_steps_of_one_with_and_without_classes(inputs, tmp_pa
     assert all(
         not torch.equal(first[1]["dis"][key], start["dis"][key]) for key in start["dis"] if "weight" in key
     )
+
+
+@pytest.mark.parametrize("case", ["--share_fakes --flip --conditional", "--flip --precision bf16"])
+def test_kept_features_spare_the_backbone_and_change_no_weight(inputs, monkeypatch, case):
+    passes, features = [], Discriminator.features
+    monkeypatch.setattr(Discriminator, "features", lambda *given: passes.append(1) or features(*given))
+
+    def after_two_epochs(more):
+        engine = trained(inputs[0], f"{inputs[1]} -gen_bs 50 -dis_bs 50 {case} {more}", steps=4)
+        passes.clear()
+        engine.advance()
+        return weights(engine), len(passes)
+
+    (kept, fewer), (computed, usual) = after_two_epochs(""), after_two_epochs("--feature_memory 0")
+    assert_identical(kept, computed)
+    assert fewer == usual - 1
 
 
 @pytest.mark.parametrize(("judges", "best_step"), [("", 2), ("--judges none", 4)])

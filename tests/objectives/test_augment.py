@@ -73,4 +73,4 @@ def test_an_unknown_augmentation_is_refused_by_name():
 
 def test_mirror_flips_the_images_whose_coin_is_low():
     images = torch.tensor([1.0, 2.0]).expand(2, 1, 1, 2)
-    assert augment.mirror(images, torch.tensor([0.2, 0.7])).flatten().tolist() == [2, 1, 1, 2]
+    assert augment.mirror(images, torch.tensor([True, False])).flatten().tolist() == [2, 1, 1, 2]

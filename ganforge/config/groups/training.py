@@ -170,6 +170,9 @@ class MachineSettings(Group):
         "auto", "auto: bf16 on a recent GPU, else fp32"
     )
     compile: bool = option(False, "train through torch.compile, except in a penalty's pass")
+    feature_memory: float = option(
+        2.0, "GiB in which a CPU process may keep the real images' frozen features", least=0, per_launch=True
+    )
     nproc: int | None = option(None, "training processes on this node", least=1)
     multiprocessing_distributed: bool = option(False, "one training process per GPU on this node")
     world_size: int = option(-1, "number of nodes", least=-1, per_launch=True)

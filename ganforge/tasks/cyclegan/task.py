@@ -127,7 +127,7 @@ class CycleTask(Task):
 def _real_images(batches: Mapping[str, Batches], context: Context) -> Pair:
     real = {letter: stream[context.batch].images for letter, stream in batches.items()}
     if context.spec.data.flip:
-        real = {letter: mirror(images, context.rand(len(images))) for letter, images in real.items()}
+        real = {letter: mirror(images, context.rand(len(images)) < 0.5) for letter, images in real.items()}
     return real
 
 

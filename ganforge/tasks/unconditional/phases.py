@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,27 +10,25 @@ from ganforge.config.spec import Spec
 from ganforge.data.batches import Batch
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.objective import Gan, Update
+from ganforge.tasks.unconditional.real_images import RealImages
 from ganforge.training.phase import Context, Phase, Plan
-
-# Gives this rank's real batch number `context.batch`.
-RealBatches = Callable[[Context], Batch]
 
 
 class DiscriminatorPhase(Phase):
     """Trains the discriminator. With `--share_fakes`, it hands its last fakes on to the generator."""
 
-    def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec) -> None:
+    def __init__(self, gan: Gan, real_images: RealImages, spec: Spec) -> None:
         shares = spec.objective.share_fakes and spec.steps.equal_batches
         plan = Plan("d_lr", spec.steps.n_critic, spec.steps.accumulated_times)
         calls = {} if shares else {"gen": gan.generator.network}
         super().__init__("dis", plan, owns={"dis": gan.discriminator}, calls=calls)
-        self.gan, self._real_batches, self._shares_fakes = gan, real_batches, shares
+        self.gan, self._real_images, self._shares_fakes = gan, real_images, shares
 
     def forward(self, context: Context) -> Tensor:
         passes = self.plan.repeats * self.plan.accumulate
         if self.gan.adaptive and context.batch % passes == 0:
             self.gan.adaptive.begin_step(context)
-        real = self._real_batches(context)
+        real, real_features = self._real_images.with_features(context)
         inputs = self.gan.random_inputs(context, len(real.images), real.labels)
         keep = self._shares_fakes and (context.batch + 1) % passes == 0
         with contextlib.nullcontext() if keep else torch.no_grad():
@@ -40,16 +37,18 @@ class DiscriminatorPhase(Phase):
         if keep:
             context.shared["fakes"] = (inputs, images, features)
         fake = Batch(images.detach().float(), inputs.label)
-        return Update(self.gan, context, real, fake, inputs, features).discriminator_objective()
+        return Update(
+            self.gan, context, real, fake, inputs, features, real_features
+        ).discriminator_objective()
 
 
 class GeneratorPhase(Phase):
     """Trains the generator."""
 
-    def __init__(self, gan: Gan, real_batches: RealBatches, spec: Spec, batch_size: int) -> None:
+    def __init__(self, gan: Gan, real_images: RealImages, spec: Spec, batch_size: int) -> None:
         plan = Plan("g_lr", 1, spec.steps.g_accumulated_times)
         super().__init__("gen", plan, owns={"gen": gan.generator.network}, calls={"dis": gan.discriminator})
-        self.gan, self._real_batches, self._batch_size = gan, real_batches, batch_size
+        self.gan, self._real_images, self._batch_size = gan, real_images, batch_size
 
     def forward(self, context: Context) -> Tensor:
         generator, count = self.gan.generator, self._batch_size
@@ -73,6 +72,6 @@ class GeneratorPhase(Phase):
         per_step = context.spec.steps.n_critic * context.spec.steps.accumulated_times
         # Shared fakes that are still waiting have the labels of the step's last batch.
         offset = -1 if "fakes" in context.shared else context.batch % self.plan.accumulate
-        return self._real_batches(
+        return self._real_images.batch(
             dataclasses.replace(context, batch=context.step * per_step + offset % per_step)
         )

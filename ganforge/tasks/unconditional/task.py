@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from ganforge.compat.weights import Role
 from ganforge.config.spec import Spec
-from ganforge.data.batches import Batch, Batches
+from ganforge.data.batches import Batches
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
@@ -22,7 +21,7 @@ from ganforge.metrics.generated import draw_from, quantize
 from ganforge.metrics.memorization import thumbnails
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.objectives.adaptive import AdaptiveAugmentation
-from ganforge.objectives.augment import Augmentation, mirror
+from ganforge.objectives.augment import Augmentation
 from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.regularizers import PathLength
@@ -32,13 +31,13 @@ from ganforge.tasks.pictures import class_rows, preview, preview_count
 from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
+from ganforge.tasks.unconditional.real_images import RealImages
 from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher, weights_digest
-from ganforge.training.phase import Context
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
 from models_search.adapters.images import check_range
-from models_search.layers.growth import Growing, match_growth
+from models_search.layers.growth import Growing
 from models_search.registry import build_discriminator, build_generator, measure, set_epoch
 
 _SAMPLES = 64
@@ -82,8 +81,8 @@ class UnconditionalTask(Task):
         check_scores(self.networks["dis"], sized)
         self._fixed_z = self._average.inputs(range(_SAMPLES), self._seed("fixed")).latent
 
-        # A bound method would make a reference cycle, and keep a finished trial's networks in memory.
-        gan, real = self._gan(), functools.partial(_real_batch, self._batches, self.networks["dis"])
+        gan = self._gan()
+        real = RealImages(self._batches, gan, spec)
         self.phases = [
             DiscriminatorPhase(gan, real, spec),
             GeneratorPhase(gan, real, spec, sizes["gen_batch_size"]),
@@ -216,10 +215,3 @@ def _check_output(generator: GeneratorInterface, spec: Spec) -> None:
             f"--gen_model {spec.networks.gen_model} makes images of shape {shape}, but the data has "
             f"--channels {data.channels} and --img_size {data.img_size}."
         )
-
-
-def _real_batch(batches: Batches, discriminator: nn.Module, context: Context) -> Batch:
-    images, labels = batches[context.batch]
-    if context.spec.data.flip:
-        images = mirror(images, context.rand(len(images)))
-    return Batch(match_growth(discriminator, images), labels)
