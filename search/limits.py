@@ -1,4 +1,4 @@
-"""A generator's size, and whether `--max_params`, `--max_macs` and `--max_latency` allow it."""
+"""The sizes of a search's designs, and whether its limits allow them."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
-from ganforge.tasks.preflight import LIMITS, over_limits
+from ganforge.tasks.limits import GeneratorCost, describe_limits, limits_of, over_limits
 from ganforge.tasks.registry import task_class
 
 from .plan import SearchPlan
@@ -21,13 +21,13 @@ class SizeLimits:
     def __init__(self, plan: SearchPlan, sized: Callable[[Spec], Spec] = lambda spec: spec) -> None:
         """`sized` adds what the data decides of a network, such as its number of classes."""
         self._plan, self._sized = plan, sized
-        self._limits = {name: limit for name in LIMITS if (limit := plan.spec.value(name))}
+        self._limits = limits_of(plan.spec)
         self._sizes: dict[str, Size] = {}
         self._allowed: dict[str, bool] = {}
 
     @property
     def limited(self) -> bool:
-        return bool(self._limits)
+        return self._limits != GeneratorCost()
 
     def size(self, genotype: Genotype) -> Size:
         if genotype.key not in self._sizes:
@@ -43,4 +43,4 @@ class SizeLimits:
         return self._allowed.get(genotype.key, True)
 
     def describe(self) -> str:
-        return " and ".join(f"--{name} {limit:,.12g}" for name, limit in self._limits.items())
+        return describe_limits(self._plan.spec)

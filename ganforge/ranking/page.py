@@ -36,6 +36,7 @@ def to_html(tables: Sequence[Table], search: SearchReport | None = None) -> str:
         grids=grids,
         search=search and shareable_search(search),
         picture=search and _grid(search.samples),
+        front_picture=search and search.trained and _grid(search.trained.picture),
     )
 
 

@@ -1,17 +1,15 @@
 """Which charts a table and a search get."""
 
 import math
-from collections.abc import Sequence
 
 from ganforge.ranking.cells import count, score
 from ganforge.ranking.charts import Chart, Dot, Line, front, stairs
-from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.search_report import FrontReport, SearchReport
 from ganforge.ranking.table import Table
 from ganforge.storage.results import SCORE_SIGNS
 
 _COLOURS = 10
 _MOST_CURVE_POINTS = 200
-_SIZES = {"params": ("size", "parameters"), "macs": ("cost", "MACs")}
 
 
 def colour(place: int) -> str:
@@ -23,8 +21,14 @@ def table_charts(table: Table) -> list[Chart]:
     return list(filter(None, (_curves(table), _against_size(table))))
 
 
-def front_charts(tables: Sequence[Table]) -> list[Chart]:
-    return list(filter(None, (_against_size(table, "macs") for table in tables)))
+def front_chart(report: FrontReport) -> Chart:
+    dots = [
+        Dot(model.macs, model.score, colour(place), model.description, label=str(place + 1))
+        for place, model in enumerate(report.models)
+    ]
+    best = sorted((model.macs, model.score) for model in report.models if model.is_on_front)
+    line, legend = Line(stairs(best), "front"), [("front", "Pareto front, within the limits")]
+    return Chart("The trained models", "generator MACs", report.score_label, dots, [line], legend, log_x=True)
 
 
 def _curves(table: Table) -> Chart:
@@ -46,27 +50,25 @@ def _curves(table: Table) -> Chart:
     return Chart("Validation, one line per seed", x_label, label, dots, lines, legend, log_x=counted)
 
 
-def _against_size(table: Table, measure: str = "params") -> Chart:
-    metric, (title, unit) = table.metrics[0], _SIZES[measure]
+def _against_size(table: Table) -> Chart:
+    metric = table.metrics[0]
     label, sign = table.protocol.counted(metric), SCORE_SIGNS[metric]
     dots = [
         Dot(
             size,
             mean,
             colour(place),
-            f"{row.name}: {score(row, metric)}, {count(size)} {unit}",
+            f"{row.name}: {score(row, metric)}, {count(size)} parameters",
             label=str(place + 1),
             spread=row.spread(metric) or 0,
         )
         for place, row in enumerate(table.rows)
-        if (size := getattr(row.best, measure))
-        and not row.disqualified
-        and (mean := row.mean(metric)) is not None
+        if (size := row.best.params) and not row.disqualified and (mean := row.mean(metric)) is not None
     ]
     best = front([(dot.x, sign * dot.y) for dot in dots])
     line = Line(stairs([(x, sign * y) for x, y in best]), "front")
     legend = [("front", "Pareto front; numbers are ranks")]
-    return Chart(f"{label} against {title}", f"generator {unit}", label, dots, [line], legend, log_x=True)
+    return Chart(f"{label} against size", "generator parameters", label, dots, [line], legend, log_x=True)
 
 
 def search_charts(search: SearchReport) -> list[Chart]:

@@ -22,6 +22,25 @@ class TrialSummary:
 
 
 @dataclass(frozen=True)
+class ModelSummary:
+    """Describes one trained model, in a sentence and as a point of score against cost."""
+
+    description: str
+    score: float
+    macs: float
+    is_on_front: bool
+
+
+@dataclass(frozen=True)
+class FrontReport:
+    """Holds trained models to choose among. `picture` has a row for each, drawn from the same latents."""
+
+    models: list[ModelSummary]
+    score_label: str
+    picture: str
+
+
+@dataclass(frozen=True)
 class SearchReport:
     """Holds the page's parts, in their order: the model that is handed over, the trials, the statistics."""
 
@@ -30,14 +49,13 @@ class SearchReport:
     samples: str | None = None
     winner: dict[str, Any] = field(default_factory=dict)
     command: str = ""
+    trained: FrontReport | None = None
     score_label: str = "score"
     trials: list[TrialSummary] = field(default_factory=list)
     on_trials: str = (
         "Each trained briefly on one seed, so small gaps may be noise, and these scores do not compare with "
         "the finals'. A change is judged after equal training."
     )
-    # Whether the tables hold models of several costs to choose among. The page then opens with their plot.
-    is_a_front: bool = False
     # The numbers of those that no other beats in both score and MACs.
     front: list[int] = field(default_factory=list)
     # One for each pair of designs, then anything else that a reader of the finals should know.

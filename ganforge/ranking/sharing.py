@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ganforge.ranking.search_report import SearchReport
+from ganforge.ranking.search_report import FrontReport, SearchReport
 from ganforge.ranking.table import Row, Table
 from ganforge.storage.results import Result
 
@@ -52,9 +52,15 @@ def shareable_search(search: SearchReport) -> SearchReport:
             dataclasses.replace(each, change=_in_text(each.change), effect=_in_text(each.effect))
             for each in search.trials
         ],
+        trained=search.trained and _front(search.trained),
         command=_in_command(search.command),
         winner=_in_value(search.winner),
     )
+
+
+def _front(report: FrontReport) -> FrontReport:
+    models = [dataclasses.replace(each, description=_in_text(each.description)) for each in report.models]
+    return dataclasses.replace(report, models=models)
 
 
 def _file_name(text: str) -> str:

@@ -20,7 +20,7 @@ from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
 from ganforge.metrics.affordable import SCORINGS
-from ganforge.tasks.preflight import LIMITS, over_limits
+from ganforge.tasks.limits import LIMITS, over_limits
 from ganforge.training.devices import pick_device
 from models_search.families.stages import stage_sides
 

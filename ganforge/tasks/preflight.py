@@ -10,49 +10,10 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.generator import GeneratorInterface
-from ganforge.seeds import seeded
-from ganforge.storage.design import design, without_effect
-from ganforge.tasks.registry import task_class
+from ganforge.storage.design import without_effect
+from ganforge.tasks.limits import LIMITS, over_limits
 from ganforge.training.deepspeed_config import deepspeed_config
-from ganforge.training.devices import pick_device
 from ganforge.training.trackers import tracker_library
-from models_search.layers.spectral import fold_spectral_norm
-from models_search.registry import build_generator, latency_ms
-
-# In the order in which they are measured.
-LIMITS = {
-    "max_params": "parameters",
-    "max_macs": "multiply-accumulates an image",
-    "max_latency": "ms of latency",
-}
-# Each design is timed once, or one that was just chosen to fit might be refused a moment later.
-_LATENCIES: dict[str, float] = {}
-
-
-def latency_of(spec: Spec) -> float:
-    """Time an untrained generator on one image, in milliseconds. `spec` has its classes."""
-    if spec.run.task != DEFAULT_TASK:
-        raise UserError(f"--task {spec.run.task} takes no --max_latency. Give --max_macs.")
-    device = pick_device(spec.machine)
-    if (key := design(spec, classes=spec.data.n_classes, device=str(device))) not in _LATENCIES:
-        with seeded(device, "latency"):
-            network = build_generator(spec).to(device).eval()
-        fold_spectral_norm(network)
-        _LATENCIES[key] = latency_ms(GeneratorInterface(network, spec.networks.latent_dim, device))
-    return _LATENCIES[key]
-
-
-def over_limits(spec: Spec) -> str:
-    """Say how the generator exceeds the `LIMITS`, if it does. `spec` has its classes."""
-    if not any(spec.value(name) for name in LIMITS):
-        return ""
-    sizes = (*task_class(spec).measure(spec), latency_of(spec) if spec.value("max_latency") else 0)
-    return ", and ".join(
-        f"{round(size, 3):,} {unit}, which is over --{name} {limit:,.12g}"
-        for (name, unit), size in zip(LIMITS.items(), sizes, strict=True)
-        if (limit := spec.value(name)) and size > limit
-    )
 
 
 def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
@@ -88,7 +49,7 @@ def check_run(flags: Mapping[str, Any], spec: Spec) -> None:
     check_recipe(flags, spec)
     if spec.run.task == DEFAULT_TASK and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
         spec = spec.replace(n_classes=len(open_dataset(spec.data).classes))
-    if excess := over_limits(spec):
+    if excess := over_limits(spec, choosing=False):
         raise UserError(
             f"The generator has {excess}. Raise the limit, lower --gf_dim, or let --config auto or "
             "ganforge search choose a new generator within it."

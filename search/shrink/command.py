@@ -96,7 +96,7 @@ def _carry_out(
             monitor(history)
 
         standings = scheduler.finish(tournament(plan, study_clock, most_trials), watch)
-    return conclude(plan, standings, scheduler.history())
+    return conclude(plan, standings, scheduler.history(), runner.inputs(plan.spec).protocol)
 
 
 def _describe(record: JobRecord, history: History) -> str:

@@ -1,7 +1,6 @@
 """Settles a shrink before it writes anything: its source, its recipe, its limits and its time."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,14 @@ from ganforge.files import expanded
 from ganforge.ranking.cells import count, duration
 from ganforge.storage.checkpoint import Weights
 from ganforge.storage.study import ShrinkRecord
-from ganforge.tasks.preflight import LIMITS
+from ganforge.tasks.limits import GeneratorCost, limits_of
 from ganforge.tasks.unconditional.cuts import widths_of
-from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 from models_search.registry import latency_ms, measure
 
-from .front import plan_front
+from ..sizes import Sizes, Widths, widths_in
 from .identity import default_name, how_to_use_the_copy, identity_of, stored_record
 from .settings import decide, refuse_foreign_flags, short_run, with_decisions
-from .sizes import GeneratorCost, Sizes, Widths, widths_in
+from .shares import plan_front
 from .source import SourceModel, open_images_of, open_source
 
 
@@ -39,7 +37,6 @@ class ShrinkPlan:
     can_be_cut: bool
     spec: Spec
     sizes: Sizes
-    limits: GeneratorCost
     identity: Values
     record: ShrinkRecord
 
@@ -60,18 +57,14 @@ class ShrinkPlan:
     def widths(self) -> Widths:
         return widths_in(self.spec)
 
-    def open(self, checkpoint: Path) -> StoredGenerator:
-        """Open the generator of one of the front's models."""
-        own = {"device": str(self.source.generator.device), "trust_source": self.spec.value("trust_source")}
-        return open_generator({"load_path": str(checkpoint), **own})
-
     def discriminator(self) -> Weights | None:
         """Return the weights of the source's discriminator, if its cuts train against that."""
         return self.source.whole.networks.get("dis") if self.can_be_cut else None
 
     def limits_of(self, place: int) -> GeneratorCost:
         """Return the limits of the front's model at `place`, counted from the dearest."""
-        return self.limits._replace(macs=min(self.limits.macs, self.record.macs[place]))
+        limits = limits_of(self.spec, choosing=True)
+        return limits._replace(macs=min(limits.macs, self.record.macs[place]))
 
     def describe(self) -> str:
         cost, record = self.source_cost, self.record
@@ -105,14 +98,13 @@ def make_plan(flags: Mapping[str, Any]) -> ShrinkPlan:
 
     generator = source.generator
     cost = GeneratorCost(*measure(generator.network, generator.latent_dim), latency_ms(generator))
-    limits = GeneratorCost(*(spec.value(name) or math.inf for name in LIMITS))
     sizes = Sizes(spec, len(widths_in(spec)))
     if not record:
-        front = plan_front(source, cost, spec, sizes, limits, typed.get("finalists"))
+        front = plan_front(source, cost, spec, sizes, typed.get("finalists"))
         student = {} if can_be_cut else {"stage_widths": front.first_widths}
         record = ShrinkRecord(decided | student, front.macs, front.shares, spec.run.budget_seconds or 0)
         spec = spec.replace(**student)
-    return ShrinkPlan(source, cost, can_be_cut, spec, sizes, limits, identity, record)
+    return ShrinkPlan(source, cost, can_be_cut, spec, sizes, identity, record)
 
 
 def _folder(settings: Values) -> Path:

@@ -12,7 +12,7 @@ from ganforge.metrics.affordable import RESNET_32
 from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.metrics.scorer import wanted_metrics
 from ganforge.tasks import auto
-from ganforge.tasks.preflight import LIMITS
+from ganforge.tasks.limits import LIMITS
 from ganforge.tasks.unconditional.cuts import widths_of
 
 from .source import SourceModel

@@ -10,7 +10,8 @@ import torch
 
 import ganforge
 from ganforge.config.resolve import resolve
-from ganforge.search.shrink.sizes import GeneratorCost, Sizes
+from ganforge.search.sizes import Sizes
+from ganforge.tasks.limits import GeneratorCost, limits_of
 from ganforge.tasks.registry import task_class
 from ganforge.tasks.unconditional.cuts import widths_of, with_widths
 from models_search.registry import build_generator
@@ -77,7 +78,8 @@ def test_it_hands_over_a_front_of_ordinary_models(source, cli, clock):
     assert ganforge.evaluate(load_path=found["front"][-1]["checkpoint"])["fid"] > 0
     page = Path("logs/s/leaderboard.html").read_text()
     assert "against cost" in page
-    assert "source" in page
+    assert "<li>source: " in page
+    assert "The same latents, drawn by each model" in page
     (entry,) = ganforge.status("logs/s")
     assert (entry["kind"], entry["state"], entry["checkpoint"]) == ("shrink", "finished", found["checkpoint"])
 
@@ -239,9 +241,9 @@ def test_sizes_follow_exactly_from_a_few_measurements(model):
 
 
 def test_a_limit_of_latency_goes_by_the_timings(monkeypatch):
-    monkeypatch.setattr("ganforge.search.shrink.sizes.latency_of", lambda spec: spec.value("stage_widths")[1])
+    monkeypatch.setattr("ganforge.search.sizes.latency_of", lambda spec: spec.value("stage_widths")[1])
     sizes = Sizes(resolve({"gen_model": "conv_gen", **TINY}), 2)
-    assert sizes.largest((16, 8), (16, 8), GeneratorCost(latency_ms=5))[1] == 4
+    assert sizes.largest((16, 8), (16, 8), limits_of(resolve({"max_latency": 5}), choosing=True))[1] == 4
 
 
 def test_train_refuses_a_generator_that_is_too_slow(tiny_images):

@@ -1,5 +1,6 @@
 """Cuts a checkpoint's generator to other widths, and says how far each cut's images are from its own."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,6 +87,16 @@ class Cuts:
             student = build_generator(with_widths(self._spec, widths)).to(self._teacher.device).eval()
             self._cutter.cut_into(student)
         return student
+
+    def checkpoint(self, spec: Spec, inputs: Inputs, parent: Checkpoint) -> Checkpoint:
+        """Return the cut to `spec`'s widths, from which a run starts against the `parent`'s discriminator."""
+        described = widths_of(spec)
+        assert described
+        cut = as_checkpoint(spec, self.cut(described.are(spec.args())).state_dict(), inputs)
+        # With step 0 still to be scored, the cut itself stays the best checkpoint if training only harms it.
+        return dataclasses.replace(
+            cut, networks=parent.networks | cut.networks, stateful=parent.stateful, scored_at=-1
+        )
 
     def distance(self, student: nn.Module) -> float:
         """Return the perceptual distance from the teacher's images to a student's of the same latents."""

@@ -5,20 +5,17 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ganforge.config.spec import Spec
 from ganforge.seeds import forked_rng
-from ganforge.tasks.preflight import latency_of
+from ganforge.tasks.limits import GeneratorCost, latency_of
 from ganforge.tasks.unconditional.cuts import widths_of, with_widths
 from models_search.registry import build_generator, measure
 
 Widths = tuple[int, ...]
-# A timing is never the same twice, so widths must fit a limit of latency with this much to spare.
-_LATENCY_MARGIN = 1.1
 
 
 def widths_in(spec: Spec) -> Widths:
@@ -26,17 +23,6 @@ def widths_in(spec: Spec) -> Widths:
     described = widths_of(spec)
     assert described
     return tuple(described.are(spec.args()))
-
-
-class GeneratorCost(NamedTuple):
-    """Holds a generator's parameters, multiply-accumulates and latency, or their limits."""
-
-    params: float = math.inf
-    macs: float = math.inf
-    latency_ms: float = math.inf
-
-    def is_within(self, limits: "GeneratorCost") -> bool:
-        return all(own <= limit for own, limit in zip(self, limits, strict=True))
 
 
 class Sizes:
@@ -79,7 +65,7 @@ class Sizes:
             return not GeneratorCost(*self.counts(widths(step)), 0).is_within(limits)
 
         def is_too_slow(step: int) -> bool:
-            return _LATENCY_MARGIN * self.latency_ms(widths(step)) > limits.latency_ms
+            return self.latency_ms(widths(step)) > limits.latency_ms
 
         fitting = bisect.bisect(range(len(order) + 1), False, key=is_too_large)
         if fitting and limits.latency_ms < math.inf and is_too_slow(fitting - 1):

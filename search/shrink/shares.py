@@ -7,11 +7,11 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.metrics.generated import draw_from
-from ganforge.tasks.preflight import LIMITS
+from ganforge.tasks.limits import GeneratorCost, describe_limits, limits_of
 from ganforge.tasks.unconditional.stored import StoredGenerator
 from ganforge.training.costs import extractor_seconds
 
-from .sizes import GeneratorCost, Sizes, Widths, widths_in
+from ..sizes import Sizes, Widths, widths_in
 
 # Unless `--finalists` says, the front has up to this many models, each with half the MACs of the one before.
 _MODELS = 3
@@ -30,21 +30,17 @@ class PlannedFront(NamedTuple):
 
 
 def plan_front(
-    source: StoredGenerator,
-    cost: GeneratorCost,
-    spec: Spec,
-    sizes: Sizes,
-    limits: GeneratorCost,
-    finalists: int | None,
+    source: StoredGenerator, cost: GeneratorCost, spec: Spec, sizes: Sizes, finalists: int | None
 ) -> PlannedFront:
     """Plan the front of a source of this `cost`. Refuse limits that no generator meets."""
+    limits = limits_of(spec, choosing=True)
     if (has_room := cost.is_within(limits)) and limits != GeneratorCost():
         log.info("The source is already within the limits, so the front begins at half its MACs.")
     most, widths = cost.macs / 2 if has_room else cost.macs, widths_in(spec)
     first = sizes.largest(widths, widths, limits._replace(macs=min(limits.macs, most)))
     fewest_params, fewest_macs = sizes.counts(narrowest := (1,) * len(widths))
     if not first:
-        given = " and ".join(f"--{name} {spec.value(name):g}" for name in LIMITS if spec.value(name))
+        given = describe_limits(spec)
         limit, fix = ("half the MACs of the source", "") if has_room else (given, " Raise the limit.")
         raise UserError(
             f"No generator fits {limit}: the narrowest has {fewest_params:,} parameters and "
