@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ganforge.size import Size
+
 WIDTH = 400
 # A diagram shows at most this many of a repeated block.
 MOST_REPEATS = 12
@@ -109,9 +111,10 @@ def settings_box(role: str, model: str, settings: Mapping[str, Any]) -> Diagram:
     return diagram
 
 
-def latent_box(diagram: Diagram, args: Namespace, note: str = "", width: int | None = None) -> Box:
-    side = args.bottom_width
-    shape = f"{args.latent_dim} → {side}×{side}×{width or args.gf_dim}"
+def latent_box(
+    diagram: Diagram, args: Namespace, size: Size, note: str = "", width: int | None = None
+) -> Box:
+    shape = f"{args.latent_dim} → {size}×{width or args.gf_dim}"
     return diagram.then("latent, linear", shape + note, style="end")
 
 

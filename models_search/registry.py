@@ -57,9 +57,9 @@ def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
 def _suspect_sizes(spec: Spec, role: str) -> list[str]:
     """Name the settings that are far above their defaults, and that this network might read."""
     others = ("d_", "df_") if role == "generator" else ("g_", "gf_", "latent_")
-    values, defaults = spec.flat(), Spec().flat()
+    values, defaults = spec.flat() | {"img_size": max(spec.data.size)}, Spec().flat()
     return [
-        f"--{name} {values[name]}"
+        f"--{name} {spec.value(name)}"
         for name in ("img_size", *NETWORK_SETTINGS)
         if type(values[name]) is int
         and values[name] >= _SUSPECT * (defaults[name] or 64)
@@ -90,7 +90,7 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
     if not callable(make := getattr(module, class_name, None)):
         raise UserError(f"{flag} {name} defines no {class_name}(args). Choose another {flag}.")
     # The engine augments. TransGAN-style files would do it a second time unless they read "None".
-    args = Namespace(**spec.flat() | {"diff_aug": "None"} | (spec.networks.model_options or {}))
+    args = Namespace(**vars(spec.args()) | {"diff_aug": "None"} | (spec.networks.model_options or {}))
     label, own = f"{flag} {name}", source_of(name)
 
     def build() -> Any:

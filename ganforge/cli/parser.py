@@ -20,8 +20,10 @@ from ganforge.config.spec import DEFAULTS, FIELDS
 from ganforge.config.values import ALIASES, checked_path, choices, coerce, declared_type
 from ganforge.console import log
 from ganforge.errors import UserError, suggestion
+from ganforge.size import SizeSetting
 
 _SPELLINGS = {"gen_batch_size": ["-gen_bs"], "dis_batch_size": ["-dis_bs"], "random_seed": ["--seed"]}
+_METAVARS: dict[Any, str] = {int: "N", float: "X", SizeSetting: "SIZE"}
 # What the help calls the value of an option that is a path.
 _PATH_METAVAR = re.compile(r"IMAGES|FOLDER|FILE|PATH|\.npy")
 _AUTO_CHOOSES = (
@@ -47,7 +49,7 @@ def _add_setting(section: Any, name: str, default: Any = None, shown: bool = Tru
     text = FIELDS[name].metadata["help"]
     if default is not None and default is not False:
         text = f"{text.partition(' (default: ')[0]} (default: {default})"
-    shape: dict[str, Any] = {"metavar": "|".join(choices(name)) or {int: "N", float: "X"}.get(kind, "TEXT")}
+    shape: dict[str, Any] = {"metavar": "|".join(choices(name)) or _METAVARS.get(kind, "TEXT")}
     if kind is bool:
         shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
     elif kind == tuple[float, float]:

@@ -44,7 +44,7 @@ def _overview_of(network: Any, seed: int) -> Tensor:
 def overview(generator: GeneratorInterface, seed: int) -> Tensor:
     """Return a uint8 picture of a seed's first images, with a row for each class."""
     with isolated(generator.device):
-        side = generator(generator.inputs(range(1), seed)).shape[-1]
+        side = max(generator(generator.inputs(range(1), seed)).shape[2:])
         if generator.num_labels:
             rows, columns = class_rows(generator.num_labels, side)
         else:

@@ -69,7 +69,7 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         dataset=spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else None,
         images=images,
         classes=classes,
-        pictured=[classes[row] for row in class_rows(len(classes), spec.data.img_size)[0]],
+        pictured=[classes[row] for row in class_rows(len(classes), max(spec.data.size))[0]],
         classes_flag="".join(f" {words}" for words in classes_flag(classes[:2])),
         samples=SAMPLES,
         scores=list(_score_rows([report, *report.get("judges", {}).values()] if to_score else recorded)),

@@ -25,6 +25,7 @@ from ganforge.metrics.generated import check_finite, in_batches, quantize
 from ganforge.metrics.isolation import isolated
 from ganforge.outputs import FOLDER, check_out, keep_outside, output_kind
 from ganforge.ranking.cells import visible
+from ganforge.size import Size
 from ganforge.tasks.pictures import grid
 from ganforge.tasks.unconditional.stored import StoredGenerator, open_generator
 
@@ -78,10 +79,12 @@ def project(
 def _open_photos(source: str, stored: StoredGenerator, flags: Mapping[str, Any]) -> ImageSet:
     generator, data = stored.generator, stored.spec.data
     with isolated(generator.device):
-        _, channels, side, _ = generator(generator.inputs(range(1), seed=0)).shape
+        _, channels, *size = generator(generator.inputs(range(1), seed=0)).shape
     # Photos are fitted as the training images were. Their range of values and their split are their own.
     own = dataclasses.replace(resolve(flags).data, fit=data.fit, background=data.background)
-    return open_as_given(source, own, {"img_size": side, "channels": channels}, own.split or ALL)
+    return open_as_given(
+        source, own, {"img_size": Size(*size).setting, "channels": channels}, own.split or ALL
+    )
 
 
 def _project(

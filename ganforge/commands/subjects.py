@@ -27,6 +27,7 @@ from ganforge.metrics.judges import judge_settings
 from ganforge.metrics.reference import described_shape, upstream_file
 from ganforge.metrics.scorer import Scorer, wanted_metrics
 from ganforge.metrics.statistics import holds_images_too, holds_statistics
+from ganforge.size import Size
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.training.devices import pick_device
 
@@ -109,19 +110,19 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
         counts = counts if len(counts) == len(names) and any(counts) else [1] * len(names)
         classes = Classes.to_draw(names, counts, spec.scoring.num_eval_imgs, fingerprint=labels or "none")
     draw = draw_from(stored.generator, spec.run.random_seed, classes.numbers if classes else None)
-    size = typed.get("img_size", spec.data.img_size)
+    size = Size.of(typed.get("img_size", spec.data.img_size))
 
     def resized(part: range) -> torch.Tensor:
-        return resize(draw(part), [size, size], InterpolationMode.BICUBIC)
+        return resize(draw(part), list(size), InterpolationMode.BICUBIC)
 
     reading = {name: typed.get(name) for name in ("labels", "label_column", "split")}
     name = spec.run.exp_name or _name_of(checkpoint.path)
     return Subject(
         spec,
         stored.generator.device,
-        draw=draw if size == spec.data.img_size else resized,
-        shape=(spec.data.channels, size, size),
-        reading=reading | {"img_size": size, "channels": spec.data.channels},
+        draw=draw if size == spec.data.size else resized,
+        shape=(spec.data.channels, *size),
+        reading=reading | {"img_size": size.setting, "channels": spec.data.channels},
         fields={"name": name, "checkpoint": str(checkpoint.path.absolute()), **stored.result_fields()},
         classes=classes,
         trained_on=checkpoint.data,
@@ -191,15 +192,16 @@ def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
     theirs = described_shape(real) if isinstance(real, Path) else real.pixels.shape[1:]
     if theirs is None:
         return real
-    channels, *size = subject.shape
-    if list(theirs[1:]) != size:
-        sizes = "The generated images are {}×{} and the real ones {}×{}".format(*size, *theirs[1:])
+    channels, size, real_size = subject.shape[0], Size(*subject.shape[1:]), Size(*theirs[1:])
+    if size != real_size:
+        sizes = f"The generated images are {size} and the real ones {real_size}"
         if isinstance(real, Path):
             raise UserError(
                 f"{sizes}, according to {real}. Write statistics at the right size with ganforge stats "
-                f"--img_size, or bring the generated images to theirs with --img_size {theirs[1]}."
+                f"--img_size, or bring the generated images to theirs with --img_size {real_size.setting}."
             )
-        raise UserError(f"{sizes}. Bring both to one size with --img_size {min(*size, *theirs[1:])}.")
+        common = Size(*map(min, size, real_size))
+        raise UserError(f"{sizes}. Bring both to one size with --img_size {common.setting}.")
     if theirs[0] != channels and not _are_gray(real, theirs[0], subject):
         ours, others = ("gray", "in colour") if channels == 1 else ("in colour", "gray")
         fix = (

@@ -80,8 +80,8 @@ class Spec:
         return {name: value for group in self._groups.values() for name, value in group.effective().items()}
 
     def args(self) -> Namespace:
-        """Return every setting as an attribute, which is how model files and search spaces read them."""
-        return Namespace(**self.flat())
+        """Return every setting, and the images' two sides, as model files and search spaces read them."""
+        return Namespace(**self.flat(), img_height=self.data.size.height, img_width=self.data.size.width)
 
     def replace(self, **changes: Any) -> "Spec":
         return Spec(**self.flat() | changes)

@@ -14,6 +14,7 @@ from ganforge.config.class_files import CLASS_SETTINGS, class_file
 from ganforge.config.spec import FIELDS
 from ganforge.config.yaml_text import parse_mapping
 from ganforge.errors import UserError, suggestion
+from ganforge.size import Size, SizeSetting
 
 ALIASES = {"seed": "random_seed", "gen_bs": "gen_batch_size", "dis_bs": "dis_batch_size"}
 # These take a genotype file in place of their integers.
@@ -40,7 +41,7 @@ _UNBOUNDED = ("_seed", "_iter", "_epoch", "_freq")
 def declared_type(name: str) -> tuple[Any, bool]:
     """A setting's type, and whether it may be unset."""
     kind = FIELDS[name].type
-    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+    if types.NoneType in typing.get_args(kind):
         return typing.get_args(kind)[0], True
     return kind, False
 
@@ -71,7 +72,8 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
                 values[name] = None
             continue
         try:
-            values[name] = _within_limits(name, _convert(name, kind, value))
+            values[name] = _convert(name, kind, value)
+            _check_limits(name, Size.of(values[name]) if kind == SizeSetting else values[name])
         except ValueError as error:
             label = f"{name} in {source}" if source else f"--{name}"
             raise _refusal(label, value, error) from error
@@ -103,6 +105,8 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
         if word not in allowed:
             raise ValueError(f"choose from {', '.join(allowed)}.{suggestion(word, allowed)}")
         return word
+    if kind == SizeSetting:
+        return _size(value)
     if kind == tuple[float, float]:
         return _interval(value)
     if typing.get_origin(kind) is tuple:
@@ -137,6 +141,15 @@ def _integer(value: Any) -> int:
     if not (number := _number(value)).is_integer():
         raise ValueError("expected a whole number.")
     return int(number)
+
+
+def _size(value: Any) -> SizeSetting:
+    """Read one side or two. A pair of numbers is refused, because half of all tools put the height first."""
+    sides = re.split("[xX×*]", str(value), maxsplit=1)
+    try:
+        return Size(height=_integer(sides[-1]), width=_integer(sides[0])).setting
+    except ValueError:
+        raise ValueError("expected a square's side in pixels, or WIDTHxHEIGHT, as in 32 or 48x32.") from None
 
 
 def _text(value: Any) -> str:
@@ -195,12 +208,13 @@ def _integers_or_path(value: Any, path_allowed: bool) -> tuple[int, ...] | str:
     return numbers
 
 
-def _within_limits(name: str, value: Any) -> Any:
+def _check_limits(name: str, value: Any) -> None:
     for item in value if isinstance(value, tuple) else [value]:
         for limit, bound in FIELDS[name].metadata["limits"].items():
             holds, words = _LIMITS[limit]
             if not holds(item, bound):
-                raise ValueError(f"it must be {words} {bound}.")
+                raise ValueError(
+                    f"{'each side' if isinstance(value, Size) else 'it'} must be {words} {bound}."
+                )
         if (largest := _LARGEST.get(type(item))) and abs(item) > largest and not name.endswith(_UNBOUNDED):
             raise ValueError(f"its size must be at most {largest:g}.")
-    return value

@@ -23,6 +23,7 @@ from ganforge.data.finding.listing import Pictures
 from ganforge.data.images import fingerprint
 from ganforge.data.names import printable
 from ganforge.errors import UserError
+from ganforge.size import Size
 
 READ_AS_SAMPLES = "floats read from -1 to 1, as `sample` writes them (--value_range)"
 _PICTURES_PER_TASK = 16
@@ -44,7 +45,7 @@ def convert(
     out: BinaryIO,
     *,
     source: str,
-    size: int | None,
+    size: Size | None,
     channels: int | None,
     style: Style,
     skip_bad: bool,
@@ -52,7 +53,7 @@ def convert(
 ) -> Index:
     """Write each picture's uint8 C×H×W pixels to `out`. None keeps the pictures' own size or channels."""
     names, skipped, shape = list[str](), list[str](), list[int]()
-    skipped_at, findings = list[tuple[int, str]](), DecodingReport(style)
+    skipped_at, findings = list[tuple[int, str]](), DecodingReport(style, size)
 
     def write_each(decoded: Iterator[_Decoded]) -> Iterator[np.ndarray]:
         first = ""
@@ -160,7 +161,7 @@ def _is_colour(picture: Picture) -> bool:
 
 
 def _decode_all(
-    pictures: Pictures, size: int | None, channels: int, style: Style, workers: int
+    pictures: Pictures, size: Size | None, channels: int, style: Style, workers: int
 ) -> Generator[_Decoded, None, None]:
     def decode(number: int, picture: Picture) -> _Decoded:
         seen = Observations({"checked for grid"} if number < _CHECKED_FOR_GRIDS else set())

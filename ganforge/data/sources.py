@@ -35,6 +35,7 @@ from ganforge.errors import UserError, os_errors, suggestion
 from ganforge.file_kinds import data_kind, is_pattern
 from ganforge.files import expanded
 from ganforge.own_outputs import own_outputs
+from ganforge.size import Size, SizeSetting
 
 _FOR_A_DOWNLOAD = "To download a data set there, name it, as in --dataset cifar10."
 _opener: ContextVar[Callable[..., ImageSet]] = ContextVar("opener")
@@ -105,7 +106,7 @@ def style_of(settings: DataSettings, accepts_samples: bool = False) -> Style:
 def open_images(
     source: str | Path,
     *,
-    size: int | None = None,
+    size: SizeSetting | None = None,
     channels: int | None = None,
     style: Style | None = None,
     root: str | Path = "./data",
@@ -147,7 +148,7 @@ def open_images(
                 pictures := found.open(closing),
                 out,
                 source=str(source),
-                size=size,
+                size=Size.of(size) if size else None,
                 channels=channels,
                 style=style,
                 skip_bad=skip_bad,

@@ -106,9 +106,14 @@ def protocol_of(result: Result, source: Path | str) -> AnyProtocol:
 
 
 def _image_size(run: Result) -> str | None:
-    side = run.architecture.get("img_size")
-    channels, height, width = run.image_shape or (run.architecture.get("channels"), side, side)
-    return f"{width}×{height}{' gray' * (channels == 1)}" if height else None
+    if run.image_shape:
+        channels, size = run.image_shape[0], "{2}×{1}".format(*run.image_shape)
+    elif setting := run.architecture.get("img_size"):
+        width, _, height = str(setting).partition("x")  # A record may hold anything here.
+        channels, size = run.architecture.get("channels", 3), f"{width}×{height or width}"
+    else:
+        return None
+    return size + " gray" * (channels == 1) + " RGBA" * (channels == 4)
 
 
 def rank_key(runs: Sequence[Result]) -> list[float]:

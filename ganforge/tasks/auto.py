@@ -22,7 +22,7 @@ from ganforge.errors import UserError
 from ganforge.metrics.affordable import SCORINGS
 from ganforge.tasks.limits import LIMITS, over_limits
 from ganforge.training.devices import pick_device
-from models_search.families.stages import stage_sides
+from models_search.families.stages import stage_sizes
 
 MODELS = {"gen_model": "conv_gen", "dis_model": "projected"}
 _DEFAULT_BUDGET = "10m"
@@ -90,13 +90,13 @@ def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
 def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     threads = min(torch.get_num_threads(), _MOST_THREADS)
     speed = _GPU_SPEED if device.type == "cuda" else threads * _THREAD_SPEED
-    per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.img_size**2
+    per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.size.pixels
     budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": _DEFAULT_BUDGET}
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
     # The training images that the light design would get through.
     affordable = seconds * speed / per_image
     sample = images.spaced(_INSPECTED_IMAGES)
-    deep = _deep_pays(spec.data.img_size, affordable, sample)
+    deep = _deep_pays(_mean_side(spec), affordable, sample)
     cost = _DEEP_COST if deep else 1
     return (
         budget
@@ -104,6 +104,11 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
         | _recipe(sample, affordable / cost / len(images), deep)
         | _scoring(len(images), _DRAWING_SHARE * cost * per_image, seconds, speed)
     )
+
+
+def _mean_side(spec: Spec) -> int:
+    """Return the side of a square that has as many pixels as the images."""
+    return math.isqrt(spec.data.size.pixels)
 
 
 def _deep_pays(size: int, affordable: float, sample: np.ndarray) -> bool:
@@ -115,11 +120,11 @@ def _deep_pays(size: int, affordable: float, sample: np.ndarray) -> bool:
 def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
     """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
     level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
-    size, ranks, scale = spec.data.img_size, spec.machine.nproc or 1, 2 ** (level // 2)
+    size, ranks, scale = _mean_side(spec), spec.machine.nproc or 1, 2 ** (level // 2)
     # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8. Classes need it,
     # or each loses its variety.
     batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 or spec.data.has_classes else 0)
-    stages = len(stage_sides(size, "--config auto")) - 1
+    stages = len(stage_sizes(spec.data.img_size, "--config auto")) - 1
     light = {
         **MODELS,
         **{"gf_dim": 16 * scale, "latent_dim": 64},

@@ -18,7 +18,7 @@ def grid(images: Tensor, columns: int | None = None) -> Tensor:
 
 
 def preview_count(side: int) -> int:
-    """Return how many images of this side a square preview should hold at most."""
+    """Return how many images of this longer side a square preview should hold at most."""
     return max(_PREVIEW_SIDE // side, _FEWEST_COLUMNS) ** 2
 
 

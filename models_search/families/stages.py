@@ -1,12 +1,14 @@
-"""Holds what several families share: their stages' sides and widths, and two settings."""
+"""Holds what several families share: their stages' sizes and widths, and two settings."""
 
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from ganforge.config.descriptors import Family
 from ganforge.config.option import Group, option
 from ganforge.errors import UserError
+from ganforge.size import Size, SizeSetting
 
 _NARROWEST = 8
 
@@ -26,25 +28,25 @@ class StageSettings(Group):
     )
 
 
-def stage_sides(img_size: int, model: str, fewest: int = 2) -> list[int]:
-    """Return sides that double up to `img_size`, from one that is between 4 and 7, or odd."""
-    sides = [img_size]
-    while sides[0] >= 8 and sides[0] % 2 == 0:
-        sides.insert(0, sides[0] // 2)
-    if len(sides) < fewest:
+def stage_sizes(img_size: SizeSetting, model: str, fewest: int = 2) -> list[Size]:
+    """Return sizes that double up to `img_size`. The first has a side between 4 and 7, or an odd one."""
+    sizes = [Size.of(img_size)]
+    while min(sizes[0]) >= 8 and sizes[0].divides_by(2):
+        sizes.insert(0, sizes[0].over(2))
+    if len(sizes) < fewest:
         factor = 2 ** (fewest - 1)
         raise UserError(
-            f"{model} needs an --img_size that is a multiple of {factor} and at least {4 * factor}, "
-            f"not {img_size}."
+            f"{model} needs an --img_size that is a multiple of {factor} and at least {4 * factor}"
+            f"{'' if sizes[0].is_square else ' on both sides'}, not {img_size}."
         )
-    return sides
+    return sizes
 
 
-def tapered_stages(args: Namespace, width: int, model: str) -> list[tuple[int, int]]:
-    """Return each stage's side and width, from the smallest side up."""
-    sides = stage_sides(args.img_size, model)
-    beyond = [sum(args.taper_from < earlier <= side for earlier in sides) for side in sides]
-    return [(side, max(width >> n, min(width, _NARROWEST))) for side, n in zip(sides, beyond, strict=True)]
+def tapered_stages(args: Namespace, width: int, model: str) -> list[tuple[Size, int]]:
+    """Return each stage's size and width, from the smallest up."""
+    sizes = stage_sizes(args.img_size, model)
+    beyond = accumulate(max(size) > args.taper_from for size in sizes)
+    return [(size, max(width >> n, min(width, _NARROWEST))) for size, n in zip(sizes, beyond, strict=True)]
 
 
 def usual_widths(gf_dim: int, count: int) -> list[int]:
@@ -68,7 +70,7 @@ def with_widths(args: Namespace, reads: Iterable[str]) -> list[str]:
 
 
 def taper_reads(args: Namespace) -> list[str]:
-    return ["taper_from"] * (args.taper_from < args.img_size)
+    return ["taper_from"] * (args.taper_from < max(Size.of(args.img_size)))
 
 
 FAMILY = Family({}, options=(StageSettings,))

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.errors import UserError
-from models_search.families.stages import stage_sides
+from ganforge.size import Size, SizeSetting
+from models_search.families.stages import stage_sizes
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -30,23 +31,28 @@ def image_head(width: int, channels: int) -> nn.Sequential:
     )
 
 
-def require_image_size(args: Namespace, factor: int) -> None:
-    """Refuse an image size that `bottom_width`, enlarged `factor` times, does not give."""
-    if args.img_size == factor * args.bottom_width:
-        return
-    if args.img_size % factor:
-        fix = f"Choose an --img_size that is a multiple of {factor}."
-    else:
-        fix = f"Set --bottom_width {args.img_size // factor}, or leave it out."
-    raise UserError(
-        f"{args.gen_model} with --bottom_width {args.bottom_width} draws {factor * args.bottom_width} px "
-        f"images, but --img_size is {args.img_size}. {fix}"
-    )
+def bottom_size(args: Namespace, factor: int) -> Size:
+    """Return the size that, enlarged `factor` times, is the image's. `bottom_width` must be its width."""
+    size = Size.of(args.img_size)
+    if not size.divides_by(factor):
+        raise UserError(
+            f"{args.gen_model} enlarges its first feature map {factor} times, so it cannot draw "
+            f"--img_size {args.img_size}. Choose an --img_size that is a multiple of {factor}"
+            f"{'' if size.is_square else ' on both sides'}."
+        )
+    if size.width != factor * args.bottom_width:
+        raise UserError(
+            f"{args.gen_model} with --bottom_width {args.bottom_width} draws images that are "
+            f"{factor * args.bottom_width} px wide, but --img_size is {args.img_size}. "
+            f"Set --bottom_width {size.width // factor}, or leave it out."
+        )
+    return size.over(factor)
 
 
-def halvings(img_size: int, model: str) -> int:
-    """How often the side can be halved exactly while it stays at least 4."""
-    return len(stage_sides(img_size, model)) - 1
+def halvings(img_size: SizeSetting, model: str) -> tuple[int, Size]:
+    """Return how often both sides can be halved exactly while they stay at least 4, and the size then."""
+    sizes = stage_sizes(img_size, model)
+    return len(sizes) - 1, sizes[0]
 
 
 def stage_widths(base: int, stages: int) -> list[int]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from ganforge.size import Size
+
 # What each noisy layer takes its N×1×H×W map from, in turn. An empty stream means the stored maps.
 NoiseStream = Iterator[Tensor]
 
@@ -14,10 +16,10 @@ class Noise(nn.Module):
 
     fixed: Tensor
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, size: Size) -> None:
         super().__init__()
         self.strength = nn.Parameter(torch.zeros(()))
-        self.register_buffer("fixed", torch.randn(1, side, side))
+        self.register_buffer("fixed", torch.randn(1, *size))
 
     def forward(self, x: Tensor, stream: NoiseStream, gain: float = 1.0) -> Tensor:
         return x.add_((gain * self.strength * next(stream, self.fixed)).to(x.dtype))

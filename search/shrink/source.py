@@ -61,7 +61,7 @@ def open_images_of(source: StoredGenerator, spec: Spec, typed: Values) -> ImageS
             f"{checkpoint.path} does not say what it was trained on. Give the images as --data_path."
         )
     drawn = draw_from(source.generator, seed=0)(range(2)).shape
-    if drawn[1:] != (spec.data.channels, spec.data.img_size, spec.data.img_size):
+    if drawn[1:] != spec.data.shape:
         raise UserError(
             f"{checkpoint.path} draws images of shape {tuple(drawn[1:])}, and not at --img_size "
             f"{spec.data.img_size} with --channels {spec.data.channels}. Shrinking changes neither. If the "

@@ -6,6 +6,7 @@ from typing import Any
 
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Trial, choose
+from ganforge.size import Size
 from models_search.families.stages import usual_widths
 
 NAME = "auto"
@@ -57,7 +58,11 @@ class AutoSpace(Space):
 
     def generator(self, trial: Trial) -> Values:
         # AutoGAN's generator doubles the side three times.
-        families = ["conv_gen", "dcgan", *["autogan_cifar10_a"] * (self.settings.img_size % 8 == 0)]
+        families = [
+            "conv_gen",
+            "dcgan",
+            *["autogan_cifar10_a"] * Size.of(self.settings.img_size).divides_by(8),
+        ]
         values = {"gen_model": self._choose(trial, "generator", families)}
         values["gf_dim"] = self._choose(trial, "gf_dim", self.settings.g_widths)
         if values["gen_model"] != "conv_gen":

@@ -15,6 +15,7 @@ from torchvision.transforms import functional as reference
 from ganforge.data.decoding import decode, opening
 from ganforge.data.sources import open_images, read_image
 from ganforge.errors import UserError
+from ganforge.size import Size
 
 NOISE = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 
@@ -169,7 +170,7 @@ def test_any_damage_gives_pixels_or_a_reason(kind, place, junk):
     content = encoded(Image.fromarray(NOISE), kind)
     picture = opening.Picture("a", lambda: opening.open_bytes(content[:place] + junk + content[place + 1 :]))
     try:
-        assert decode.to_pixels(picture, 8, 3).shape == (3, 8, 8)
+        assert decode.to_pixels(picture, Size(8, 8), 3).shape == (3, 8, 8)
     except opening.BadImage as reason:
         assert str(reason).startswith(("is ", "cannot be read: "))
 

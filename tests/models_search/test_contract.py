@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ganforge.config.catalog import models
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
+from ganforge.size import Size
 from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import ADVERSARIAL_NAS_G, EAGAN_G
 from models_search.layers.conditioning import class_tables
@@ -60,7 +61,7 @@ every_pair = pytest.mark.parametrize("pair", PAIRS)
 def settings_for(pair, size=16, channels=3):
     generator, discriminator, extra = PAIRS[pair]
     common = {"latent_dim": 7, "gf_dim": 4, "df_dim": 4, "d_spectral_norm": True}
-    bottom_width = size // (4 if generator == VIT_G else 8)
+    bottom_width = Size.of(size).width // (4 if generator == VIT_G else 8)
     return Spec(
         gen_model=generator,
         dis_model=discriminator,
@@ -96,16 +97,17 @@ def test_the_suite_covers_every_built_in_model():
 @pytest.mark.parametrize(
     ("pair", "size", "channels"),
     [
-        *((pair, *shape) for pair in PAIRS for shape in [(16, 1), (32, 3), (48, 1), (64, 3), (128, 1)]),
-        *((pair, *shape) for pair in DEEPENING for shape in [(28, 1), (96, 3)]),
+        *((pair, *shape) for pair in PAIRS for shape in [(16, 4), (32, 3), (48, 1), (128, 1)]),
+        *((pair, "48x32", 4) for pair in PAIRS if not pair.startswith("vit")),
+        *((pair, *shape) for pair in DEEPENING for shape in [(28, 1), ("64x96", 3)]),
     ],
 )
 def test_networks_take_every_size_and_use_all_their_parameters(pair, size, channels):
     generator, discriminator = build(settings_for(pair, size, channels))
     images = generator(torch.randn(2, 7))
     scores = scores_of(discriminator, images)
-    patches = 2 * {28: 11, 48: 9, 96: 9}.get(size, 5) ** 2
-    assert images.shape == (2, channels, size, size)
+    patches = 2 * {28: 11 * 11, 48: 9 * 9, "48x32": 9 * 5, "64x96": 5 * 9}.get(size, 5 * 5)
+    assert images.shape == (2, channels, *{"48x32": (32, 48), "64x96": (96, 64)}.get(size, (size, size)))
     assert scores.shape == (2, patches if pair == "fastgan" else 1)
     assert images.is_contiguous()
     assert PAIRS[pair][0] in WITHOUT_TANH or images.abs().max() <= 1
@@ -281,6 +283,9 @@ def test_baselines_have_their_usual_parameter_counts(settings, counts):
         ("deconv cells", {"grow_steps": (3, 1)}, "--grow_steps takes two epochs"),
         ("a", {"grow_steps": (1, 2)}, "--dis_model conv_dis cannot grow"),
         ("vit", {"n_classes": 3}, f"--gen_model {VIT_G} cannot be conditioned"),
+        ("vit", {"img_size": "32x16"}, "only square images"),
+        ("eagan", {"img_size": "16x12"}, "multiple of 8 on both sides"),
+        ("dcgan", {"img_size": "16x9"}, "at least 8 on both sides, not 16x9"),
         ("vit", {"g_depth": "1;1"}, "--g_depth takes"),
         ("vit", {"gf_dim": 48}, "--gf_dim 48 .* multiple of 32"),
         ("vit", {"df_dim": 12}, "--df_dim 12 .* multiple of 8"),

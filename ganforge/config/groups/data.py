@@ -6,6 +6,7 @@ from typing import Literal
 from ganforge.config.option import Group, option
 from ganforge.file_kinds import holds_cifar10, holds_images
 from ganforge.files import expanded
+from ganforge.size import Size, SizeSetting
 
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
 
@@ -22,11 +23,11 @@ class DataSettings(Group):
         None,
         "which part of the data or reference: train (the default), test, val, all, or as_is for every file",
     )
-    img_size: int = option(
-        32, "side of the square images; others are resized and cropped", least=4, most=2**13
+    img_size: SizeSetting = option(
+        32, "side of square images, or WIDTHxHEIGHT, as in 48x32; others are resized", least=4, most=2**13
     )
     channels: int = option(3, "1 or 3; grayscale data sets default to 1")
-    fit: Literal["crop", "pad", "stretch"] = option("crop", "how other shapes become square")
+    fit: Literal["crop", "pad", "stretch"] = option("crop", "how images of another shape are fitted")
     background: str = option("white", "colour behind transparency and in padding, such as black or '#808080'")
     value_range: tuple[float, float] | None = option(
         None, "the stored values that mean black and white, such as -1 1 or 0 4095"
@@ -45,6 +46,15 @@ class DataSettings(Group):
     flip: bool = option(False, "mirror training images at random")
     skip_bad_images: bool = option(False, "name unreadable images and go on without them")
     num_workers: int = option(8, "most threads that decode images", least=0)
+
+    @property
+    def size(self) -> Size:
+        return Size.of(self.img_size)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """An image's C×H×W."""
+        return (self.channels, *self.size)
 
     @property
     def has_classes(self) -> bool:

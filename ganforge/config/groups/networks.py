@@ -33,7 +33,7 @@ class NetworkSettings(Group):
     )
     df_dim: int = option(64, "discriminator width", least=1, most=2**15)
     bottom_width: int = option(
-        4, "side of the first feature map; follows --img_size unless given", least=1, most=2**13
+        4, "width of the first feature map; follows --img_size unless given", least=1, most=2**13
     )
     g_spectral_norm: bool = option(False, "spectral norm in the generator")
     d_spectral_norm: bool = option(False, "spectral norm in the discriminator")

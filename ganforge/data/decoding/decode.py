@@ -1,6 +1,7 @@
 """One picture to pixels, at the size and with the channels that are asked for."""
 
 import contextlib
+from fractions import Fraction
 
 import numpy as np
 from PIL import Image
@@ -9,18 +10,19 @@ from ganforge.data.decoding.appearance import as_shown, from_array, scale_deep_c
 from ganforge.data.decoding.grids import looks_like_grid
 from ganforge.data.decoding.opening import Picture, as_bad_image, deep_colours
 from ganforge.data.decoding.style import Observations, Style
+from ganforge.size import Size
 
 _LARGE_PHOTO_PIXELS = 4_000_000
 
 
 def to_pixels(
     picture: Picture,
-    size: int | None,
+    size: Size | None,
     channels: int,
     style: Style | None = None,
     seen: Observations | None = None,
 ) -> np.ndarray:
-    """uint8 C×H×W: a square of side `size`, or the whole image at its own size. Raises `BadImage`."""
+    """uint8 C×H×W: the image at `size`, or the whole image at its own size. Raises `BadImage`."""
     style, seen = style or Style(), seen or Observations()
     with as_bad_image():
         opened = picture.open()
@@ -29,7 +31,7 @@ def to_pixels(
             scale_deep_colours(opened, values, style, seen)
         if size and opened.width * opened.height > _LARGE_PHOTO_PIXELS:
             # JPEG decodes several times faster at a fraction of its size, with detail to spare.
-            opened.draft(None, (4 * size, 4 * size))
+            opened.draft(None, (4 * max(size), 4 * max(size)))
         image = as_shown(opened, style, seen).convert("L" if channels == 1 else "RGB")
     # The further frames of a camera's JPEG are previews and depth maps.
     with contextlib.suppress(Exception):
@@ -37,8 +39,8 @@ def to_pixels(
             seen.marks.add("frames")
     if "checked for grid" in seen.marks and looks_like_grid(image):
         seen.marks.add("grid")
-    square = _squared(image, size, style, seen) if size and image.size != (size, size) else image
-    pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(square)).transpose(2, 0, 1))
+    fitted = _fitted(image, size, style, seen) if size and image.size != size[::-1] else image
+    pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1))
     if "scaled" not in seen.marks:
         own = np.asarray(image)  # Shrinking dims stars and thin lines.
         seen.extremes = int(own.min()), int(own.max())
@@ -46,21 +48,24 @@ def to_pixels(
     return pixels
 
 
-def _squared(image: Image.Image, size: int, style: Style, seen: Observations) -> Image.Image:
-    side, longer = sorted(image.size)
-    if side < longer:
-        seen.marks.add("not square")
-        seen.off_square = 1 - side / longer
+def _fitted(image: Image.Image, size: Size, style: Style, seen: Observations) -> Image.Image:
+    wanted = (size.width, size.height)
+    # How many times longer than wanted each side is.
+    least, most = sorted(Fraction(own, side) for own, side in zip(image.size, wanted, strict=True))
+    if least < most:
+        seen.marks.add("other shape")
+        seen.cropped = float(1 - least / most)
     if style.fit == "pad":
-        # Resized first, because the square around a long strip could be huge.
-        width, height = (max(round(length * size / longer), 1) for length in image.size)
-        square = Image.new(image.mode, (size, size), style.background)
-        square.paste(
+        # Resized first, because the frame around a long strip could be huge.
+        width, height = (max(round(length / most), 1) for length in image.size)
+        frame = Image.new(image.mode, wanted, style.background)
+        frame.paste(
             image.resize((width, height), Image.Resampling.BICUBIC),
-            ((size - width) // 2, (size - height) // 2),
+            ((size.width - width) // 2, (size.height - height) // 2),
         )
-        return square
+        return frame
     if style.fit == "crop":
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        image = image.crop((left, top, left + side, top + side))
-    return image.resize((size, size), Image.Resampling.BICUBIC)
+        width, height = (max(round(side * least), 1) for side in wanted)
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        image = image.crop((left, top, left + width, top + height))
+    return image.resize(wanted, Image.Resampling.BICUBIC)

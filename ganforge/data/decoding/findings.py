@@ -14,6 +14,7 @@ from ganforge.data.decoding.levels import (
 )
 from ganforge.data.decoding.style import Observations, Style
 from ganforge.errors import UserError
+from ganforge.size import Size
 
 
 class _Values(NamedTuple):
@@ -31,14 +32,15 @@ class DecodingReport:
     """Adds up what was `Observations` of each image."""
 
     style: Style
+    size: Size | None
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
-    off_square: float = 0
+    cropped: float = 0
     # By the range that they were read with.
     values: dict[ValueRange, _Values] = dataclasses.field(default_factory=dict)
 
     def add(self, seen: Observations) -> None:
         self.counts.update(seen.marks | {"image"})
-        self.off_square += seen.off_square
+        self.cropped += seen.cropped
         low, high = seen.extremes
         earlier = self.values.get(seen.value_range, _Values(low, high, seen.top, False))
         self.values[seen.value_range] = _Values(
@@ -75,14 +77,15 @@ class DecodingReport:
 
     def changes(self) -> list[str]:
         """Say what was cropped, flattened or dropped."""
-        lost = self.off_square / max(self.counts["not square"], 1)
+        lost = self.cropped / max(self.counts["other shape"], 1)
+        shape = "square" if not self.size or self.size.is_square else f"rectangle of the shape {self.size}"
         fitted = {
-            "crop": f"cropped to the central square, losing {lost:.0%} on average",
-            "pad": f"padded to a square with {self.style.background}",
-            "stretch": "stretched to a square",
+            "crop": f"cropped to the central {shape}, losing {lost:.0%} on average",
+            "pad": f"padded to a {shape} with {self.style.background}",
+            "stretch": f"stretched to a {shape}",
         }
         phrases = {
-            "not square": f"{fitted[self.style.fit]} (--fit)",
+            "other shape": f"{fitted[self.style.fit]} (--fit)",
             "transparent": f"with transparency flattened onto {self.style.background} (--background)",
             "frames": "with all but the first page or frame left out",
         }

@@ -36,13 +36,13 @@ class Style:
 class Observations:
     """Collects what decoding notices about one picture.
 
-    `off_square` is the share of it that lies outside its central square. `extremes` are its lowest and
+    `cropped` is the share of it that a crop to the wanted shape loses. `extremes` are its lowest and
     highest stored value, and `value_range` is what those were read against. `top` is its highest but for
     hot pixels.
     """
 
     marks: set[str] = dataclasses.field(default_factory=set)
-    off_square: float = 0
+    cropped: float = 0
     value_range: ValueRange = (0, 255)
     extremes: ValueRange = (0, 0)
     top: float = 0

@@ -9,6 +9,7 @@ from ganforge.config.descriptors import TaskDescriptor
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
 from ganforge.config.option import Group, Values, names, option, without
 from ganforge.config.space import Space, Trial, choose, width
+from ganforge.size import Size
 from models_search.families.cyclegan import CycleModelSettings, most_patch_layers
 
 # Zhu et al. 2017, section 4. The average warms up, so that a short run's does not lag behind.
@@ -64,8 +65,9 @@ class CycleSpace(Space):
 
     def __init__(self, settings: Namespace) -> None:
         super().__init__(settings)
-        self._patch_layers = max(min(most_patch_layers(settings.img_size), 3), 1)
-        blocks = 9 if settings.img_size >= 256 else 6
+        size = Size.of(settings.img_size)
+        self._patch_layers = max(min(most_patch_layers(size), 3), 1)
+        blocks = 9 if min(size) >= 256 else 6
         self._standard = {**self._standard, "res_blocks": blocks, "patch_layers": self._patch_layers}
 
     def generator(self, trial: Trial) -> Values:

@@ -30,7 +30,7 @@ def check_styles(generator: GeneratorInterface, spec: Spec) -> None:
 def _score_two(discriminator: nn.Module, spec: Spec) -> Any:
     """Return the discriminator's output for two blank images."""
     with inspecting(discriminator) as device:
-        images = torch.zeros(2, spec.data.channels, spec.data.img_size, spec.data.img_size, device=device)
+        images = torch.zeros(2, *spec.data.shape, device=device)
         label = {"label": images.new_zeros(2, dtype=torch.long)} if spec.data.n_classes else {}
         return discriminator(images, **label)
 

@@ -70,7 +70,7 @@ class Cuts:
         self._spec = teacher.spec.replace(n_classes=len(teacher.classes))
 
         def inputs(pixels: int, counts: tuple[int, int], seed: int) -> GeneratorInput:
-            count = min(max(pixels // self._spec.data.img_size**2, counts[0]), counts[1])
+            count = min(max(pixels // self._spec.data.size.pixels, counts[0]), counts[1])
             # The classes are spread evenly, however many there are.
             classes = [number * generator.num_labels // count for number in range(count)]
             return generator.inputs(range(count), seed, classes)

@@ -17,6 +17,7 @@ from ganforge.config.option import Group, Values, names
 from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
+from ganforge.size import Size
 from ganforge.source import source_of
 from ganforge.storage.migrations import MODEL_FILE_SETTINGS
 from models_search.families.autogan import SpaceWithAutoGanBaseline
@@ -77,7 +78,7 @@ class Unconditional(TaskDescriptor):
         chosen = {"gen_model": NetworkSettings.gen_model, "img_size": DataSettings.img_size, **chosen}
         name = chosen["gen_model"]
         recipe = (models().get(name) or models().get(model_copied_by(name) or "", Model())).recipe
-        general = {"dis_model": name, "bottom_width": max(chosen["img_size"] // 8, 1)}
+        general = {"dis_model": name, "bottom_width": max(Size.of(chosen["img_size"]).width // 8, 1)}
         if chosen.get("augment_p") or "augment_p" in (chosen.get("schedule") or {}):
             general["augment"] = "fixed"
         if "loss" in chosen:

@@ -16,6 +16,7 @@ from ganforge.config.spec import Spec
 from ganforge.errors import UserError
 from ganforge.files import expanded, sha256_of
 from ganforge.generator import GeneratorInterface
+from ganforge.size import Size
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.design import architecture, design
 from ganforge.tasks.stored import open_checkpoint
@@ -84,7 +85,7 @@ def _as_drawn(network: torch.nn.Module, spec: Spec) -> Spec:
             f"--gen_model {spec.networks.gen_model} returns N×{channels}×{height}×{width}. "
             "Make it return N×C×H×W, with 1 or 3 channels."
         )
-    return spec.replace(channels=channels, img_size=height if height == width else spec.data.img_size)
+    return spec.replace(channels=channels, img_size=Size(height, width).setting)
 
 
 def open_generator(flags: Mapping[str, Any], own_size: bool = False) -> StoredGenerator:

@@ -160,11 +160,11 @@ class UnconditionalTask(Task):
     def samples(self) -> dict[str, Tensor]:
         if not self.inputs.classes:
             return {"samples": preview(self._fixed_images())}
-        rows, columns = class_rows(len(self.inputs.classes), self.spec.data.img_size)
+        rows, columns = class_rows(len(self.inputs.classes), max(self.spec.data.size))
         return {"samples": preview(torch.cat([self._fixed_images(columns, [row]) for row in rows]), columns)}
 
     def draw_some(self) -> int:
-        return len(self._fixed_images(min(preview_count(self.spec.data.img_size), _TIMED_IMAGES)).cpu())
+        return len(self._fixed_images(min(preview_count(max(self.spec.data.size)), _TIMED_IMAGES)).cpu())
 
     def collapse(self, step: int) -> str | None:
         if step < collapse.FIRST_STEP or not collapse.has_collapsed(self._fixed_images(), self._images):
@@ -181,7 +181,7 @@ class UnconditionalTask(Task):
     def _fixed_images(self, count: int | None = None, classes: list[int] | None = None) -> Tensor:
         """Return the same few samples at every step, as uint8. They take `classes` in turn."""
         size, seed = self.spec.scoring.eval_batch_size, self._seed("fixed")
-        count = count or preview_count(self.spec.data.img_size)
+        count = count or preview_count(max(self.spec.data.size))
         batches = [
             self._average(
                 self._average.inputs(range(n * size, n * size + len(z)), seed, classes)._replace(latent=z)
@@ -189,7 +189,7 @@ class UnconditionalTask(Task):
             for n, z in enumerate(self._fixed_z[:count].split(size))
         ]
         # A generator that is still growing draws smaller images.
-        return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.img_size))
+        return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.size))
 
     def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
         load_for_classes(self.networks[name], weights, role, checkpoint, self.inputs.classes, self.spec)
@@ -210,7 +210,7 @@ class UnconditionalTask(Task):
 def _check_output(generator: GeneratorInterface, spec: Spec) -> None:
     generator.network.eval()
     shape, data = tuple(generator(generator.inputs(range(2), seed=0)).shape[1:]), spec.data
-    if shape != (data.channels, data.img_size, data.img_size):
+    if shape != data.shape:
         raise UserError(
             f"--gen_model {spec.networks.gen_model} makes images of shape {shape}, but the data has "
             f"--channels {data.channels} and --img_size {data.img_size}."

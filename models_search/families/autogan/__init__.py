@@ -10,6 +10,7 @@ from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SE
 from ganforge.config.option import Values
 from ganforge.config.space import Space, Tokens, Trial, baseline_recipe, choose, width
 from ganforge.diagram import Box, Diagram, latent_box
+from ganforge.size import Size
 from models_search.families.stages import given_widths, with_widths
 
 AUTOGAN: dict[str, tuple[int, ...]] = {
@@ -94,7 +95,8 @@ class AutoGanSpace(SpaceWithAutoGanBaseline):
 
 def _autogan_generator(diagram: Diagram, args: Namespace) -> None:
     cells = autogan_cells(AUTOGAN.get(args.gen_model, args.arch))
-    before = latent_box(diagram, args, width=generator_widths(args)[0])
+    bottom = Size.of(args.img_size).over(8)
+    before = latent_box(diagram, args, bottom, width=generator_widths(args)[0])
     exported: list[Box] = []
     for number, cell in enumerate(cells, 1):
         activation = "ReLU" if cell.norm == "none" else f"{cell.norm} norm, ReLU"
@@ -102,8 +104,7 @@ def _autogan_generator(diagram: Diagram, args: Namespace) -> None:
             f"{activation}, {conv}" if cell.pre_activation else f"{conv}, {activation}"
             for conv in (f"{cell.up} ↑, conv 3×3", "conv 3×3")
         )
-        side = args.bottom_width << number
-        joined = diagram.then(f"cell {number}: up to {side}×{side}", first, style="resize")
+        joined = diagram.then(f"cell {number}: up to {bottom.times(2**number)}", first, style="resize")
         if cell.skips:
             joined = diagram.then("+", style="sum")
         for source in cell.skips:

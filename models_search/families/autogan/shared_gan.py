@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from ganforge.errors import UserError
 from models_search.families.autogan import autogan_cells, generator_widths
 from models_search.families.autogan.cells import Cell, DisBlock
-from models_search.layers import channels_last, image_head, require_image_size
+from models_search.layers import bottom_size, channels_last, image_head
 from models_search.layers.conditioning import centred, class_centres, condition_norms, projected, projection
 from models_search.layers.cutting import Channels
 from models_search.layers.growth import Growing, enlarge, shrink
@@ -24,12 +24,12 @@ class Generator(Growing):
     def __init__(self, args: Namespace) -> None:
         super().__init__(args)
         specs = autogan_cells(self.fixed_arch or args.arch)
-        require_image_size(args, 8)
+        bottom = bottom_size(args, 8)
         widths = generator_widths(args)
         if any(self.starts) and len(set(widths)) > 1:
             raise UserError("--grow_steps draws every cell's image by one layer. Leave out --gen_widths.")
-        self.bottom = (widths[0], args.bottom_width, args.bottom_width)
-        self.l1 = nn.Linear(args.latent_dim, widths[0] * args.bottom_width**2)
+        self.bottom = (widths[0], *bottom)
+        self.l1 = nn.Linear(args.latent_dim, widths[0] * bottom.pixels)
         self.cell1, self.cell2, self.cell3 = (
             self.cell_type(widths, spec, index) for index, spec in enumerate(specs)
         )

@@ -8,6 +8,7 @@ from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS
 from ganforge.config.option import Group, names, option
 from ganforge.diagram import MOST_REPEATS, Diagram
+from models_search.families.stages import stage_sizes
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,11 @@ class ConvDisSettings(Group):
 def _conv_discriminator(diagram: Diagram, args: Namespace) -> None:
     residual = " + shortcut" if args.d_block == "residual" else ""
     halve = "conv 4×4, stride 2 ↓" if args.d_block == "strided" else "conv 3×3, pool ↓"
-    side, stage = args.img_size, 0
-    diagram.then(f"image, {side}×{side}", style="end")
-    while side >= 8 and side % 2 == 0:
-        side, width, stage = side // 2, args.df_dim << min(stage, 3), stage + 1
-        diagram.then(f"stage {stage}: {side}×{side}×{width}", f"{halve}, LeakyReLU{residual}", style="resize")
+    image, *sizes = reversed(stage_sizes(args.img_size, "conv_dis"))
+    diagram.then(f"image, {image}", style="end")
+    for stage, size in enumerate(sizes):
+        width = args.df_dim << min(stage, 3)
+        diagram.then(f"stage {stage + 1}: {size}×{width}", f"{halve}, LeakyReLU{residual}", style="resize")
     for number in range(1, min(args.d_extra_blocks, MOST_REPEATS) + 1):
         diagram.then(f"extra block {number} of {args.d_extra_blocks}", f"conv 3×3, LeakyReLU{residual}")
     readout = "sum over positions" if args.d_readout == "sum" else "flatten"

@@ -45,14 +45,14 @@ class Discriminator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        stages = halvings(args.img_size, "conv_dis")
+        stages, bottom = halvings(args.img_size, "conv_dis")
         widths = [args.channels, *stage_widths(args.df_dim, stages)]
         self.stages = nn.Sequential(*(_halving_block(args.d_block, *pair) for pair in pairwise(widths)))
         self.extra = nn.Sequential(
             *(_extra_block(args.d_block, widths[-1]) for _ in range(args.d_extra_blocks))
         )
         self.summed = args.d_readout == "sum"
-        self.score = nn.Linear(widths[-1] * (1 if self.summed else (args.img_size >> stages) ** 2), 1)
+        self.score = nn.Linear(widths[-1] * (1 if self.summed else bottom.pixels), 1)
         self.by_class = projection(args.n_classes, self.score.in_features)
         if args.d_spectral_norm:
             add_spectral_norm(self)

@@ -9,7 +9,8 @@ from ganforge.config.groups.networks import GENERATOR_SETTINGS
 from ganforge.config.option import Group, listed, names, option
 from ganforge.diagram import Diagram
 from ganforge.errors import UserError
-from models_search.families.stages import stage_sides, usual_widths
+from ganforge.size import Size
+from models_search.families.stages import stage_sizes, usual_widths
 
 UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")
 NORMS = ("batch", "group", "none")
@@ -31,9 +32,9 @@ class ConvGenSettings(Group):
 
 
 class Stage(NamedTuple):
-    """Describes the layers at one side. Its `upsampling` leads to the next stage, or to the image."""
+    """Describes the layers at one size. Its `upsampling` leads to the next stage, or to the image."""
 
-    side: int
+    size: Size
     width: int
     blocks: int
     upsampling: str
@@ -41,20 +42,20 @@ class Stage(NamedTuple):
 
 
 def stages(args: Namespace) -> list[Stage]:
-    """Return the stages, from the smallest side up to half the image's."""
-    sides = stage_sides(args.img_size, "conv_gen")[:-1]
+    """Return the stages, from the smallest size up to half the image's."""
+    sizes = stage_sizes(args.img_size, "conv_gen")[:-1]
     lists = {
-        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sides)),
+        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sizes)),
         "stage_blocks": args.stage_blocks,
         "stage_upsampling": listed(args.stage_upsampling, "--stage_upsampling", UPSAMPLINGS),
         # `listed` would take "none" for an empty list.
         "stage_norm": [word.strip().lower() for word in args.stage_norm.split(",")],
     }
     for name, values in lists.items():
-        if not 0 < len(values) <= len(sides):
+        if not 0 < len(values) <= len(sizes):
             raise UserError(
                 f"--{name} has {len(values)} entries, and at --img_size {args.img_size} conv_gen has "
-                f"{len(sides)} stages."
+                f"{len(sizes)} stages."
             )
     if not set(lists["stage_norm"]) <= set(NORMS):
         raise UserError(f"--stage_norm takes {', '.join(NORMS)}; not {args.stage_norm!r}.")
@@ -63,8 +64,8 @@ def stages(args: Namespace) -> list[Stage]:
     if not all(0 <= blocks <= _MOST_BLOCKS for blocks in args.stage_blocks):
         raise UserError(f"--stage_blocks must be from 0 to {_MOST_BLOCKS}.")
     return [
-        Stage(side, *(values[min(index, len(values) - 1)] for values in lists.values()))
-        for index, side in enumerate(sides)
+        Stage(size, *(values[min(index, len(values) - 1)] for values in lists.values()))
+        for index, size in enumerate(sizes)
     ]
 
 
@@ -79,12 +80,12 @@ def _draw(diagram: Diagram, args: Namespace) -> None:
         parts = [f"{stage.norm} norm"] * (stage.norm != "none") + [args.stage_activation.upper()]
         parts += [f"{stage.blocks} residual"] * bool(stage.blocks)
         diagram.then(
-            f"{stage.side}×{stage.side}×{stage.width}",
+            f"{stage.size}×{stage.width}",
             ", ".join(parts),
             f"{stage.upsampling} ↑",
             style="resize",
         )
-    diagram.then(f"image, {args.img_size}×{args.img_size}", "tanh", style="end")
+    diagram.then(f"image, {Size.of(args.img_size)}", "tanh", style="end")
 
 
 _RECIPE = {"dis_model": "conv_dis", "d_spectral_norm": True, "beta2": 0.99, "latent_dim": 64}

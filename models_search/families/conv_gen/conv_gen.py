@@ -51,7 +51,7 @@ class Generator(nn.Module):
         super().__init__()
         plan, gated = stages(args), args.stage_activation == "glu"
         gain = 2 if gated else 1
-        self.bottom = (plan[0].side, plan[0].side, gain * plan[0].width)
+        self.bottom = (*plan[0].size, gain * plan[0].width)
         self.l1 = nn.Linear(args.latent_dim, math.prod(self.bottom), bias=False)
         nn.init.normal_(self.l1.weight, std=0.02)
         self.stages = ConditionedSequence()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ganforge.config.option import Group, option
+from ganforge.size import Size
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,6 @@ class CycleModelSettings(Group):
     channels_b: int | None = option(None, "1 or 3, where domain B's differ from --channels")
 
 
-def most_patch_layers(img_size: int) -> int:
-    """Return how often the side can halve and leave three pixels, of which the last convolutions take two."""
-    return (img_size // 3).bit_length() - 1
+def most_patch_layers(size: Size) -> int:
+    """Return how often a side can halve and leave three pixels, of which the last convolutions take two."""
+    return (min(size) // 3).bit_length() - 1

@@ -125,7 +125,7 @@ def build_translator(spec: Spec, source: str, target: str) -> Translator:
 
 def build_patch_discriminator(spec: Spec, domain: str) -> PatchDiscriminator:
     channels, halvings = domain_channels(spec)[domain], spec[CycleModelSettings].patch_layers
-    if halvings > most_patch_layers(spec.data.img_size):
+    if halvings > most_patch_layers(spec.data.size):
         raise UserError(
             f"--img_size {spec.data.img_size} is too small for --patch_layers {halvings}: "
             "after that many halvings the side must still be 3. Raise the one or lower the other."
@@ -145,5 +145,5 @@ def _build(make: Callable[[], M], spec: Spec, role: str) -> M:
 def measure_translator(spec: Spec) -> tuple[int, int]:
     """The A-to-B generator's parameters, and its multiply-accumulates for one image of `img_size`."""
     with torch.device("meta"), torch.no_grad():
-        network, side = build_translator(spec, "A", "B").eval(), spec.data.img_size
-        return measure_call(network, lambda: network(torch.empty(1, network.inputs, side, side)))
+        network = build_translator(spec, "A", "B").eval()
+        return measure_call(network, lambda: network(torch.empty(1, *spec.data.shape)))

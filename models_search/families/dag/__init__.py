@@ -9,6 +9,7 @@ from ganforge.config.option import Values
 from ganforge.config.space import Space, Tokens, Trial, baseline_recipe, width
 from ganforge.diagram import Box, Diagram, latent_box
 from ganforge.errors import UserError
+from ganforge.size import Size
 
 ADVERSARIAL_NAS_G = (1, 1, 1, 0, 3, 3, 1, 1, 1, 0, 1, 3, 3, 3, 0, 1, 0, 3, 3, 0, 3)
 EAGAN_G = (1, 1, 1, 0, 2, 3, 1, 1, 1, 0, 1, 3, 0, 5, 0, 1, 0, 3, 0, 0, 3)
@@ -100,12 +101,12 @@ _DOWN_LABELS = ("average ↓", "max ↓", "3×3 ↓", "5×5 ↓", "dil. 3×3 ↓
 
 
 def _dag_generator(diagram: Diagram, args: Namespace) -> None:
-    latent_box(diagram, args, "; a third enters each cell")
+    bottom = Size.of(args.img_size).over(8)
+    latent_box(diagram, args, bottom, "; a third enters each cell")
     exported: list[Box] = []
     for number, (up0, up1, *edges) in enumerate(dag_generator_rows(args.arch), 1):
         c0, c1, c2, c3, c4 = (_EDGE_LABELS[edge] for edge in edges)
-        side = args.bottom_width << number
-        x = diagram.then(f"cell {number}: up to {side}×{side}", style="resize")
+        x = diagram.then(f"cell {number}: up to {bottom.times(2**number)}", style="resize")
         n0, n1 = diagram.row(
             (-0.6, _UP_LABELS[up0], x if c0 or c2 else None), (0.6, _UP_LABELS[up1], x if c1 or c3 else None)
         )

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models_search.families.dag import EAGAN_D, dag_discriminator_rows, dag_generator_rows
-from models_search.layers import UpConv1x1, channels_last, image_head, require_image_size
+from models_search.layers import UpConv1x1, bottom_size, channels_last, image_head
 from models_search.layers.conditioning import centred, class_centres, projected, projection
 from models_search.layers.spectral import add_spectral_norm
 
@@ -129,12 +129,11 @@ class Generator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         rows = dag_generator_rows(args.arch)
-        require_image_size(args, 8)
-        self.width, self.bottom_width = args.gf_dim, args.bottom_width
+        self.width, self.bottom = args.gf_dim, bottom_size(args, 8)
         self.pieces = [length for length in ((args.latent_dim + 2 - i) // 3 for i in range(3)) if length]
         for index, length in enumerate(self.pieces):
             self.add_module(
-                f"l{index + 1}", nn.Linear(length, self.width * (self.bottom_width << index) ** 2)
+                f"l{index + 1}", nn.Linear(length, self.width * self.bottom.times(2**index).pixels)
             )
         # A cell's n2 is its skip, which counts only if the n2 of a later cell reaches an output by c4.
         self.cell1, self.cell2, self.cell3 = (
@@ -147,10 +146,8 @@ class Generator(nn.Module):
             add_spectral_norm(self)
 
     def _project(self, index: int, piece: Tensor) -> Tensor:
-        side = self.bottom_width << index
-        return (
-            getattr(self, f"l{index + 1}")(piece).unflatten(1, (side, side, self.width)).permute(0, 3, 1, 2)
-        )
+        size = self.bottom.times(2**index)
+        return getattr(self, f"l{index + 1}")(piece).unflatten(1, (*size, self.width)).permute(0, 3, 1, 2)
 
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         pieces = centred(z, self.centres, label).split(self.pieces, 1)

@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from ganforge.config.descriptors import Family, Model, Network, Widths
 from ganforge.config.groups.networks import DISCRIMINATOR_SETTINGS, GENERATOR_SETTINGS
-from models_search.families.stages import given_widths, stage_sides, usual_widths, with_widths
+from models_search.families.stages import given_widths, stage_sizes, usual_widths, with_widths
 
 
 def generator_widths(args: Namespace) -> list[int]:
     """Return each stage's width, from the smallest side up to half the image's."""
-    return given_widths(args, usual_widths(args.gf_dim, len(stage_sides(args.img_size, "dcgan")) - 1))
+    return given_widths(args, usual_widths(args.gf_dim, len(stage_sizes(args.img_size, "dcgan")) - 1))
 
 
 _GENERATOR = Network(

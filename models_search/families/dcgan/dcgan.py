@@ -19,11 +19,10 @@ class Generator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        stages = halvings(args.img_size, "dcgan")
-        side = args.img_size >> stages
+        _, bottom = halvings(args.img_size, "dcgan")
         widths = [*generator_widths(args), args.channels]
-        self.bottom = (widths[0], side, side)
-        self.l1 = nn.Linear(args.latent_dim, widths[0] * side**2, bias=False)
+        self.bottom = (widths[0], *bottom)
+        self.l1 = nn.Linear(args.latent_dim, widths[0] * bottom.pixels, bias=False)
         self.stages = nn.Sequential(
             *(
                 nn.Sequential(
@@ -59,7 +58,7 @@ class Discriminator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        stages = halvings(args.img_size, "dcgan")
+        stages, bottom = halvings(args.img_size, "dcgan")
         widths = [args.channels, *stage_widths(args.df_dim, stages)]
         self.stages = nn.Sequential(
             *(
@@ -71,7 +70,7 @@ class Discriminator(nn.Module):
                 for index, (inputs, outputs) in enumerate(pairwise(widths))
             )
         )
-        self.score = nn.Conv2d(widths[-1], 1, args.img_size >> stages, bias=False)
+        self.score = nn.Conv2d(widths[-1], 1, bottom, bias=False)
         self.by_class = projection(args.n_classes, self.score.weight.numel())
         if args.d_spectral_norm:
             add_spectral_norm(self)

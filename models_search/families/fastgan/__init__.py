@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ganforge.config.descriptors import Family, Model, Network
 from ganforge.config.option import Group, option
 from ganforge.diagram import Box, Diagram
-from models_search.families.stages import stage_sides
+from ganforge.size import Size
+from models_search.families.stages import stage_sizes
 
 # How many stages later the stage is that a stage's excitation gates.
 GENERATOR_REACH, DISCRIMINATOR_REACH = 4, 3
@@ -30,16 +31,16 @@ def scaled(unit: int, share: float) -> int:
     return max(int(unit * share), min(unit, _NARROWEST))
 
 
-def generator_stages(args: Namespace) -> list[tuple[int, int]]:
-    """Return each stage's side and width, from the smallest side up."""
-    sides, last = stage_sides(args.img_size, "fastgan"), len(_GENERATOR_WIDTHS) - 1
-    return [(side, scaled(args.gf_dim, _GENERATOR_WIDTHS[min(n, last)])) for n, side in enumerate(sides)]
+def generator_stages(args: Namespace) -> list[tuple[Size, int]]:
+    """Return each stage's size and width, from the smallest side up."""
+    sizes, last = stage_sizes(args.img_size, "fastgan"), len(_GENERATOR_WIDTHS) - 1
+    return [(size, scaled(args.gf_dim, _GENERATOR_WIDTHS[min(n, last)])) for n, size in enumerate(sizes)]
 
 
-def discriminator_stages(args: Namespace) -> list[tuple[int, int]]:
-    """Return the side and width after the stem, and after each stage: at 256 px, from 256 down to 8."""
-    pairs = zip(stage_sides(args.img_size, "fastgan", fewest=3)[1:], _DISCRIMINATOR_WIDTHS, strict=False)
-    return [(side, scaled(args.df_dim, share)) for side, share in pairs][::-1]
+def discriminator_stages(args: Namespace) -> list[tuple[Size, int]]:
+    """Return the size and width after the stem, and after each stage: at 256 px, from 256 down to 8."""
+    pairs = zip(stage_sizes(args.img_size, "fastgan", fewest=3)[1:], _DISCRIMINATOR_WIDTHS, strict=False)
+    return [(size, scaled(args.df_dim, share)) for size, share in pairs][::-1]
 
 
 def small_depth(args: Namespace) -> int:
@@ -53,21 +54,21 @@ def _gate(diagram: Diagram, boxes: list[Box], reach: int) -> None:
 
 
 def _generator(diagram: Diagram, args: Namespace) -> None:
-    (side, width), *later = generator_stages(args)
-    boxes = [diagram.then("latent, linear", f"{args.latent_dim} → {side}×{side}×{width}", style="end")]
-    for index, (side, width) in enumerate(later):
+    (size, width), *later = generator_stages(args)
+    boxes = [diagram.then("latent, linear", f"{args.latent_dim} → {size}×{width}", style="end")]
+    for index, (size, width) in enumerate(later):
         units = "conv 3×3, batch norm, GLU" if index % 2 else "2 × (conv 3×3, noise, batch norm, GLU)"
-        boxes.append(diagram.then(f"nearest ↑ {side}×{side}×{width}", units, style="resize"))
+        boxes.append(diagram.then(f"nearest ↑ {size}×{width}", units, style="resize"))
     diagram.then("image", "conv 3×3, tanh", style="end")
     _gate(diagram, boxes, GENERATOR_REACH)
 
 
 def _discriminator(diagram: Diagram, args: Namespace) -> None:
-    (side, width), *later = discriminator_stages(args)
-    boxes = [diagram.then("image", f"stem, to {side}×{side}×{width}", style="end")]
-    for side, width in later:
-        boxes.append(diagram.then(f"↓ {side}×{side}×{width}", "strided and pooled paths", style="resize"))
-    beside = [f"a second network sees {side << small_depth(args)} px"]
+    (size, width), *later = discriminator_stages(args)
+    boxes = [diagram.then("image", f"stem, to {size}×{width}", style="end")]
+    for size, width in later:
+        boxes.append(diagram.then(f"↓ {size}×{width}", "strided and pooled paths", style="resize"))
+    beside = [f"a second network sees {size.times(2 ** small_depth(args))}"]
     beside += ["decoders rebuild real images"] * (args.d_reconstruction > 0)
     diagram.then("patch scores", "conv 1×1, conv 4×4", *beside, style="end")
     _gate(diagram, boxes, DISCRIMINATOR_REACH)

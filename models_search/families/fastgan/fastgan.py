@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ganforge.size import Size
 from models_search.families import fastgan as layout
 from models_search.layers import Conv1x1Pool, UpConv3x3, channels_last
 from models_search.layers.conditioning import centred, class_centres, projected, projection
@@ -36,7 +37,7 @@ def _unbiased(conv: nn.Conv2d) -> nn.Conv2d:
     return conv
 
 
-def _conv(inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0) -> nn.Conv2d:
+def _conv(inputs: int, outputs: int, size: int | Size, stride: int = 1, padding: int = 0) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, padding, bias=False)
 
 
@@ -54,14 +55,14 @@ def _to_image(inputs: int, channels: int) -> nn.Sequential:
 
 
 class Unit(nn.Module):
-    """A 3×3 convolution, after doubling if `up`; noise, if it has a `noise_side`; batch norm; GLU."""
+    """A 3×3 convolution, after doubling if `up`; noise, if it has a `noise_size`; batch norm; GLU."""
 
-    def __init__(self, inputs: int, outputs: int, up: bool = True, noise_side: int | None = None) -> None:
+    def __init__(self, inputs: int, outputs: int, up: bool = True, noise_size: Size | None = None) -> None:
         super().__init__()
         inner = 2 * outputs
         conv = _unbiased(UpConv3x3(inputs, inner, "nearest")) if up else _conv(inputs, inner, 3, padding=1)
-        self.conv = _normalized(conv) if noise_side else conv
-        self.noise = Noise(noise_side) if noise_side else None
+        self.conv = _normalized(conv) if noise_size else conv
+        self.noise = Noise(noise_size) if noise_size else None
         self.norm = nn.BatchNorm2d(inner)
 
     def forward(self, x: Tensor, noise: NoiseStream | None = None) -> Tensor:
@@ -70,11 +71,11 @@ class Unit(nn.Module):
 
 
 class Excitation(nn.Module):
-    """Turns one stage's features, pooled to the `bottom` side, into N×outputs×1×1 gates for another's."""
+    """Turns one stage's features, pooled to the `bottom` size, into N×outputs×1×1 gates for another's."""
 
-    def __init__(self, side: int, inputs: int, outputs: int, bottom: int) -> None:
+    def __init__(self, size: Size, inputs: int, outputs: int, bottom: Size) -> None:
         super().__init__()
-        self.pool = side // bottom
+        self.pool = size.width // bottom.width
         layers = (_conv(inputs, outputs, bottom), nn.SiLU(), _conv(outputs, outputs, 1), nn.Sigmoid())
         self.layers = _normalized(nn.Sequential(*layers))
 
@@ -82,10 +83,10 @@ class Excitation(nn.Module):
         return self.layers(F.avg_pool2d(x, self.pool))
 
 
-def _excitations(stages: list[tuple[int, int]], reach: int, bottom: int) -> nn.ModuleList:
+def _excitations(stages: list[tuple[Size, int]], reach: int, bottom: Size) -> nn.ModuleList:
     """Link each stage to the one that is `reach` later."""
     pairs = zip(stages, stages[reach:], strict=False)
-    return nn.ModuleList(Excitation(side, inputs, outputs, bottom) for (side, inputs), (_, outputs) in pairs)
+    return nn.ModuleList(Excitation(size, inputs, outputs, bottom) for (size, inputs), (_, outputs) in pairs)
 
 
 class Generator(nn.Module):
@@ -98,14 +99,14 @@ class Generator(nn.Module):
         stages = layout.generator_stages(args)
         bottom, width = stages[0]
         # On a 1×1 input, a transposed convolution is a linear layer.
-        self.l1 = nn.Linear(args.latent_dim, bottom**2 * 2 * width, bias=False)
+        self.l1 = nn.Linear(args.latent_dim, bottom.pixels * 2 * width, bias=False)
         nn.init.normal_(self.l1.weight, std=0.02)
-        self.bottom, self.norm = (bottom, bottom, 2 * width), nn.BatchNorm2d(2 * width)
+        self.bottom, self.norm = (*bottom, 2 * width), nn.BatchNorm2d(2 * width)
         self.stages = nn.ModuleList(
             nn.ModuleList([Unit(inputs, outputs)])
             if index % 2
-            else nn.ModuleList([Unit(inputs, outputs, True, side), Unit(outputs, outputs, False, side)])
-            for index, ((_, inputs), (side, outputs)) in enumerate(pairwise(stages))
+            else nn.ModuleList([Unit(inputs, outputs, True, size), Unit(outputs, outputs, False, size)])
+            for index, ((_, inputs), (size, outputs)) in enumerate(pairwise(stages))
         )
         self.gates = _excitations(stages, layout.GENERATOR_REACH, bottom)
         self.to_rgb = _to_image(stages[-1][1], args.channels)
@@ -157,8 +158,8 @@ def _quadrants(x: Tensor, choices: Tensor) -> Tensor:
     return x
 
 
-def _resized(images: Tensor, side: int) -> Tensor:
-    return images if images.shape[-1] == side else F.adaptive_avg_pool2d(images, side)
+def _resized(images: Tensor, size: Size) -> Tensor:
+    return images if images.shape[2:] == size else F.adaptive_avg_pool2d(images, size)
 
 
 class Discriminator(nn.Module):
@@ -172,16 +173,16 @@ class Discriminator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         stages, depth = layout.discriminator_stages(args), layout.small_depth(args)
-        (top, first), (side, last) = stages[0], stages[-1]
-        self.stem = _stem(args.channels, first, (args.img_size // top).bit_length() - 1)
+        (top, first), (size, last) = stages[0], stages[-1]
+        self.stem = _stem(args.channels, first, (Size.of(args.img_size).width // top.width).bit_length() - 1)
         self.stages = nn.ModuleList(
             TwoPathStage(inputs, outputs) for (_, inputs), (_, outputs) in pairwise(stages)
         )
-        self.gates = _excitations(stages, layout.DISCRIMINATOR_REACH, side // 2)
+        self.gates = _excitations(stages, layout.DISCRIMINATOR_REACH, size.over(2))
         self.out = _activated(_conv(last, 2 * last, 1))
         self.out.append(_normalized(_conv(2 * last, args.d_outputs, _LOGIT_KERNEL)))
 
-        self.small_side, small_width = side << depth, 4 * args.df_dim
+        self.small_size, small_width = size.times(2**depth), 4 * args.df_dim
         self.small = _stem(args.channels, small_width, depth)
         self.small_out = _normalized(_conv(small_width, args.d_outputs, _LOGIT_KERNEL))
 
@@ -203,12 +204,12 @@ class Discriminator(nn.Module):
         for source, stage in enumerate(self.stages, 1 - layout.DISCRIMINATOR_REACH):
             x = stage(x)
             maps.append(x := x * self.gates[source](maps[source]) if source >= 0 else x)
-        small_images = _resized(images, self.small_side)
+        small_images = _resized(images, self.small_size)
         small = self.small(small_images)
 
         if losses is not None:
             choices = torch.rand(len(images), 2, device=images.device) < 0.5
-            part = _resized(_quadrants(images.detach(), choices), self.small_side)
+            part = _resized(_quadrants(images.detach(), choices), self.small_size)
             pairs = ((x, small_images), (small, small_images), (_quadrants(maps[-2], choices), part))
             losses += [
                 self.reconstruction_weight * F.mse_loss(decoder(features).float(), target.detach().float())

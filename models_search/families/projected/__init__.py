@@ -20,7 +20,9 @@ class ProjectedSettings(Group):
     role = "networks"
     backbone_layers: tuple[int, ...] = option((0, 1, 2), "ResNet-18's layers that get a head: 0 (stem) to 4")
     backbone_blocks: int = option(1, "residual blocks that run in each layer, of its two", least=1, most=2)
-    backbone_size: int | None = option(None, "side of the backbone's input (default: the image's)", least=8)
+    backbone_size: int | None = option(
+        None, "shorter side of the backbone's input (default: the image's)", least=8
+    )
     backbone_weights: str | None = option(None, "ResNet-18's weights, in place of the download", path=True)
     pixel_dim: int = option(8, "width of the branch that reads the pixels; 0 leaves it out", least=0)
 

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ganforge.alpha import flattened
+from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.metrics.backbone import resnet18_layers
+from ganforge.size import Size
 from models_search.families.projected import LAYERS, head_layers
 from models_search.layers import channels_last, halvings, stage_widths
 from models_search.layers.conditioning import ClassProjection, projected
@@ -25,12 +28,12 @@ def _head(channels: int, width: int, side: int) -> nn.Module:
 
 
 def _pixel_branch(args: Namespace) -> nn.Sequential:
-    stages = halvings(args.img_size, "projected")
+    stages, bottom = halvings(args.img_size, "projected")
     widths = [args.channels, *stage_widths(args.pixel_dim, stages)]
     branch = nn.Sequential()
     for inputs, outputs in pairwise(widths):
         branch.extend([nn.Conv2d(inputs, outputs, 4, 2, 1), nn.LeakyReLU(_SLOPE, inplace=True)])
-    return branch.append(nn.Conv2d(widths[-1], 1, args.img_size >> stages))
+    return branch.append(nn.Conv2d(widths[-1], 1, bottom))
 
 
 def _score(layers: nn.Module, x: Tensor, by_class: nn.Module | None, label: Tensor | None) -> Tensor:
@@ -53,11 +56,17 @@ class Discriminator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        self._layers, self._size = head_layers(args), args.backbone_size or args.img_size
+        size = Size.of(args.img_size)
+        self._layers, self._size = head_layers(args), size.with_shorter_side(args.backbone_size or min(size))
         weights = expanded(args.backbone_weights).absolute() if args.backbone_weights else None
-        self._backbone = (weights, args.backbone_blocks)
+        self._backbone, self._background = (weights, args.backbone_blocks), args.background
+        if args.channels == 4 and not args.pixel_dim:
+            raise UserError(
+                "Only the branch on the pixels sees --channels 4's alpha. Set --pixel_dim above 0."
+            )
         self.heads = nn.ModuleList(
-            _head(LAYERS[layer][0], args.df_dim, -(-self._size // LAYERS[layer][1])) for layer in self._layers
+            _head(LAYERS[layer][0], args.df_dim, -(-min(self._size) // LAYERS[layer][1]))
+            for layer in self._layers
         )
         self.pixels = _pixel_branch(args) if args.pixel_dim else None
         self.by_class, self.pixels_by_class = nn.ModuleList(), None
@@ -77,9 +86,9 @@ class Discriminator(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Return what the heads read. No trained weight takes part, so both updates can share one call."""
-        x, found = images, []
-        if images.shape[2] != self._size:
-            x = F.interpolate(images, self._size, mode="bilinear", antialias=images.shape[2] > self._size)
+        x, found = flattened(images, self._background), []
+        if images.shape[2:] != self._size:
+            x = F.interpolate(x, self._size, mode="bilinear", antialias=images.shape[2] > self._size.height)
         for layer in resnet18_layers(*self._backbone, images.device)[: self._layers[-1] + 1]:
             found.append(x := layer(x))
         return [*(found[layer] for layer in self._layers), channels_last(images)]

@@ -6,6 +6,7 @@ from argparse import Namespace
 import torch
 from torch import Tensor, nn
 
+from ganforge.size import Size
 from models_search.families.stages import tapered_stages
 from models_search.layers import channels_last
 from models_search.layers.conditioning import dotted
@@ -21,10 +22,16 @@ class FixupConv(nn.Module):
     """A convolution whose weights start normal, with deviation `gain` / √fan-in, and its bias at zero."""
 
     def __init__(
-        self, inputs: int, outputs: int, size: int = 1, groups: int = 1, gain: float = 1.0, bias: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        size: int | Size = 1,
+        groups: int = 1,
+        gain: float = 1.0,
+        bias: bool = False,
     ) -> None:
         super().__init__()
-        weight = torch.randn(outputs, inputs // groups, size, size)
+        weight = torch.randn(outputs, inputs // groups, *(size if isinstance(size, Size) else (size, size)))
         self.weight = nn.Parameter(weight * gain / math.sqrt(weight[0].numel()))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.groups, self.padding = groups, int(size == 3)
@@ -85,10 +92,10 @@ class Generator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        sides, widths = map(list, zip(*tapered_stages(args, args.gf_dim, "r3gan"), strict=True))
+        sizes, widths = map(list, zip(*tapered_stages(args, args.gf_dim, "r3gan"), strict=True))
         self.embedding = _embedding(args.n_classes, _CLASS_WIDTH)
         self.l1 = _linear(args.latent_dim + _CLASS_WIDTH * bool(args.n_classes), widths[0])
-        self.basis = nn.Parameter(torch.randn(widths[0], sides[0], sides[0]))
+        self.basis = nn.Parameter(torch.randn(widths[0], *sizes[0]))
         self.stages = _stages(widths, up=True)
         self.to_rgb = FixupConv(widths[-1], args.channels)
 
@@ -107,10 +114,10 @@ class Discriminator(nn.Module):
 
     def __init__(self, args: Namespace) -> None:
         super().__init__()
-        sides, widths = map(list, zip(*tapered_stages(args, args.df_dim, "r3gan"), strict=True))
+        sizes, widths = map(list, zip(*tapered_stages(args, args.df_dim, "r3gan"), strict=True))
         self.from_rgb = FixupConv(args.channels, widths[-1])
         self.stages = _stages(widths[::-1], up=False)
-        self.basis = FixupConv(widths[0], widths[0], sides[0], groups=widths[0])
+        self.basis = FixupConv(widths[0], widths[0], sizes[0], groups=widths[0])
         self.out = _linear(widths[0], args.d_outputs * (widths[0] if args.n_classes else 1))
         self.embedding = _embedding(args.n_classes, widths[0], widths[0] ** -0.5)
 

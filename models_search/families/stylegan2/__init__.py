@@ -1,11 +1,13 @@
 """Describes StyleGAN2, and StyleGAN2-ADA's recipe."""
 
+import math
 from argparse import Namespace
 from dataclasses import dataclass
 
 from ganforge.config.descriptors import Family, Model, Network, Widths
 from ganforge.config.option import Group, Values, option
 from ganforge.diagram import Diagram
+from ganforge.size import Size
 from models_search.families.stages import given_widths, taper_reads, tapered_stages, with_widths
 
 
@@ -19,26 +21,26 @@ class StyleGanSettings(Group):
     d_shortcuts: bool = option(True, "a 1×1 shortcut around each of the discriminator's stages")
 
 
-def generator_stages(args: Namespace) -> list[tuple[int, int]]:
-    """Return each stage's side and width, from the smallest side up."""
-    sides, usual = zip(*tapered_stages(args, args.gf_dim, "stylegan2"), strict=True)
-    return list(zip(sides, given_widths(args, usual), strict=True))
+def generator_stages(args: Namespace) -> list[tuple[Size, int]]:
+    """Return each stage's size and width, from the smallest side up."""
+    sizes, usual = zip(*tapered_stages(args, args.gf_dim, "stylegan2"), strict=True)
+    return list(zip(sizes, given_widths(args, usual), strict=True))
 
 
 def _generator(diagram: Diagram, args: Namespace) -> None:
-    (side, width), *later = generator_stages(args)
+    (size, width), *later = generator_stages(args)
     diagram.then("latent, mapping", f"{args.mapping_layers} dense layers of {args.latent_dim}", style="end")
-    diagram.then(f"constant, {side}×{side}×{width}", "modulated 3×3, noise; to RGB")
-    for side, width in later:
-        diagram.then(f"↑ {side}×{side}×{width}", "2 × (modulated 3×3, noise); to RGB", style="resize")
+    diagram.then(f"constant, {size}×{width}", "modulated 3×3, noise; to RGB")
+    for size, width in later:
+        diagram.then(f"↑ {size}×{width}", "2 × (modulated 3×3, noise); to RGB", style="resize")
     diagram.then("image", "sum of the upsampled RGB outputs", style="end")
 
 
 def _discriminator(diagram: Diagram, args: Namespace) -> None:
     block = "conv 3×3, blur, conv 3×3 of stride 2" + " + shortcut" * args.d_shortcuts
     diagram.then("image", "conv 1×1", style="end")
-    for side, width in reversed(tapered_stages(args, args.df_dim, "stylegan2")[:-1]):
-        diagram.then(f"↓ {side}×{side}×{width}", block, style="resize")
+    for size, width in reversed(tapered_stages(args, args.df_dim, "stylegan2")[:-1]):
+        diagram.then(f"↓ {size}×{width}", block, style="resize")
     if args.deviation_group > 1:
         diagram.then("minibatch deviation", f"in groups of {args.deviation_group}")
     diagram.then("score", "conv 3×3, two dense layers", style="end")
@@ -46,14 +48,15 @@ def _discriminator(diagram: Diagram, args: Namespace) -> None:
 
 def _recipe(chosen: Values) -> Values:
     """Return the authors' `auto` preset for one GPU. γ and the average follow the batch that was chosen."""
-    size = chosen["img_size"]
-    usual = max(min(4096 // size, 32), 2)
-    batch, rate = chosen.get("dis_batch_size", usual), 0.0025 if size < 1024 else 0.002
+    pixels = Size.of(chosen["img_size"]).pixels
+    side = math.isqrt(pixels)
+    usual = max(min(4096 // side, 32), 2)
+    batch, rate = chosen.get("dis_batch_size", usual), 0.0025 if side < 1024 else 0.002
     return {
-        **{"loss": "standard", "regularizers": "r1,path_length", "r1_gamma": 0.0002 * size**2 / batch},
+        **{"loss": "standard", "regularizers": "r1,path_length", "r1_gamma": 0.0002 * pixels / batch},
         **{"d_reg_interval": 16, "g_reg_interval": 4, "style_mixing": 0.9, "augment": "ada"},
         **{"gen_batch_size": usual, "dis_batch_size": usual, "g_lr": rate, "d_lr": rate, "beta2": 0.99},
-        **{"ema_kimg": 0.3125 * batch, "ema_warmup": 0.05, "taper_from": 32 if size < 512 else 64},
+        **{"ema_kimg": 0.3125 * batch, "ema_warmup": 0.05, "taper_from": 32 if side < 512 else 64},
     }
 
 

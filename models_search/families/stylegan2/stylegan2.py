@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ganforge.size import Size
 from models_search.families.stages import tapered_stages
 from models_search.families.stylegan2 import generator_stages
 from models_search.layers import channels_last
@@ -83,13 +84,13 @@ class StyledConv(nn.Module):
     Scaling the activations before and after gives what a kernel for each image would, with one shared kernel.
     """
 
-    def __init__(self, inputs: int, outputs: int, style_width: int, side: int, up: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, style_width: int, size: Size, up: bool = False) -> None:
         super().__init__()
         self.affine = Dense(style_width, inputs, bias=1)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, 3, 3))
         self.bias = nn.Parameter(torch.zeros(outputs, 1, 1))
         self.blur = Filter(outputs, "blur") if up else None
-        self.noise = Noise(side)
+        self.noise = Noise(size)
 
     def forward(self, x: Tensor, style: Tensor, noise: NoiseStream) -> Tensor:
         scales = self.affine(style)
@@ -132,10 +133,10 @@ class ToRgb(nn.Module):
 class SynthesisStage(nn.Module):
     """Doubles the features and the image so far, and adds its own part to the image."""
 
-    def __init__(self, inputs: int, outputs: int, side: int, channels: int, style_width: int) -> None:
+    def __init__(self, inputs: int, outputs: int, size: Size, channels: int, style_width: int) -> None:
         super().__init__()
-        self.first = StyledConv(inputs, outputs, style_width, side, up=True)
-        self.second = StyledConv(outputs, outputs, style_width, side)
+        self.first = StyledConv(inputs, outputs, style_width, size, up=True)
+        self.second = StyledConv(outputs, outputs, style_width, size)
         self.to_rgb, self.up = ToRgb(outputs, channels, style_width), Filter(channels, "up")
 
     def forward(
@@ -153,14 +154,14 @@ class Generator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         stages, latent = generator_stages(args), args.latent_dim
-        side, width = stages[0]
+        size, width = stages[0]
         self.embedding = nn.Embedding(args.n_classes, latent) if args.n_classes else None
         self.mapping = _mapping(latent * (2 if args.n_classes else 1), latent, args.mapping_layers)
-        self.constant = nn.Parameter(torch.randn(width, side, side))
-        self.conv, self.to_rgb = StyledConv(width, width, latent, side), ToRgb(width, args.channels, latent)
+        self.constant = nn.Parameter(torch.randn(width, *size))
+        self.conv, self.to_rgb = StyledConv(width, width, latent, size), ToRgb(width, args.channels, latent)
         self.stages = nn.ModuleList(
-            SynthesisStage(inputs, outputs, side, args.channels, latent)
-            for (_, inputs), (side, outputs) in pairwise(stages)
+            SynthesisStage(inputs, outputs, size, args.channels, latent)
+            for (_, inputs), (size, outputs) in pairwise(stages)
         )
         # A stage's image shares its style with the next stage's first convolution.
         self.num_styles, self.noise_shapes = 2 * len(stages), noise_shapes(self)
@@ -226,14 +227,14 @@ class Discriminator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         stages = tapered_stages(args, args.df_dim, "stylegan2")
-        widths, (side, last) = [width for _, width in reversed(stages)], stages[0]
+        widths, (size, last) = [width for _, width in reversed(stages)], stages[0]
         self.per_sample = args.deviation_group == 1
         self.from_rgb = Conv(args.channels, widths[0], 1)
         self.stages = nn.Sequential(*(DownStage(*pair, args.d_shortcuts) for pair in pairwise(widths)))
         self.deviation = nn.Identity() if self.per_sample else MinibatchDeviation(args.deviation_group)
         self.conv = Conv(last + (not self.per_sample), last, 3)
         outputs = args.d_outputs * (last if args.n_classes else 1)
-        self.out = nn.Sequential(Dense(last * side**2, last, active=True), Dense(last, outputs))
+        self.out = nn.Sequential(Dense(last * size.pixels, last, active=True), Dense(last, outputs))
         self.embedding = nn.Embedding(args.n_classes, last) if args.n_classes else None
         self.mapping = _mapping(last, last, _CLASS_MAPPING_LAYERS if args.n_classes else 0)
 

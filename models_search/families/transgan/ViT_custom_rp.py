@@ -8,10 +8,11 @@ from collections import OrderedDict
 from torch import Tensor, nn
 
 from ganforge.errors import UserError
+from models_search.families.transgan import square_side
 from models_search.families.transgan.attention import small_normal
 from models_search.families.transgan.transformer import BlockStyle, attention_window, blocks
 from models_search.families.transgan.ViT_custom_scale2_rp_noise import Discriminator
-from models_search.layers import require_image_size
+from models_search.layers import bottom_size
 from models_search.layers.spectral import add_spectral_norm
 
 __all__ = ["Discriminator", "Generator"]
@@ -44,8 +45,12 @@ class Generator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         depths = _depths(args)
-        require_image_size(args, 2 ** (len(depths) - 1))
-        self.latent_norm, self.img_size, self.width = args.latent_norm, args.img_size, args.gf_dim
+        self.latent_norm, self.img_size, self.width = (
+            args.latent_norm,
+            square_side(args.img_size),
+            args.gf_dim,
+        )
+        bottom_size(args, 2 ** (len(depths) - 1))
         self.l1 = nn.Linear(args.latent_dim, args.bottom_width**2 * args.gf_dim)
         style = BlockStyle(args.g_heads, args.g_mlp, args.g_norm, args.g_act, args.dropout)
         stages = []

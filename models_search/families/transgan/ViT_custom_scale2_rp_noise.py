@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ganforge.errors import UserError
+from models_search.families.transgan import square_side
 from models_search.families.transgan.attention import small_normal
 from models_search.families.transgan.transformer import (
     BlockStyle,
@@ -21,7 +22,7 @@ from models_search.layers.spectral import add_spectral_norm
 
 
 def _check(args: Namespace) -> None:
-    if args.img_size % (2 * args.patch_size):
+    if square_side(args.img_size) % (2 * args.patch_size):
         raise UserError(
             f"--img_size {args.img_size} must be a multiple of twice --patch_size {args.patch_size}, "
             "the side of the discriminator's large patches."

@@ -12,6 +12,7 @@ from ganforge.config.option import Group, Values, option
 from ganforge.config.space import Space, Trial, choose, width
 from ganforge.diagram import MOST_REPEATS, Diagram, latent_box
 from ganforge.errors import UserError
+from ganforge.size import Size, SizeSetting
 
 TokenNorm = Literal["ln", "bn", "in", "pn", "none"]
 Activation = Literal["gelu", "leakyrelu"]
@@ -59,9 +60,19 @@ def _heads(trial: Trial, name: str, narrowest: int) -> Values:
     return {name: math.gcd(choose(trial, name, (1, 2, 4)), narrowest)}
 
 
+def square_side(img_size: SizeSetting) -> int:
+    """Return the side of the images. The windows and the tables of positions are square."""
+    if not (size := Size.of(img_size)).is_square:
+        raise UserError(
+            f"TransGAN's networks take only square images, not --img_size {img_size}. "
+            "Give one side, or choose a convolutional model."
+        )
+    return size.width
+
+
 class TransformerSpace(Space):
     def generator(self, trial: Trial) -> Values:
-        size = self.settings.img_size
+        size = square_side(self.settings.img_size)
         if size % 4:
             raise UserError(f"--space transformer needs an --img_size that is a multiple of 4, not {size}.")
         depths = [trial.suggest_int(f"g_depth{stage}", 1, 5) for stage in range(1, _STAGES + 1)]
@@ -77,7 +88,7 @@ class TransformerSpace(Space):
         return values | {"g_window_size": windows[window], "window_above": windows[window]}
 
     def discriminator(self, trial: Trial) -> Values:
-        size = self.settings.img_size
+        size = square_side(self.settings.img_size)
         patches = [patch for patch in (8, 4, 2) if size % (2 * patch) == 0 and size >= 4 * patch] or [1]
         patch = choose(trial, "patch_size", patches)
         windows = _windows(size // (2 * patch))
@@ -92,10 +103,10 @@ class TransformerSpace(Space):
         }
 
     def published(self) -> list[Values]:
-        return [_TRANSGAN] if self.settings.img_size >= 8 else []
+        return [_TRANSGAN] if square_side(self.settings.img_size) >= 8 else []
 
     def baselines(self) -> dict[str, Values]:
-        window = _windows(self.settings.img_size // 4)["large"]
+        window = _windows(square_side(self.settings.img_size) // 4)["large"]
         shape = {
             "g_depth": "5,4,2",
             "d_depth": 3,
@@ -124,8 +135,8 @@ class TransformerSpace(Space):
 
 
 def _transformer_generator(diagram: Diagram, args: Namespace) -> None:
-    latent_box(diagram, args)
     side, width = args.bottom_width, args.gf_dim
+    latent_box(diagram, args, Size(side, side))
     for stage, depth in enumerate(str(args.g_depth).split(",")[:MOST_REPEATS]):
         if stage:
             side, width = side * 2, width // 4
@@ -157,19 +168,19 @@ def _generator_reads(args: Namespace) -> list[str]:
         *GENERATOR_SETTINGS,
         *own,
         "window_above",
-        *["g_window_size"] * (args.img_size > args.window_above),
+        *["g_window_size"] * (square_side(args.img_size) > args.window_above),
     ]
 
 
 def _discriminator_reads(args: Namespace) -> list[str]:
     own = ["d_depth", "d_heads", "d_mlp", "d_norm", "d_act", "dropout", "patch_size", "window_above"]
-    windowed = args.img_size // args.patch_size > args.window_above
+    windowed = square_side(args.img_size) // args.patch_size > args.window_above
     return [*DISCRIMINATOR_SETTINGS, *own, *["d_window_size"] * windowed]
 
 
 def _recipe(chosen: Values) -> Values:
     doublings = chosen.get("g_depth", TransformerSettings.g_depth).count(",")
-    bottom_width = max(chosen["img_size"] >> doublings, 1)
+    bottom_width = max(square_side(chosen["img_size"]) >> doublings, 1)
     average = {"ema": 0.995, "ema_warmup_unit": "batch"}
     return {"flip": True, "clip_grad": 5.0, "bottom_width": bottom_width, **average}
 
