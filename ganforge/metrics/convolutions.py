@@ -6,6 +6,11 @@ import torch
 from torch import nn
 
 
+def fastest_layout(device: torch.device) -> torch.memory_format:
+    """Return the layout for plain fp32. On a GPU, channels last pays only with tensor cores."""
+    return torch.contiguous_format if device.type == "cuda" else torch.channels_last
+
+
 def _can_fuse(x: torch.Tensor) -> bool:
     """Say whether oneDNN's operators will serve. They are private, so a PyTorch build may lack them."""
     needed = ("_reorder_convolution_weight", "_convolution_pointwise")

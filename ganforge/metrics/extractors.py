@@ -10,6 +10,7 @@ import torch
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import UserError
 from ganforge.files import expanded
+from ganforge.metrics.convolutions import fastest_layout
 from ganforge.metrics.inception import Inception
 from ganforge.metrics.isolation import isolated
 from ganforge.metrics.networks import DinoV2, FeatureNetwork, Pixels, ResNet18
@@ -93,7 +94,8 @@ def _load_network(
     state, digest = read_weights(name, chosen)
     try:
         with isolated(device):
-            return NETWORKS[name](state).to(device).eval(), digest
+            network: Any = NETWORKS[name](state)
+            return network.to(device, memory_format=fastest_layout(device)).eval(), digest
     except ValueError as error:
         raise UserError(
             f"{chosen or 'The download'} does not hold {name} weights: {error}. "

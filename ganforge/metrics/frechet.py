@@ -1,5 +1,6 @@
 """The Fréchet distance between Gaussians fitted to two sets of features (Heusel et al., 2017)."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -35,6 +36,11 @@ class Gaussian:
         # LAPACK forms the lower half of that product from a triangular R in a quarter of the operations.
         product, _ = dsygst(other.numpy().T, self._cholesky.numpy(), itype=2, lower=True)
         return torch.linalg.eigvalsh(torch.from_numpy(product), UPLO="L")
+
+    def eigenvalues_on(self, device: torch.device, other: torch.Tensor) -> torch.Tensor:
+        """The same, with the work done on `device`. The answer is on the CPU."""
+        root = (self._thin_root if self._cholesky is None else self._cholesky).to(device)
+        return torch.linalg.eigvalsh(root.T @ other.to(device) @ root).cpu()
 
     @functools.cached_property
     def _cholesky(self) -> torch.Tensor | None:
@@ -73,9 +79,18 @@ class Moments:
         return Gaussian(mean, scatter.div_(count - 1))
 
 
-def frechet_distance(generated: Gaussian, reference: Gaussian) -> float:
+def _eigenvalues(generated: Gaussian, reference: Gaussian, device: torch.device | None) -> torch.Tensor:
+    if device is not None and device.type == "cuda":
+        # The CPU takes over if the GPU is full, or its solver does not converge.
+        with contextlib.suppress(RuntimeError):
+            if (values := reference.eigenvalues_on(device, generated.covariance)).isfinite().all():
+                return values
+    return reference.eigenvalues_with(generated.covariance)
+
+
+def frechet_distance(generated: Gaussian, reference: Gaussian, device: torch.device | None = None) -> float:
     """|μ₁ - μ₂|² + tr Σ₁ + tr Σ₂ - 2 tr √(Σ₁Σ₂). Later calls with the same `reference` are faster."""
-    values = reference.eigenvalues_with(generated.covariance)
+    values = _eigenvalues(generated, reference, device)
     # With fewer images than dimensions most are rounding error, which the square root would magnify.
     overlap = values[values > values.abs().sum() * _EPSILON].sqrt().sum()
     shift = (generated.mean - reference.mean).square().sum()

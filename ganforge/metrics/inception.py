@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from ganforge.metrics.convolutions import FusedConv, SpectralConv
+from ganforge.metrics.convolutions import FusedConv, SpectralConv, fastest_layout
 from ganforge.metrics.networks import FeatureNetwork, load_state
 
 
 def _conv(unit: Any, relu: bool = True) -> nn.Module:
     """One of torchvision's units of convolution, batch norm and ReLU, as a single operation."""
-    conv = nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn).to(memory_format=torch.channels_last)
+    conv = nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn)
     return SpectralConv(conv) if 7 in conv.kernel_size else FusedConv(conv, relu)
 
 
@@ -80,4 +80,5 @@ class Inception(FeatureNetwork):
     def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
         x = ((images - 128) / 128).permute(0, 2, 3, 1).contiguous()
         x = _resize_axis(_resize_axis(x, 2, size), 1, size)
-        return self.body(x.permute(0, 3, 1, 2)).mean(dim=(2, 3))
+        x = x.permute(0, 3, 1, 2).contiguous(memory_format=fastest_layout(x.device))
+        return self.body(x).mean(dim=(2, 3))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ganforge.errors import import_extra
-from ganforge.metrics.convolutions import FusedConv
+from ganforge.metrics.convolutions import FusedConv, fastest_layout
 
 
 class FeatureNetwork(nn.Module):
@@ -55,7 +55,7 @@ def folded_resnet18(state: dict[str, torch.Tensor], wrap: Callable[[nn.Conv2d], 
 def _imagenet_input(images: torch.Tensor, size: int, mode: str) -> torch.Tensor:
     mean = images.new_tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
     std = images.new_tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
-    images = ((images / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+    images = ((images / 255 - mean) / std).contiguous(memory_format=fastest_layout(images.device))
     if images.shape[2:] == (size, size):
         return images
     return F.interpolate(images, (size, size), mode=mode, antialias=True)
@@ -86,7 +86,7 @@ class ResNet18(FeatureNetwork):
         super().__init__()
         net = folded_resnet18(state, lambda conv: FusedConv(conv, relu=False))
         self.classifier, net.fc = net.fc, nn.Identity()
-        self.body = net.to(memory_format=torch.channels_last)
+        self.body = net
 
     def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
         return self.body(_imagenet_input(images, size, self.resize))

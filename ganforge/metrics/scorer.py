@@ -199,7 +199,7 @@ class _ExtractorScorer:
         scores = {}
         with isolated(device):
             if "fid" in self.metrics:
-                scores["fid"] = frechet_distance(generated.gaussian, reference.gaussian)
+                scores["fid"] = frechet_distance(generated.gaussian, reference.gaussian, device)
             scores |= generated.inception_score
             if generated.features is not None and reference.features is not None:
                 if "kid" in self.metrics:

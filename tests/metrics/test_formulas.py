@@ -47,6 +47,21 @@ def test_frechet_distance_is_torch_fidelitys_at_any_rank(counts):
     assert frechet_distance(fit(a), fit(b)) == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("count", [10, 200])
+def test_a_gpus_frechet_step_agrees_and_gives_way_to_the_cpu_if_it_fails(count, monkeypatch):
+    a, b, gpu = fit(features(100, 64, seed=1)), fit(features(count, 64, seed=2)), torch.device("cuda")
+    expected, on, devices = frechet_distance(a, b), Gaussian.eigenvalues_on, []
+
+    def on_the_cpu(gaussian, device, other):
+        devices.append(device)
+        return on(gaussian, torch.device("cpu"), other)
+
+    for solver in (on_the_cpu, lambda gaussian, device, other: torch.linalg.cholesky(-other)):
+        monkeypatch.setattr(Gaussian, "eigenvalues_on", solver)
+        assert frechet_distance(a, b, gpu) == pytest.approx(expected, rel=1e-9)
+    assert devices == [gpu]
+
+
 @pytest.mark.parametrize("count", [2, 10, 500])
 def test_a_set_is_at_distance_zero_from_itself(count):
     gaussian = fit(features(count, 64, seed=1))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from ganforge.config.spec import Spec
-from models_search.families.transgan.attention import Attention
+from models_search.families.transgan.attention import Attention, attend_padded
 from models_search.families.transgan.transformer import BlockStyle, TransformerBlock
 from models_search.registry import build_discriminator, build_generator
 
@@ -35,6 +35,14 @@ def test_attention_matches_its_definition_to_second_order(side, window, batch):
     torch.testing.assert_close(*results)
     with torch.no_grad():  # The fused kernel.
         torch.testing.assert_close(layer(x), results[1][0])
+
+
+@pytest.mark.parametrize("width", [4, 8, 12])
+def test_padding_the_heads_for_a_gpus_kernels_changes_no_output_or_gradient(width):
+    shapes = [(2, 3, 5, width)] * 3 + [(1, 3, 5, 5)]
+    q, k, v, bias = inputs = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in shapes]
+    outputs = (attend_padded(*inputs), (q @ k.mT / width**0.5 + bias).softmax(-1) @ v)
+    torch.testing.assert_close(*[(y, torch.autograd.grad(y.sin().sum(), inputs)) for y in outputs])
 
 
 def test_noise_is_one_value_per_token_even_in_eval_mode():

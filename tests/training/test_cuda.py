@@ -47,11 +47,13 @@ def test_a_gpu_run_is_scored_and_resumes_on_a_cpu(train, resume):
 def test_a_gpu_gives_the_scores_of_a_cpu(cli, tiny_images):
     words = ["eval", "--generated", "demo", "--reference", tiny_images, *CHEAP_SCORES, "--json"]
     cpu, gpu = (
-        json.loads(cli(*words, "--metrics", "fid,is,kid", "--device", name, "--stats_dir", name).out)
+        json.loads(cli(*words, "--metrics", "fid,is,kid,pr", "--device", name, "--stats_dir", name).out)
         for name in ("cpu", "cuda")
     )
     for score in ("fid", "is", "kid"):
         assert gpu[score] == pytest.approx(cpu[score], rel=1e-3, abs=1e-3)
+    for score in ("precision", "recall"):
+        assert gpu[score] == pytest.approx(cpu[score], abs=0.03)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -118,18 +120,19 @@ def test_a_gpu_trains_on_the_demo_set_and_samples(cli, flags):
     np.testing.assert_allclose(np.load("cuda.npy"), np.load("cpu.npy"), atol=0.02)
 
 
-@pytest.mark.parametrize("tokens", [64, 256])
+@pytest.mark.parametrize(("tokens", "width"), [(64, 64), (256, 64), (1024, 4)])
 @pytest.mark.parametrize("learned_bias", [True, False])
-def test_attention_with_a_bias_has_the_gradients_of_the_formula(tokens, learned_bias):
+def test_attention_with_a_bias_has_the_gradients_of_the_formula(tokens, width, learned_bias):
     torch.manual_seed(0)
-    shapes = [(16, 4, tokens, 64)] * 3 + [(1, 4, tokens, tokens)]
+    shapes = [(16, 4, tokens, width)] * 3 + [(1, 4, tokens, tokens)]
     ours = [torch.randn(shape, device="cuda", dtype=torch.bfloat16, requires_grad=True) for shape in shapes]
     ours[3].requires_grad_(learned_bias)
     q, k, v, bias = exact = [tensor.detach().double().requires_grad_() for tensor in ours]
-    output = attend(*ours)
-    assert "cudnn" not in output.grad_fn.name().lower()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        output = attend(*ours)
+    assert "aten::_scaled_dot_product_efficient_attention" in {event.name for event in profile.events()}
     output.float().square().sum().backward()
-    ((q @ k.mT / 8 + bias).softmax(-1) @ v).square().sum().backward()
+    ((q @ k.mT / width**0.5 + bias).softmax(-1) @ v).square().sum().backward()
     for mine, theirs in zip(ours, exact, strict=True):
         if mine.requires_grad:
             assert (mine.grad - theirs.grad).norm() < 0.03 * theirs.grad.norm()

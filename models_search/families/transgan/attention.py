@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _CACHED_SCORES = 2**18
+_FUSED_WIDTH_STEP = 8
 
 
 def small_normal(*shape: int) -> nn.Parameter:
@@ -25,14 +26,21 @@ def position_bias(table: Tensor, side: int) -> Tensor:
     return windows.reshape(1, -1, side**2, side**2).contiguous()
 
 
+def attend_padded(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    """Attend with heads of a width that a GPU's fused kernels take. The zeros added change no score."""
+    width = query.shape[-1]
+    if missing := -width % _FUSED_WIDTH_STEP:
+        query, key, value = (F.pad(each, (0, missing)) for each in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, bias, scale=width**-0.5)[..., :width]
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """Softmax attention over N×heads×tokens×width, with `bias` added to the scaled scores."""
-    if bias is not None and query.is_cuda:
+    # A gradient penalty has turned all fused kernels off, and they must stay so.
+    if query.is_cuda and (torch.compiler.is_compiling() or torch.backends.cuda.mem_efficient_sdp_enabled()):
         # cuDNN's kernel is reported to give NaN gradients with a bias and 64 tokens (pytorch#196678).
-        # A gradient penalty has turned all fused kernels off, and they must stay so.
-        fused = torch.compiler.is_compiling() or torch.backends.cuda.mem_efficient_sdp_enabled()
-        with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] if fused else [SDPBackend.MATH]):
-            return F.scaled_dot_product_attention(query, key, value, bias)
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return attend_padded(query, key, value, bias)
     if bias is None or not bias.requires_grad or not query.is_cpu or torch.compiler.is_compiling():
         return F.scaled_dot_product_attention(query, key, value, bias)
     # The CPU's fused kernel gives no gradient for a bias. PyTorch's fallback is bound by memory, so
