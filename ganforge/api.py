@@ -256,7 +256,10 @@ def export(
     config: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Write a generator for use elsewhere. Returns `out`, `format`, and its `max_error` against PyTorch."""
+    """Write a generator for use elsewhere, in `precision="fp16"` if asked.
+
+    Returns `out`, `format`, `precision`, its `max_error` against PyTorch, its `bytes` and its `latency_ms`.
+    """
     from ganforge.commands import export as command
 
     options = _checked("export", format=format)

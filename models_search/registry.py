@@ -176,11 +176,18 @@ def measure_call(network: nn.Module, run: Callable[[], torch.Tensor]) -> tuple[i
 
 
 def latency_ms(generator: GeneratorInterface) -> float:
-    """Time a generator in eval mode on one image. Other work only adds time, so the quickest pass counts."""
-    inputs, passes = generator.inputs(range(1), seed=0), list[float]()
-    with torch.no_grad(), forked_rng(generator.device):
-        while len(passes) < _FEWEST_PASSES or (len(passes) < _MOST_PASSES and sum(passes) < _TIMING_SECONDS):
-            started = time.perf_counter()
-            generator(inputs).cpu()
-            passes.append(time.perf_counter() - started)
+    """Time a generator in eval mode on one image."""
+    inputs = generator.inputs(range(1), seed=0)
+    with forked_rng(generator.device):
+        return quickest_ms(lambda: generator(inputs).cpu())
+
+
+@torch.no_grad()
+def quickest_ms(run: Callable[[], object]) -> float:
+    """Time several passes of a network. Other work only adds time, so the quickest counts."""
+    passes: list[float] = []
+    while len(passes) < _FEWEST_PASSES or (len(passes) < _MOST_PASSES and sum(passes) < _TIMING_SECONDS):
+        started = time.perf_counter()
+        run()
+        passes.append(time.perf_counter() - started)
     return 1000 * min(passes)

@@ -1,5 +1,6 @@
 """The commands: what each is for, and the flags that it takes."""
 
+import argparse
 import dataclasses
 from typing import Any
 
@@ -194,6 +195,11 @@ COMMANDS = {
             "format": {
                 "choices": ("onnx", "pt2", "hub"),
                 "help": "hub: weights, samples and a model card for Hugging Face (default: by --out)",
+            },
+            "precision": {
+                "choices": ("fp32", "fp16"),
+                "default": argparse.SUPPRESS,
+                "help": "of the weights and the arithmetic in G.onnx or G.pt2 (default: fp32)",
             },
             "held_out": _value("IMAGES", f"for the model card: {_HELD_OUT}"),
             **_OVERWRITE,

@@ -92,7 +92,8 @@ def _build(name: str, defaults: Values = DEFAULTS, everything: bool = True) -> t
             sections[entry] = parser
         else:
             sections |= dict.fromkeys(names(entry), parser.add_argument_group(entry.__doc__))
-    for setting in [*sections, *(setting for setting in FIELDS if setting not in sections)]:
+    # A command may describe a setting in its own words, among its options.
+    for setting in dict.fromkeys(each for each in (*sections, *FIELDS) if each not in command.options):
         _add_setting(sections.get(setting, parser), setting, defaults.get(setting), setting in sections)
     return parser, ["help", "help_all", "config", *command.options, *sections]
 

@@ -30,12 +30,16 @@ from ganforge.outputs import FOLDER, check_out, is_run, output_kind
 from ganforge.storage import shared as hub
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.unconditional.stored import SavedState, StoredGenerator, open_generator
+from models_search.registry import latency_ms
 
 _CARD = "README.md"
 _FILES = (hub.GENERATOR, hub.DISCRIMINATOR, SAMPLES, _CARD, hub.CONFIG)
 
 
-def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, overwrite: bool) -> str:
+def export_folder(
+    flags: Mapping[str, Any], out: str, held_out: str | None, overwrite: bool
+) -> tuple[dict[str, Any], str]:
+    """Write the folder. Return the facts for `--json`, which are of the generator alone, and a text."""
     if out.startswith(hub.SCHEME):
         raise UserError(
             f"--out {out} is no folder, and ganforge uploads nothing. Export to one, and `hf upload` it."
@@ -64,7 +68,9 @@ def export_folder(flags: Mapping[str, Any], out: str, held_out: str | None, over
     if not with_discriminator:  # An earlier export's would be uploaded with this one.
         remove(folder / hub.DISCRIMINATOR)
     write_checksummed_json(folder / hub.CONFIG, dataclasses.asdict(_config(stored, spec, files)))
-    return f"Wrote {', '.join(files)} and {hub.CONFIG} to {out}. Read {_CARD} before you share it."
+    facts: dict[str, Any] = {"format": "hub", "max_error": None, "bytes": len(files[hub.GENERATOR])}
+    facts["latency_ms"] = latency_ms(stored.generator)
+    return facts, f"Wrote {', '.join(files)} and {hub.CONFIG} to {out}. Read {_CARD} before you share it."
 
 
 def _shareable(spec: Spec, checkpoint: Checkpoint) -> tuple[Spec, bool]:

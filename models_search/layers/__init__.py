@@ -62,8 +62,10 @@ def stage_widths(base: int, stages: int) -> list[int]:
 
 def _box_sums(weight: Tensor) -> Tensor:
     """A 3×3 kernel convolved with a 2×2 box of ones: 4×4."""
-    rows = F.pad(weight, (0, 0, 0, 1)) + F.pad(weight, (0, 0, 1, 0))
-    return F.pad(rows, (0, 1)) + F.pad(rows, (1, 0))
+    # On a CPU, onnxruntime cannot pad fp16 constants in advance, and would do it again for each image.
+    exact = weight.float() if weight.dtype == torch.float16 else weight
+    rows = F.pad(exact, (0, 0, 0, 1)) + F.pad(exact, (0, 0, 1, 0))
+    return (F.pad(rows, (0, 1)) + F.pad(rows, (1, 0))).to(weight.dtype)
 
 
 class RewrittenConv(nn.Conv2d):

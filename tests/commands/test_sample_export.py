@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -60,17 +61,41 @@ def run_export(path, z):
     return torch.export.load(path).module()(torch.from_numpy(z)).numpy()
 
 
-@pytest.mark.parametrize(("name", "out"), [("shared_gan_bilinear_skips", "G.onnx"), ("transgan_pn", "G.pt2")])
-def test_an_export_gives_upstreams_images_at_any_batch_size(cli, shared, name, out):
+@pytest.mark.parametrize(
+    ("name", "out", "precision"),
+    [("shared_gan_bilinear_skips", "G.onnx", "fp16"), ("transgan_pn", "G.pt2", "fp32")],
+)
+def test_an_export_gives_upstreams_images_at_any_batch_size(cli, shared, name, out, precision):
     flags, expected = upstream(shared, name)
-    cli("export", *flags, "--out", out)
+    facts = json.loads(cli("export", *flags, "--out", out, "--precision", precision, "--json").out)
     assert_names_no_folder(Path(out), shared)
     for count in (1, len(expected)):
-        np.testing.assert_allclose(run_export(out, np.load("z.npy")[:count]), expected[:count], atol=1e-4)
+        images = run_export(out, np.load("z.npy")[:count])
+        assert images.dtype == np.float32
+        np.testing.assert_allclose(images, expected[:count], atol=0.02 if precision == "fp16" else 1e-4)
+    assert (facts["precision"], facts["bytes"]) == (precision, Path(out).stat().st_size)
+    assert facts["latency_ms"] > 0
+    if out.endswith(".onnx"):
+        session, weights = onnxruntime.InferenceSession(out), onnx.load(out).graph.initializer
+        assert [each.shape[0] for each in (*session.get_inputs(), *session.get_outputs())] == ["batch"] * 2
+        assert {each.data_type for each in weights if len(each.dims) == 4} == {onnx.TensorProto.FLOAT16}
+
+
+def test_fp16_is_refused_where_it_would_change_the_images(cli, run):
+    stored = torch.load(f"{run}/Model/checkpoint.pth")
+    stored["avg_gen_state_dict"]["l1.bias"] += 1e5  # This is past the largest fp16 number.
+    torch.save(stored, "large.pth")
+    for flags, message in [
+        (["--load_path", "large.pth", "--out", "G.onnx"], "In fp16 this generator's images change by"),
+        (["--load_path", run, "--out", "G", "--format", "hub"], "takes no --precision fp16"),
+    ]:
+        assert message in cli("export", *flags, "--precision", "fp16", status=2).err
+    assert not list(Path().glob("G*"))
 
 
 def test_an_export_has_spectral_norm_folded_away(cli, run):
-    cli("export", "--load_path", run, "--out", "G.pt2")
-    names = list(torch.export.load("G.pt2").state_dict)
-    assert "l1.weight" in names
+    said = cli("export", "--load_path", run, "--out", "G.pt2", "--precision", "fp16").out
+    assert f"In fp16 the generator takes {Path('G.pt2').stat().st_size / 1e3:.0f} kB" in said
+    names = torch.export.load("G.pt2").state_dict
+    assert names["network.l1.weight"].dtype == torch.float16
     assert not [name for name in names if name.endswith(("_orig", "_u", "_v"))]
