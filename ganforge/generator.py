@@ -1,5 +1,6 @@
 """Makes a generator's inputs and runs it. Training, scoring, measuring, sampling and export all use this."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,14 @@ def latents(indices: range, latent_dim: int, seed: int) -> torch.Tensor:
     shape = (_LATENTS_PER_SEED, latent_dim)
     noise = [np.random.default_rng([seed, block]).standard_normal(shape, np.float32) for block in needed]
     return torch.from_numpy(np.stack(noise)[places, rows])
+
+
+def weights_digest(network: nn.Module) -> str:
+    """Name a network by its parameters and buffers."""
+    found = hashlib.sha256()
+    for each in (*network.parameters(), *network.buffers()):
+        found.update(each.detach().float().cpu().numpy().tobytes())
+    return found.hexdigest()[:16]
 
 
 class GeneratorInput(NamedTuple):

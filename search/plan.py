@@ -11,6 +11,7 @@ from ganforge.config.catalog import DEFAULT_TASK, models, tasks
 from ganforge.config.descriptors import Model
 from ganforge.config.genotype import Genotype
 from ganforge.config.groups.search import SearchSettings
+from ganforge.config.groups.training import DEFAULT_BUDGET
 from ganforge.config.model_files import with_sources
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
@@ -33,7 +34,6 @@ _WIDTHS = {"generator": ("gf_dim", "g_widths"), "discriminator": ("df_dim", "d_w
 _NEVER_PINNED = {"gen_model", "dis_model", "arch", "dis_arch", "gf_dim", "df_dim", "model_options"}
 _VALIDATIONS_IN_A_FINAL = 3
 DESIGN_SETTINGS = {*NETWORK_SETTINGS, *RECIPE_SETTINGS} - {"max_iter", "max_epoch"}
-_DEFAULT_BUDGET = "10m"
 # Without `--time_budget`, any of these makes a search count its trials and steps, and not its time.
 _COUNTS = {"n_trials", "timeout", "max_iter", "max_epoch", "rungs", "reduction", "pruner", "multi_objective"}
 _COUNTS |= {"final_iter", "final_seeds", "finalists"}
@@ -180,9 +180,9 @@ def _names_another_space(user: Mapping[str, Any]) -> bool:
 def _time_budget(user: Mapping[str, Any], space: str, study: StudyRecord) -> str | None:
     """Return the search's time, or None if it counts trials and steps. A study goes on as it began."""
     if "--time_budget" in study.identity:
-        budget = study.time_plan.time_budget if study.time_plan else _DEFAULT_BUDGET
+        budget = study.time_plan.time_budget if study.time_plan else DEFAULT_BUDGET
     else:
-        budget = _DEFAULT_BUDGET if space == AUTO and not study.identity and not user.keys() & _COUNTS else ""
+        budget = DEFAULT_BUDGET if space == AUTO and not study.identity and not user.keys() & _COUNTS else ""
     if not (budget := user.get("time_budget") or budget):
         return None
     unsuited = [name for name in ("max_epoch", "final_iter", "multi_objective") if user.get(name)]

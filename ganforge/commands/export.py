@@ -160,8 +160,11 @@ def _to_onnx(network: nn.Module, example: Inputs, classes: Sequence[str]) -> Exp
     runtime = import_extra("onnxruntime", "onnx", "Exporting to ONNX")
     names = _INPUT_NAMES[: len(example)]
     program = torch.onnx.export(
-        _trace(network, example), input_names=names, output_names=["images"],
-        dynamic_shapes=({0: _BATCH_AXIS},) * len(example), verbose=False
+        _trace(network, example),
+        input_names=names,
+        output_names=["images"],
+        dynamic_shapes=({0: _BATCH_AXIS},) * len(example),
+        verbose=False,
     )
     assert program is not None
     passes = import_extra("onnx_ir.passes.common", "onnx", "Exporting to ONNX")

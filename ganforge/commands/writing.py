@@ -1,7 +1,6 @@
 """Writes the commands' pictures with their marks, and tells the guard of `--out` about a checkpoint."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from ganforge.errors import os_errors
 from ganforge.files import atomic_write, digest
+from ganforge.generator import weights_digest
 from ganforge.marks import GRID, png_mark
 from ganforge.outputs import named_files
 from ganforge.storage.checkpoint import Checkpoint
@@ -24,10 +24,7 @@ def inputs_of(flags: Mapping[str, Any], checkpoint: Checkpoint) -> list[Path]:
 
 def source_of(network: nn.Module, *choices: Any) -> str:
     """Name a network by its weights and, after a slash, by whatever else decides which images it draws."""
-    weights = hashlib.sha256()
-    for each in (*network.parameters(), *network.buffers()):
-        weights.update(each.detach().float().cpu().numpy().tobytes())
-    return f"{weights.hexdigest()[:16]}/{digest(choices)}"
+    return f"{weights_digest(network)}/{digest(choices)}"
 
 
 def write_png(

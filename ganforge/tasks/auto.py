@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from ganforge.config.catalog import DEFAULT_TASK
+from ganforge.config.groups.training import DEFAULT_BUDGET
 from ganforge.config.option import Values, without
 from ganforge.config.record import as_command
 from ganforge.config.resolve import Layers
@@ -25,7 +26,6 @@ from ganforge.training.devices import pick_device
 from models_search.families.stages import stage_sizes
 
 MODELS = {"gen_model": "conv_gen", "dis_model": "projected"}
-_DEFAULT_BUDGET = "10m"
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
 _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
 # What the light design spends on one real and one generated image: at any size, and for each pixel.
@@ -91,7 +91,7 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     threads = min(torch.get_num_threads(), _MOST_THREADS)
     speed = _GPU_SPEED if device.type == "cuda" else threads * _THREAD_SPEED
     per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.size.pixels
-    budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": _DEFAULT_BUDGET}
+    budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": DEFAULT_BUDGET}
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
     # The training images that the light design would get through.
     affordable = seconds * speed / per_image

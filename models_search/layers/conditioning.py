@@ -3,6 +3,8 @@
 A network has them only where `args.n_classes` is above 0, so without classes it is exactly as published.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -19,6 +21,14 @@ def class_centres(n_classes: int, latent_dim: int) -> nn.Embedding | None:
     and ignores its latent.
     """
     return _zeros(n_classes, latent_dim) if n_classes else None
+
+
+def centres_unless_normed(norms: Iterable[str], n_classes: int, latent_dim: int) -> nn.Embedding | None:
+    """Return `class_centres` for a generator with these kinds of norm, unless every stage has one.
+
+    One that has takes its class by `condition_norms` alone, as SNGAN does.
+    """
+    return class_centres(n_classes, latent_dim) if "none" in norms else None
 
 
 def centred(z: Tensor, centres: nn.Module | None, label: Tensor | None) -> Tensor:

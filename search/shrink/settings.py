@@ -2,7 +2,7 @@
 
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.config.groups.search import SearchSettings
-from ganforge.config.groups.training import ENDLESS, AverageSettings, RunSettings
+from ganforge.config.groups.training import DEFAULT_BUDGET, ENDLESS, AverageSettings, RunSettings
 from ganforge.config.model_files import with_sources
 from ganforge.config.option import Values, names, without
 from ganforge.config.spec import DEFAULTS, NETWORK_SETTINGS, RECIPE_SETTINGS, Spec
@@ -17,7 +17,6 @@ from ganforge.tasks.unconditional.cuts import widths_of
 
 from .source import SourceModel
 
-_DEFAULT_BUDGET = "10m"
 _SEARCH_FLAGS = {*LIMITS, "n_trials", "finalists", "sampler", "startup_trials"}
 _SCORING = set(names(ScoreSettings)) - {"stats_dir", "eval_batch_size"}
 _DISCRIMINATOR = ("dis_model", "df_dim", "d_spectral_norm", "pixel_dim", "backbone_layers", "backbone_blocks")
@@ -27,7 +26,7 @@ _SHORT_RUN = {
     **{name: DEFAULTS[name] for name in names(RunSettings, AverageSettings) if name != "random_seed"},
     **dict.fromkeys(("max_iter", "schedule", "lr_decay_end", "distill_from")),
     **{"lr_decay": False, "lr_policy": "linear", "lr_decay_start": 0.6, "lr_target": 0.0},
-    **{"time_budget": _DEFAULT_BUDGET, "val_iter": ENDLESS, "ema_warmup": 0.4, "distill_weight": 5.0},
+    **{"time_budget": DEFAULT_BUDGET, "val_iter": ENDLESS, "ema_warmup": 0.4, "distill_weight": 5.0},
 }
 _ONE_PROCESS = (
     "nproc",
@@ -52,7 +51,7 @@ def short_run(source: SourceModel, typed: Values) -> Spec:
     own = without(_SHORT_RUN, *typed) | {name: DEFAULTS[name] for name in _ONE_PROCESS}
     spec = Spec(**with_sources(source.spec.flat() | own | {"load_path": None}))
     if not spec.run.budget_seconds:
-        raise UserError(f"`ganforge shrink` needs a --time_budget, such as {_DEFAULT_BUDGET}.")
+        raise UserError(f"`ganforge shrink` needs a --time_budget, such as {DEFAULT_BUDGET}.")
     return spec
 
 

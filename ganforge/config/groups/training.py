@@ -9,6 +9,8 @@ from ganforge.config.option import Group, Values, option, without
 
 # The `max_iter` of a run that something else will end, such as a timed search's trial.
 ENDLESS = 10**9
+# The `time_budget` of a search, a shrink or `--config auto` that is given no length.
+DEFAULT_BUDGET = "10m"
 # Published recipes that average without a warm-up are this long.
 _PUBLISHED_STEPS = range(50_000, ENDLESS)
 _READ_BY_POLICY = {

@@ -1,7 +1,6 @@
 """Loads the generator in a checkpoint, ours or upstream's, ready to sample."""
 
 import dataclasses
-import hashlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -127,13 +126,6 @@ def open_teacher(spec: Spec, classes: tuple[str, ...], device: torch.device) -> 
     if teacher.classes != classes:
         raise UserError(f"--distill_from {path} has other classes than these images.")
     return teacher.generator
-
-
-def weights_digest(network: torch.nn.Module) -> str:
-    found = hashlib.sha256()
-    for weight in network.parameters():
-        found.update(weight.detach().float().cpu().numpy().tobytes())
-    return found.hexdigest()[:16]
 
 
 def backbone_weights(spec: Spec) -> Path | None:

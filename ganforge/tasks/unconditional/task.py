@@ -13,7 +13,7 @@ from ganforge.data.batches import Batches
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
-from ganforge.generator import GeneratorInterface
+from ganforge.generator import GeneratorInterface, weights_digest
 from ganforge.metrics import collapse
 from ganforge.metrics.class_distance import Classes, split_per_class
 from ganforge.metrics.flaws import find_flaws, score_and_check
@@ -32,7 +32,7 @@ from ganforge.tasks.unconditional.checks import check_batches, check_scores, che
 from ganforge.tasks.unconditional.other_classes import load_for_classes
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.tasks.unconditional.real_images import RealImages
-from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher, weights_digest
+from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World

@@ -9,7 +9,13 @@ from ganforge.errors import UserError
 from models_search.families.autogan import autogan_cells, generator_widths
 from models_search.families.autogan.cells import Cell, DisBlock
 from models_search.layers import bottom_size, channels_last, image_head
-from models_search.layers.conditioning import centred, class_centres, condition_norms, projected, projection
+from models_search.layers.conditioning import (
+    centred,
+    centres_unless_normed,
+    condition_norms,
+    projected,
+    projection,
+)
 from models_search.layers.cutting import Channels
 from models_search.layers.growth import Growing, enlarge, shrink
 from models_search.layers.spectral import add_spectral_norm
@@ -36,9 +42,7 @@ class Generator(Growing):
         self.to_rgb = image_head(widths[-1], args.channels)
         for cell in (self.cell1, self.cell2, self.cell3):
             condition_norms(cell, args.n_classes)
-        # SNGAN takes its class by the norms alone, which many genotypes lack.
-        has_norms = all(spec.norm != "none" for spec in specs)
-        self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)
+        self.centres = centres_unless_normed([spec.norm for spec in specs], args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 

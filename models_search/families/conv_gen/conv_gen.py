@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from models_search.families.conv_gen import stages
 from models_search.layers import UpConv3x3
-from models_search.layers.conditioning import centred, class_centres, condition_norms, through
+from models_search.layers.conditioning import centred, centres_unless_normed, condition_norms, through
 from models_search.layers.cutting import Channels
 from models_search.layers.spectral import add_spectral_norm
 
@@ -64,8 +64,7 @@ class Generator(nn.Module):
                 )
             self.stages.append(ConditionedSequence(*layers, _doubling(upsampling, width, outputs)))
         condition_norms(self, args.n_classes)
-        has_norms = all(stage.norm != "none" for stage in plan)
-        self.centres = None if has_norms else class_centres(args.n_classes, args.latent_dim)
+        self.centres = centres_unless_normed([stage.norm for stage in plan], args.n_classes, args.latent_dim)
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
