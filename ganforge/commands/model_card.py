@@ -30,7 +30,7 @@ from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.results import SCORE_SIGNS, Result
 from ganforge.storage.run_folder import RunFolder
 from ganforge.tasks.pictures import class_rows
-from ganforge.tasks.unconditional.stored import StoredGenerator
+from ganforge.tasks.unconditional.stored import SavedState, StoredGenerator
 from ganforge.training.checkpoint import settings_of
 
 SAMPLES = "samples.png"
@@ -78,6 +78,7 @@ def model_card(stored: StoredGenerator, flags: Mapping[str, Any], held_out: str 
         min_images=MIN_IMAGES,
         held_out=bool(held_out),
         command=_command(stored) if checkpoint.format_version else None,
+        is_derived=checkpoint.task_state(SavedState).is_derived,
         has_parent=_has_parent(checkpoint),
         tunable=tunable,
     )

@@ -15,6 +15,7 @@ from ganforge.data.sources import opening_once
 from ganforge.errors import UserError
 from ganforge.metrics.perceptual import perceptual_features
 from ganforge.protocol import Protocol
+from ganforge.storage import best_model
 from ganforge.storage.launches import recorded
 from ganforge.storage.saves import intact_save
 from ganforge.storage.study import JobRecord
@@ -26,6 +27,7 @@ from ..jobs.job import History
 from ..jobs.ledger import Ledger
 from ..jobs.monitor import Monitor, describe_ending, saying_how_to_go_on
 from ..jobs.runner import Runner
+from ..jobs.runs import run_in
 from ..jobs.scheduler import Scheduler
 from ..jobs.study_clock import StudyClock
 from ..report import Report
@@ -43,10 +45,13 @@ def shrink(flags: Mapping[str, Any], dry_run: bool = False, started: float | Non
             plan = make_plan(flags)
             runner = Runner(plan.spec.machine)
             _check_training(plan, runner)
+            plan.check_time(clock.now() - started)
             if dry_run:
                 return Report({"plan": plan.describe(), "run_dir": str(plan.folder)}, plan.describe())
             log.info(plan.describe())
             runner.inputs(plan.spec)
+            # Scoring the real images may have taken long. Their statistics are kept for the next try.
+            plan.check_time(clock.now() - started)
         ledger, locks = open_study(None, plan.folder, str(plan.spec.run.exp_name))
         try:
             if not locks.acquire("launch"):
@@ -94,9 +99,21 @@ def _carry_out(
         def watch(history: History) -> None:
             study_clock.share()
             monitor(history)
+            _hand_over_early(plan)
 
-        standings = scheduler.finish(tournament(plan, study_clock, most_trials), watch)
+        try:
+            standings = scheduler.finish(tournament(plan, study_clock, most_trials), watch)
+        finally:
+            _hand_over_early(plan)
     return conclude(plan, standings, scheduler.history(), runner.inputs(plan.spec).protocol)
+
+
+def _hand_over_early(plan: ShrinkPlan) -> None:
+    """Let the folder stand for its first model as soon as that is saved, in case the shrink is killed."""
+    if (plan.folder / best_model.FILE_NAME).exists():
+        return
+    if (run := run_in(plan.folder / "models" / model_name(0))) and (save := run.newest_save()):
+        best_model.write_best_model(plan.folder, save.path.resolve())
 
 
 def _describe(record: JobRecord, history: History) -> str:

@@ -1,6 +1,7 @@
 """Settles a shrink before it writes anything: its source, its recipe, its limits and its time."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ class ShrinkPlan:
     sizes: Sizes
     identity: Values
     record: ShrinkRecord
+    # The least time that a new shrink needs after its start-up. One that has begun is always finished.
+    fewest_seconds: float
 
     @property
     def folder(self) -> Path:
@@ -65,6 +68,15 @@ class ShrinkPlan:
         """Return the limits of the front's model at `place`, counted from the dearest."""
         limits = limits_of(self.spec, choosing=True)
         return limits._replace(macs=min(limits.macs, self.record.macs[place]))
+
+    def check_time(self, spent: float) -> None:
+        """Refuse a new shrink that could not keep its budget, after a start-up of `spent` seconds."""
+        if self.fewest_seconds and spent + self.fewest_seconds > self.budget:
+            raise UserError(
+                f"--time_budget {self.spec.run.time_budget} is too short: starting took {spent:.0f} s, and "
+                f"cutting and scoring take {self.fewest_seconds:.0f} s more, before any training. Give at "
+                f"least {math.ceil(2 * (spent + self.fewest_seconds))}s."
+            )
 
     def describe(self) -> str:
         cost, record = self.source_cost, self.record
@@ -99,12 +111,13 @@ def make_plan(flags: Mapping[str, Any]) -> ShrinkPlan:
     generator = source.generator
     cost = GeneratorCost(*measure(generator.network, generator.latent_dim), latency_ms(generator))
     sizes = Sizes(spec, len(widths_in(spec)))
+    fewest_seconds = 0.0
     if not record:
         front = plan_front(source, cost, spec, sizes, typed.get("finalists"))
         student = {} if can_be_cut else {"stage_widths": front.first_widths}
         record = ShrinkRecord(decided | student, front.macs, front.shares, spec.run.budget_seconds or 0)
-        spec = spec.replace(**student)
-    return ShrinkPlan(source, cost, can_be_cut, spec, sizes, identity, record)
+        spec, fewest_seconds = spec.replace(**student), front.fewest_seconds
+    return ShrinkPlan(source, cost, can_be_cut, spec, sizes, identity, record, fewest_seconds)
 
 
 def _folder(settings: Values) -> Path:

@@ -1,23 +1,32 @@
 """Decides how many models a shrink's front will have, and the size and the share of time of each."""
 
+import math
 from typing import NamedTuple
 
 from ganforge import clock
+from ganforge.config.groups.training import ENDLESS
 from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.errors import UserError
 from ganforge.metrics.generated import draw_from
 from ganforge.tasks.limits import GeneratorCost, describe_limits, limits_of
+from ganforge.tasks.registry import build_task
+from ganforge.tasks.unconditional.cuts import with_widths
 from ganforge.tasks.unconditional.stored import StoredGenerator
-from ganforge.training.costs import extractor_seconds
+from ganforge.training.costs import extractor_seconds, step_seconds
+from ganforge.training.engine import Engine
+from ganforge.world import World
 
+from ..jobs.study_clock import REPORT_SECONDS
 from ..sizes import Sizes, Widths, widths_in
 
 # Unless `--finalists` says, the front has up to this many models, each with half the MACs of the one before.
 _MODELS = 3
-# The share of the time for each model after the first, and the most for all of those together.
-_LATER_SHARES, _LATER_SHARES_UNDER_LIMIT = (0.25, 0.6), (0.08, 0.3)
-# A run scores three times, and has this much else to do. It must get as long again to train.
+# The share of the time for all those after the first. Under a limit, the first is what was asked for.
+_LATER_SHARE, _LATER_SHARE_UNDER_LIMIT = 0.5, 0.16
+# A later model that would get fewer steps than this is left out: it would not recover from its cut.
+_FEWEST_STEPS = 200
+# A run scores three times, and has this much else to do.
 _SCORINGS_IN_A_RUN, _SECONDS_AROUND_A_RUN = 3, 3.0
 
 
@@ -27,6 +36,8 @@ class PlannedFront(NamedTuple):
     first_widths: Widths
     macs: list[float]
     shares: list[float]
+    # What scoring the source, one model with one step, and the report would take.
+    fewest_seconds: float
 
 
 def plan_front(
@@ -46,12 +57,26 @@ def plan_front(
             f"No generator fits {limit}: the narrowest has {fewest_params:,} parameters and "
             f"{fewest_macs:,} MACs, and takes {sizes.latency_ms(narrowest):.3g} ms.{fix}"
         )
-    share, most_share = _LATER_SHARES if has_room else _LATER_SHARES_UNDER_LIMIT
-    shortest_run = 2 * (_SCORINGS_IN_A_RUN * _scoring_seconds(source, spec) + _SECONDS_AROUND_A_RUN)
-    share = max(share, shortest_run / (spec.run.budget_seconds or 1))
     halved = [sizes.counts(first)[1] / 2**place for place in range(1, finalists or _MODELS)]
-    later = [macs for macs in halved if macs >= fewest_macs][: int(most_share / share)]
-    return PlannedFront(first, [most, *later], [1 - share * len(later), *[share] * len(later)])
+    wanted = [macs for macs in halved if macs >= fewest_macs]
+
+    scoring, step = _scoring_seconds(source, spec), _step_seconds(with_widths(spec, first), source)
+    around = _SCORINGS_IN_A_RUN * scoring + _SECONDS_AROUND_A_RUN
+    budget = spec.run.budget_seconds or 1
+    least_share = (around + _FEWEST_STEPS * step) / budget
+    later_share = _LATER_SHARE if has_room else _LATER_SHARE_UNDER_LIMIT
+    later = wanted[: int(later_share / least_share)]
+    if len(later) < len(wanted):
+        enough = math.ceil(least_share * budget * len(wanted) / later_share / 60)
+        log.info(f"There is time for {1 + len(later)} of {1 + len(wanted)} models. All would need {enough}m.")
+    shares = [max(later_share / len(wanted), least_share) for _ in later]
+    fewest_seconds = scoring + around + step + REPORT_SECONDS
+    return PlannedFront(first, [most, *later], [1 - sum(shares), *shares], fewest_seconds)
+
+
+def _step_seconds(spec: Spec, source: StoredGenerator) -> float:
+    spec = spec.replace(metrics="none", compile=False, max_iter=ENDLESS)
+    return step_seconds(Engine(build_task(spec, World(source.generator.device))))
 
 
 def _scoring_seconds(source: StoredGenerator, spec: Spec) -> float:

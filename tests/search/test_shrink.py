@@ -10,7 +10,10 @@ import torch
 
 import ganforge
 from ganforge.config.resolve import resolve
+from ganforge.search.jobs.runner import Runner
+from ganforge.search.shrink.plan import make_plan
 from ganforge.search.sizes import Sizes
+from ganforge.storage.saves import find_checkpoint
 from ganforge.tasks.limits import GeneratorCost, limits_of
 from ganforge.tasks.registry import task_class
 from ganforge.tasks.unconditional.cuts import widths_of, with_widths
@@ -42,6 +45,13 @@ def train(images, **flags):
 def source(tiny_images, tmp_path_factory):
     home = tmp_path_factory.mktemp("source")
     return train(tiny_images, gen_model="conv_gen", log_dir=home, stats_dir=home)
+
+
+@pytest.fixture(autouse=True)
+def known_speed(monkeypatch):
+    """Planning takes no steps to learn that one takes a second, and a later model needs only two."""
+    monkeypatch.setattr("ganforge.search.shrink.shares.step_seconds", lambda engine: 1.0)
+    monkeypatch.setattr("ganforge.search.shrink.shares._FEWEST_STEPS", 2)
 
 
 def files_in(folder):
@@ -88,6 +98,8 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
     clock.stop_at = clock.now + 4
     cli(*shrink_words(source, "--time_budget", "11s", "--max_macs", "9e3"), status=130)
     (entry,) = ganforge.status("logs/s")
+    assert entry["state"] == "stopped"
+    assert Path(entry["checkpoint"]) == find_checkpoint("logs/s").resolve()
     found = json.loads(in_shell(f"{entry['command']} --json").out)
     (run,) = Path("logs/s/models/model-1").glob("*/")
     assert found["trials"] == 3
@@ -105,7 +117,7 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
 
 
 def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, tiny_images, cli, clock, monkeypatch):
-    own, flags = shutil.copytree(source, "own"), QUICK | {"exp_name": "s", "n_trials": 1, "time_budget": "5s"}
+    own, flags = shutil.copytree(source, "own"), QUICK | {"exp_name": "s", "n_trials": 1}
     # The source goes as soon as the shrink has read it.
     monkeypatch.setattr("ganforge.search.shrink.command._check_training", lambda *_: shutil.rmtree(own, True))
     clock.stop_at = clock.now
@@ -134,6 +146,39 @@ def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
     found = ganforge.shrink(load_path=source, **QUICK, max_params=3000, g_lr=100.0)
     assert result_of(found["checkpoint"])["step"] == 0
     assert found["front"][0]["params"] <= 3000
+    ganforge.export(found["run_dir"], format="hub", out="model")
+    training = Path("model/README.md").read_text("utf-8").partition("## Training")[2]
+    assert "made from another trained generator" in training
+    assert "PARENT" not in training
+
+
+@pytest.mark.parametrize(
+    ("flags", "seconds"),
+    [
+        # A model needs 100 s here. The later ones share half of the time, or 16% of it under a limit.
+        ({"time_budget": "199s"}, [199]),
+        ({"time_budget": "300s"}, [200, 100]),
+        ({"time_budget": "800s"}, [400, 200, 200]),
+        ({"time_budget": "600s", "max_params": 3000}, [600]),
+        ({"time_budget": "700s", "max_params": 3000}, [600, 100]),
+    ],
+)
+def test_a_short_budget_gets_fewer_models(source, clock, monkeypatch, flags, seconds):
+    monkeypatch.setattr("ganforge.search.shrink.shares._FEWEST_STEPS", 97)
+    plan = make_plan({"load_path": str(source), **SCORING, **flags})
+    assert [share * plan.budget for share in plan.record.shares] == pytest.approx(seconds)
+
+
+def test_a_budget_that_the_start_has_used_up_is_refused(source, clock, monkeypatch):
+    def slow_inputs(runner, spec):
+        clock.now += 5 * (spec.scoring.metrics != "none")
+        return inputs(runner, spec)
+
+    inputs = Runner.inputs
+    monkeypatch.setattr(Runner, "inputs", slow_inputs)
+    with pytest.raises(ganforge.UserError, match="8s is too short: starting took 5 s"):
+        ganforge.shrink(load_path=source, **QUICK)
+    assert not Path("logs").exists()
 
 
 @pytest.mark.parametrize(
@@ -146,6 +191,7 @@ def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
         ({"df_dim": 16}, "--df_dim"),
         ({"metrics": "kid"}, "Add fid"),
         ({"time_budget": None}, "needs a --time_budget"),
+        ({"time_budget": "2s", "dry_run": True}, "2s is too short"),
         ({"workers": 2}, "takes no --workers"),
     ],
 )
@@ -181,9 +227,7 @@ def test_another_tools_generator_is_cut_or_distilled(flags, tiny_images, clock):
     torch.save({"avg_gen_state_dict": build_generator(resolve(flags)).state_dict()}, "theirs.pth")
     with pytest.raises(ganforge.UserError, match="Give the images as --data_path"):
         ganforge.shrink(load_path="theirs.pth", **flags, **QUICK)
-    found = ganforge.shrink(
-        load_path="theirs.pth", data_path=tiny_images, **flags, **QUICK | {"time_budget": "3s"}
-    )
+    found = ganforge.shrink(load_path="theirs.pth", data_path=tiny_images, **flags, **QUICK)
     result = result_of(found["checkpoint"])
     assert result["architecture"]["gen_model"] == ("conv_gen" if flags is TRANSGAN else flags["gen_model"])
     assert result["macs"] <= found["source"]["macs"] / 2
@@ -196,7 +240,7 @@ def test_another_tools_generator_is_cut_or_distilled(flags, tiny_images, clock):
 def test_a_users_generator_gets_a_student_that_needs_none_of_its_code(tiny_images, clock):
     Path("mine.py").write_text(USERS)
     trained = train(tiny_images, gen_model="mine.py", dis_model="dcgan")
-    found = ganforge.shrink(load_path=trained, **QUICK | {"time_budget": "3s"})
+    found = ganforge.shrink(load_path=trained, **QUICK)
     assert not torch.load(found["checkpoint"])["sources"]
 
 

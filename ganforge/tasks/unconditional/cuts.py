@@ -44,7 +44,7 @@ def with_widths(spec: Spec, widths: Sequence[int]) -> Spec:
 
 
 def as_checkpoint(spec: Spec, weights: Weights, inputs: Inputs) -> Checkpoint:
-    """Return an ordinary checkpoint of a generator, from which a run on these `inputs` starts at step 0."""
+    """Return the checkpoint of a derived generator, from which a run on these `inputs` starts at step 0."""
     return Checkpoint(
         format_version=FORMAT_VERSION,
         settings=stored(spec),
@@ -59,6 +59,7 @@ def as_checkpoint(spec: Spec, weights: Weights, inputs: Inputs) -> Checkpoint:
         classes=list(inputs.classes),
         class_counts=list(inputs.class_counts),
         named_by_source=True,
+        extras={"is_derived": True},
     )
 
 

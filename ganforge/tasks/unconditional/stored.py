@@ -34,6 +34,8 @@ class SavedState:
     dis_model: str | None = None
     fixed_z: Tensor | None = None
     growth_epoch: float = math.inf
+    # Its first weights were fitted to another generator, as a cut's are, which no `train` command repeats.
+    is_derived: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

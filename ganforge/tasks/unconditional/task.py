@@ -65,6 +65,7 @@ class UnconditionalTask(Task):
             balance=spec.data.balance_classes,
         )
         self.batches_per_epoch, self._steps_done = self._batches.per_epoch, 0
+        self._is_derived = False
 
         sized = inputs.sized(spec)
         self.networks = {"gen": build_generator(sized), "dis": build_discriminator(sized)}
@@ -198,10 +199,11 @@ class UnconditionalTask(Task):
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
-        return SavedState(networks.gen_model, networks.dis_model, self._fixed_z, epoch)
+        return SavedState(networks.gen_model, networks.dis_model, self._fixed_z, epoch, self._is_derived)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        stored = checkpoint.task_state(SavedState).fixed_z
+        saved = checkpoint.task_state(SavedState)
+        self._is_derived, stored = saved.is_derived, saved.fixed_z
         if stored is not None and stored.numel() and stored.shape[1:] == self._fixed_z.shape[1:]:
             self._fixed_z = stored.to(self._fixed_z)
 
