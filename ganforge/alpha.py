@@ -16,7 +16,7 @@ def has_alpha(images: Tensor) -> bool:
     return images.shape[-3] == 4
 
 
-def recoloured(images: Tensor, change: Callable[[Tensor, Tensor | float], Tensor]) -> Tensor:
+def on_colours(images: Tensor, change: Callable[[Tensor, Tensor | float], Tensor]) -> Tensor:
     """Apply `change(colours, opacity)` to N×C×H×W images in [-1, 1], and leave their alpha alone."""
     if not has_alpha(images):
         return change(images, 1.0)
@@ -26,7 +26,7 @@ def recoloured(images: Tensor, change: Callable[[Tensor, Tensor | float], Tensor
 
 def premultiplied(images: Tensor) -> Tensor:
     """Scale the colours of N×C×H×W images in [-1, 1] by their opacity, so that hidden ones become 0."""
-    return recoloured(images, torch.mul) if has_alpha(images) else images
+    return on_colours(images, torch.mul) if has_alpha(images) else images
 
 
 def flattened(images: Tensor, background: str) -> Tensor:
@@ -36,3 +36,25 @@ def flattened(images: Tensor, background: str) -> Tensor:
     colours, alpha = images.split(3, dim=1)
     behind = [(1 - alpha) / 2 * (level / 127.5 - 1) for level in ImageColor.getrgb(background)[:3]]
     return colours + torch.cat(behind, dim=1)
+
+
+def premultiplied_levels(pixels: Tensor) -> Tensor:
+    """Return N×C×H×W images in [0, 255] as floats, with their colours scaled by their opacity."""
+    if not has_alpha(pixels):
+        return pixels.float()
+    colours, alpha = pixels.float().split(3, dim=1)
+    return torch.cat([colours * alpha / 255, alpha], dim=1)
+
+
+def without_hidden_colours(pixels: Tensor) -> Tensor:
+    """Make the fully transparent pixels of uint8 images black, so that images that look equal are equal."""
+    return pixels * (pixels[..., 3:, :, :] > 0) if has_alpha(pixels) else pixels
+
+
+def resampled(pixels: Tensor, resize: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply `resize` to uint8 N×C×H×W images, so that no hidden colour bleeds into an edge."""
+    if not has_alpha(pixels):
+        return resize(pixels)
+    colours, alpha = resize(premultiplied_levels(pixels)).split(3, dim=1)
+    plain = torch.cat([255 * colours / alpha.clamp(min=1e-3), alpha], dim=1)
+    return without_hidden_colours(plain.round().clamp(0, 255).to(torch.uint8))

@@ -57,6 +57,8 @@ class Protocol(AnyProtocol):
     `labels` is set only for a conditional generator. It is the fingerprint of the reference's labels, or
     where that has none, of those that the generator trained on.
 
+    `background` is set only for RGBA images. It is the colour that the extractor saw behind them.
+
     `judges` are the protocols that score the same images beside this one, and are no part of it.
     Among a set of scores, theirs have the judge's `network` in front, as in `dinov2@56/fid`.
     """
@@ -70,10 +72,11 @@ class Protocol(AnyProtocol):
     num_generated: int
     verified: bool = True
     labels: str | None = None
+    background: str | None = None
     judges: "tuple[Protocol, ...]" = dataclasses.field(default=(), compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        left_out = ["judges"] + ["labels"] * (self.labels is None)
+        left_out = ["judges", *(name for name in ("labels", "background") if getattr(self, name) is None)]
         return {name: value for name, value in vars(self).items() if name not in left_out}
 
     @property
@@ -104,6 +107,8 @@ class Protocol(AnyProtocol):
             text += f" against unverified statistics ({self.reference[:8]})"
         elif self.num_reference:
             text += f" against {self.num_reference:,} reference images ({self.reference[:8]})"
+        if self.background:
+            text += f", RGBA over {self.background}"
         if self.labels:
             text += f", conditional on classes ({self.labels[:8]})"
         judges = ", ".join(judge.network for judge in self.judges)

@@ -23,7 +23,7 @@ from ganforge.host import memory_bytes
 from ganforge.seeds import forked_rng
 from ganforge.source import HOME, MODELS, ModelFile, built_in_modules, source_of
 from ganforge.trust import import_model
-from models_search.adapters.calls import construct, fit_labels, fit_latents, trial_run
+from models_search.adapters.calls import construct, fit_labels, fit_latents, naming_the_shape, trial_run
 from models_search.adapters.images import fit_input, fit_output
 from models_search.layers import RewrittenConv
 from models_search.layers.growth import Growing
@@ -94,7 +94,10 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
     label, own = f"{flag} {name}", source_of(name)
 
     def build() -> Any:
-        return construct(make, args, spec.networks.model_options or {}, label) if own else make(args)
+        if not own:
+            return make(args)
+        with naming_the_shape(label, spec.data, (TypeError, ValueError, AssertionError)):
+            return construct(make, args, spec.networks.model_options or {}, label)
 
     check_size(build, spec, class_name.lower())
     try:
@@ -116,7 +119,7 @@ def _build(spec: Spec, name: str, flag: str, class_name: str) -> nn.Module:
         network.register_forward_pre_hook(_pass_epoch)
     if own and class_name == "Generator":
         fit_latents(network, spec.networks.latent_dim, label)
-        fit_output(network, spec.networks, label)
+        fit_output(network, spec.networks, spec.data.shape, label)
     elif own:
         fit_input(network)
     return network

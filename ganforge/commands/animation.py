@@ -23,9 +23,13 @@ _MARK = mark("sample")
 _XMP = '<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="{}"/>'
 
 
-def write_animation(frames: Iterator[Tensor], count: int, path: Path) -> None:
-    """Write `count` uint8 C×H×W frames in the format that the path's extension names."""
-    kind, pictures = path.suffix.lower(), map(to_pil_image, frames)
+def write_animation(frames: Iterator[Tensor], count: int, path: Path, background: str) -> None:
+    """Write `count` uint8 C×H×W frames in the format that the path's extension names.
+
+    Only WebP can hold soft edges, so the others show RGBA frames over the `background`.
+    """
+    kind = path.suffix.lower()
+    pictures = (_over(each, background) if kind != ".webp" else each for each in map(to_pil_image, frames))
     first = next(pictures)
     if kind != ".mp4" and count * first.width * first.height > _MOST_PIXELS_HELD:
         raise UserError(
@@ -39,6 +43,12 @@ def write_animation(frames: Iterator[Tensor], count: int, path: Path) -> None:
             options = {"duration": 1000 // _FRAMES_A_SECOND, "loop": 0, "lossless": True}
             note = {"comment": _MARK} if kind == ".gif" else {"xmp": _XMP.format(_MARK).encode()}
             first.save(file, kind[1:], save_all=True, append_images=pictures, **options, **note)
+
+
+def _over(picture: Image.Image, background: str) -> Image.Image:
+    if picture.mode != "RGBA":
+        return picture
+    return Image.alpha_composite(Image.new("RGBA", picture.size, background), picture).convert("RGB")
 
 
 def _write_video(first: Image.Image, others: Iterator[Image.Image], file: BinaryIO) -> None:

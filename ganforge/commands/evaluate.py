@@ -82,7 +82,10 @@ def evaluate(
     controls = open_held_out(held_out, subject) if held_out is not None else None
     if controls is not None and training is not None:
         check_held_out(controls, training)
-    scorer = Scorer(spec.scoring, real, World(subject.device), subject.classes) if metrics else None
+    background = spec.data.scoring_background
+    scorer = (
+        Scorer(spec.scoring, real, World(subject.device), subject.classes, background) if metrics else None
+    )
 
     report: dict[str, Any] = {}
     pictures = {}

@@ -119,6 +119,7 @@ def _settings(spec: Spec, checkpoint: Checkpoint, with_discriminator: bool) -> V
     The loss and the rates go along with the discriminator that they suit, for fine-tuning.
     """
     read = [name for name in spec.task.network_settings(spec.args()) if name in NETWORK_SETTINGS]
+    read += ["background"] if spec.data.scoring_background else []
     read += sorted(METHOD_SETTINGS) if with_discriminator else []
     values = {name: spec.value(name) for name in (*read, "img_size", "channels", "random_seed")}
     values["dataset"] = spec.data.dataset if checkpoint.data and spec.data.dataset in DATASETS else "folder"

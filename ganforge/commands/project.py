@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ganforge.alpha import premultiplied, premultiplied_levels
 from ganforge.commands.drawing import classes_flag, parse_classes
 from ganforge.commands.stats import open_as_given
 from ganforge.commands.writing import ImageWriter, inputs_of, source_of, write_png
@@ -92,7 +93,7 @@ def _project(
 ) -> Projected:
     """Minimise the squared difference of pixels, over latents no longer than those that training drew."""
     generator, seed, count = stored.generator, stored.spec.run.random_seed, len(photos)
-    targets = photos.to(generator.device) / 127.5 - 1
+    targets = premultiplied(photos.to(generator.device) / 127.5 - 1)
     with isolated(generator.device, seed % 2**63):
         z, labels = _starts(generator, targets, classes, seed, stored.spec.scoring.eval_batch_size)
         # The per-layer noise is what `sample --latents` will draw for these rows.
@@ -104,7 +105,7 @@ def _project(
         best, least = z.clone(), torch.full_like(labels, torch.inf, dtype=z.dtype)
         for _ in range(steps):
             with torch.enable_grad():
-                errors = (generator(inputs) - targets).square().mean((1, 2, 3))
+                errors = (premultiplied(generator(inputs)) - targets).square().mean((1, 2, 3))
                 if not errors.requires_grad:
                     raise UserError("This generator passes no gradient to its latents, so it cannot project.")
                 (z.grad,) = torch.autograd.grad(errors.sum(), z)
@@ -127,7 +128,7 @@ def _starts(
         inputs = generator.inputs(part, seed, classes)
         check_finite(images := generator(inputs))
         latents.append(inputs.latent)
-        distances.append(torch.cdist(targets.flatten(1), images.flatten(1)))
+        distances.append(torch.cdist(targets.flatten(1), premultiplied(images).flatten(1)))
     nearest = torch.cat(distances, 1).topk(_STARTS, largest=False).indices.flatten()
     turns = torch.tensor(classes or [0], device=nearest.device)
     return torch.cat(latents)[nearest], turns[nearest % len(turns)]
@@ -143,7 +144,8 @@ def _write(
     write_png(grid(pairs, columns=8), folder / COMPARISON, "project")
     for number, (image, picture) in enumerate(zip(found.images, pictures, strict=True)):
         writer.write(image, picture)
-        error = np.sqrt(np.square(image.numpy().astype(float) - photos.pixels[number]).mean())
+        ours, theirs = premultiplied_levels(torch.stack([image, torch.tensor(photos.pixels[number])]))
+        error = (ours - theirs).double().square().mean().sqrt()
         label = {"class": names[int(found.labels[number])]} if names else {}
         photo = photos.files[number] if photos.files else f"{photos.name}[{number}]"
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})

@@ -93,7 +93,9 @@ def sample(
     with contextlib.closing(_batches(stored.generator, drawing, size, psi)) as batches:
         if kind in ANIMATIONS:
             frames = drawing.count // drawing.turns
-            write_animation(_frames(_images(batches), drawing.turns), frames, path)
+            write_animation(
+                _frames(_images(batches), drawing.turns), frames, path, stored.spec.data.background
+            )
             return result, f"Wrote {frames:,} frames to {out}"
         if kind == ".npy":
             _write_array(batches, drawing.count, path)

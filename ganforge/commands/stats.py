@@ -31,7 +31,7 @@ def stats(flags: Mapping[str, Any], *, reference: str, out: str, overwrite: bool
     check_out(out, "stats", [path], [expanded(reference), *named_files(flags)], overwrite)
 
     images = open_as_given(reference, spec.data, explicit(flags), spec.data.split)
-    extractor = load_extractor(spec.scoring, pick_device(spec.machine))
+    extractor = load_extractor(spec.scoring, pick_device(spec.machine), spec.data.scoring_background)
     statistics_of(images, extractor, metrics, expanded(spec.scoring.stats_dir)).write(path)
     return f"Wrote {out}"
 

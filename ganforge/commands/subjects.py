@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torchvision.transforms.v2.functional import InterpolationMode, resize
 
+from ganforge.alpha import resampled
 from ganforge.commands.stats import open_as_given
 from ganforge.config.resolve import explicit, resolve
 from ganforge.config.spec import Spec
@@ -113,7 +114,7 @@ def subject_of_checkpoint(flags: Mapping[str, Any]) -> Subject:
     size = Size.of(typed.get("img_size", spec.data.img_size))
 
     def resized(part: range) -> torch.Tensor:
-        return resize(draw(part), list(size), InterpolationMode.BICUBIC)
+        return resampled(draw(part), lambda images: resize(images, list(size), InterpolationMode.BICUBIC))
 
     reading = {name: typed.get(name) for name in ("labels", "label_column", "split")}
     name = spec.run.exp_name or _name_of(checkpoint.path)
@@ -202,8 +203,8 @@ def _compared(real: ImageSet | Path, subject: Subject) -> ImageSet | Path:
             )
         common = Size(*map(min, size, real_size))
         raise UserError(f"{sizes}. Bring both to one size with --img_size {common.setting}.")
-    if theirs[0] != channels and not _are_gray(real, theirs[0], subject):
-        ours, others = ("gray", "in colour") if channels == 1 else ("in colour", "gray")
+    if theirs[0] != channels and (4 in (channels, theirs[0]) or not _are_gray(real, theirs[0], subject)):
+        ours, others = ({1: "gray", 4: "RGBA"}.get(count, "in colour") for count in (channels, theirs[0]))
         fix = (
             f"Give the real images themselves, or statistics from ganforge stats --channels {channels}."
             if isinstance(real, Path)

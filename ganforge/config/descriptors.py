@@ -20,6 +20,8 @@ class Widths:
 
     setting: str
     are: Callable[[Namespace], Sequence[int]]
+    # Other settings, tuples or comma lists, that have an entry for each of those widths.
+    alongside: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.genotype import read_genotype
-from ganforge.config.groups.data import GRAYSCALE_DATASETS, is_the_data
+from ganforge.config.groups.data import CHANNELS, GRAYSCALE_DATASETS, is_the_data
 from ganforge.config.model_names import guessed_generator, without_superseded_generator
 from ganforge.config.option import Values, without
 from ganforge.config.profiles import profile_names, read_config
@@ -147,8 +147,12 @@ def _open_genotypes(layer: Values) -> tuple[Values, Values]:
 
 
 def _checked(chosen: Values) -> Values:
-    if chosen.get("channels", 3) not in (1, 3):
-        raise UserError(f"--channels cannot be {chosen['channels']}: use 1 or 3.")
+    if (channels := chosen.get("channels", 3)) not in CHANNELS:
+        raise UserError(f"--channels cannot be {channels}: use 1 for gray, 3 for RGB or 4 for RGBA.")
+    if channels == 4 and (task := chosen.get("task", DEFAULT_TASK)) != DEFAULT_TASK:
+        raise UserError(
+            f"--task {task} cannot keep transparency. Use --channels 3, which lays images over --background."
+        )
     name = chosen.get("exp_name")
     if name is not None and (not name.strip(". ") or re.search(r"[/\\\x00-\x1f]", name) or len(name) > 150):
         raise UserError(

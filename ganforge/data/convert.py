@@ -53,7 +53,7 @@ def convert(
 ) -> Index:
     """Write each picture's uint8 C×H×W pixels to `out`. None keeps the pictures' own size or channels."""
     names, skipped, shape = list[str](), list[str](), list[int]()
-    skipped_at, findings = list[tuple[int, str]](), DecodingReport(style, size)
+    skipped_at, findings = list[tuple[int, str]](), DecodingReport(style, size, keeps_alpha=channels == 4)
 
     def write_each(decoded: Iterator[_Decoded]) -> Iterator[np.ndarray]:
         first = ""

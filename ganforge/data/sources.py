@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ganforge.config.groups.data import DataSettings
+from ganforge.config.groups.data import CHANNELS, DataSettings
 from ganforge.console import log
 from ganforge.data import named
 from ganforge.data.cache import Index, cached, cached_json, temporary_folder
@@ -123,8 +123,8 @@ def open_images(
     for the source's own classes, or names a file of them.
     """
     style = style or Style()
-    if channels not in (None, 1, 3):
-        raise UserError(f"--channels is 1 or 3, not {channels}.")
+    if channels not in (None, *CHANNELS):
+        raise UserError(f"--channels is 1, 3 or 4, not {channels}.")
     split = split_named(split)
     as_is = split == AS_IS
     if isinstance(source, str) and source in DATASETS:

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import ImageColor
+from torch.nn import functional as F
 
+from ganforge.alpha import flattened, has_alpha, premultiplied
 from ganforge.config.groups.scoring import ScoreSettings
 from ganforge.errors import UserError
 from ganforge.files import expanded
@@ -37,6 +40,8 @@ class Extractor:
     size: int
     network: FeatureNetwork
     device: torch.device
+    # The colour that it sees behind RGBA images, as #rrggbb. Without one it takes no such images.
+    background: str | None = None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -46,19 +51,29 @@ class Extractor:
             "weights": self.weights,
             "extractor_size": self.size,
             "resize": self.network.resize,
-        }
+        } | ({"background": self.background} if self.background else {})
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
-        """Float32 N×width features, on the device, of uint8 N×C×H×W images with 1 or 3 channels."""
-        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in (1, 3):
+        """Float32 N×width features, on the device, of uint8 N×C×H×W images."""
+        channels = (1, 3, 4) if self.background else (1, 3)
+        if images.dtype != torch.uint8 or images.ndim != 4 or images.shape[1] not in channels:
             raise UserError(
-                "Only uint8 N×C×H×W images with 1 or 3 channels can be scored, "
+                "Only uint8 N×C×H×W images with 1 or 3 channels, or 4 under --channels 4, can be scored, "
                 f"not {images.dtype} of shape {tuple(images.shape)}."
             )
         budget = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
         batch_size = max(1, budget // max(self.size**2, images.shape[2] * images.shape[3]))
         batches = images.to(self.device).split(batch_size)
-        return torch.cat([self.network(batch.float().expand(-1, 3, -1, -1), self.size) for batch in batches])
+        return torch.cat([self.network(self._as_seen(batch.float()), self.size) for batch in batches])
+
+    def _as_seen(self, images: torch.Tensor) -> torch.Tensor:
+        """Return RGB images in [0, 255]. Where there is a background, `Pixels` gets the alpha too."""
+        if not self.background:
+            return images.expand(-1, 3, -1, -1)
+        if not has_alpha(images):
+            images = F.pad(images.expand(-1, 3, -1, -1), (0, 0, 0, 0, 0, 1), value=255)
+        colours = 127.5 * (flattened(premultiplied(images / 127.5 - 1), self.background) + 1)
+        return torch.cat([colours, images[:, 3:]], dim=1) if self.name == "pixels" else colours
 
 
 def input_size(name: str, asked: int | None, what: str = "an --extractor_size") -> int:
@@ -74,17 +89,19 @@ def input_size(name: str, asked: int | None, what: str = "an --extractor_size") 
     return asked
 
 
-def load_extractor(settings: ScoreSettings, device: torch.device) -> Extractor:
+def load_extractor(settings: ScoreSettings, device: torch.device, background: str | None = None) -> Extractor:
+    """Load the extractor that `settings` name. RGBA images need a `background`."""
+    background = background and "#{:02x}{:02x}{:02x}".format(*ImageColor.getrgb(background))
     name = settings.feature_extractor
     size = input_size(name, settings.extractor_size)
     if name == "pixels":
         if settings.extractor_weights:
             raise UserError("pixels has no weights. Leave out --extractor_weights.")
-        return Extractor(name, NO_WEIGHTS, size, Pixels(), device)
+        return Extractor(name, NO_WEIGHTS, size, Pixels(4 if background else 3), device, background)
     chosen = expanded(settings.extractor_weights).absolute() if settings.extractor_weights else None
     modified = chosen.stat().st_mtime_ns if chosen and chosen.exists() else None
     network, digest = _load_network(name, chosen, modified, device)
-    return Extractor(name, digest, size, network, device)
+    return Extractor(name, digest, size, network, device, background)
 
 
 @functools.lru_cache(maxsize=4)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import torch
 
+from ganforge.alpha import without_hidden_colours
 from ganforge.errors import Diverged
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.isolation import isolated
 
-# Gives the images with these numbers, as uint8 N×C×H×W with one or three channels.
+# Gives the images with these numbers, as uint8 N×C×H×W.
 Draw = Callable[[range], torch.Tensor]
 
 
@@ -25,7 +26,7 @@ def check_finite(images: torch.Tensor) -> None:
 def quantize(images: torch.Tensor) -> torch.Tensor:
     """Images in [-1, 1] as the uint8 that a PNG of them would hold."""
     check_finite(images)
-    return images.float().mul(127.5).add_(128).clamp_(0, 255).to(torch.uint8)
+    return without_hidden_colours(images.float().mul(127.5).add_(128).clamp_(0, 255).to(torch.uint8))
 
 
 def draw_from(

@@ -11,6 +11,7 @@ import math
 import torch
 import torch.nn.functional as F
 
+from ganforge.alpha import premultiplied_levels, resampled
 from ganforge.data.images import ImageSet, fingerprint
 from ganforge.errors import UserError
 from ganforge.metrics.generated import Draw, draw_stored, in_batches
@@ -105,9 +106,9 @@ def find_copies(
 
 
 def thumbnails(images: torch.Tensor) -> torch.Tensor:
-    """Return uint8 N×C×H×W images as floats in [0, 255], at no more than 32×32."""
+    """Return uint8 N×C×H×W images as premultiplied floats in [0, 255], at no more than 32×32."""
     size = (min(SIDE, images.shape[2]), min(SIDE, images.shape[3]))
-    return torch.cat([average_to(part.float(), size) for part in images.split(50)])
+    return torch.cat([average_to(premultiplied_levels(part), size) for part in images.split(50)])
 
 
 def contrast(images: torch.Tensor) -> torch.Tensor:
@@ -136,8 +137,12 @@ def _fisher(copies: int, generated: int, by_chance: int, controls: int) -> float
 def _sample(draw: Draw, count: int, channels: int, size: list[int], batch_size: int) -> torch.Tensor:
     """Evenly spaced images, as uint8 in the training images' shape."""
     chosen = range(0, count, math.ceil(count / MAX_CHECKED))
-    batches = (_in_shape(draw(part).float(), channels, *size) for part in in_batches(chosen, batch_size))
-    return torch.cat([images.round().to("cpu", torch.uint8) for images in batches])
+
+    def fit(images: torch.Tensor) -> torch.Tensor:
+        return _in_shape(images.float(), channels, *size).round()
+
+    parts = in_batches(chosen, batch_size)
+    return torch.cat([resampled(draw(part), fit).to("cpu", torch.uint8) for part in parts])
 
 
 def _in_shape(images: torch.Tensor, channels: int, *size: int) -> torch.Tensor:
@@ -166,6 +171,7 @@ def check_held_out(held_out: ImageSet, training: ImageSet) -> None:
 def _share_of_copies(fewer: ImageSet, more: ImageSet) -> float:
     if len(more) < CANDIDATES:
         return 0
-    distances, *_ = nearest_training_images(torch.tensor(fewer.spaced(_MOST_SEARCHED)), more)
+    searched = premultiplied_levels(torch.tensor(fewer.spaced(_MOST_SEARCHED)))
+    distances, *_ = nearest_training_images(searched, more)
     copies = int(count_repeats(distances).count_nonzero())
     return copies / len(distances) if copies > _CHANCE_REPEATS else 0

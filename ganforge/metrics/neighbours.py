@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ganforge.alpha import premultiplied_levels
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.files import atomic_write, cache_dir
@@ -34,7 +35,7 @@ BEYOND = 10
 
 
 def nearest_training_images(queries: Tensor, training: ImageSet) -> tuple[Tensor, Tensor, Tensor]:
-    """For N×C×H×W images in [0, 255], return N×20 ascending RMS distances, and those images' numbers.
+    """For premultiplied N×C×H×W images in [0, 255], return N×20 ascending RMS distances, and whose they are.
 
     Exact repeats are listed once, and the third result says which of the images have any. The work is done
     on the device of `queries`, and the answer is on the CPU.
@@ -82,7 +83,9 @@ class _Frame:
         rows, columns = (self._weights(length, cells, [0]) for length in pixels.shape[2:])
         parts = np.array_split(numbers, 1 + len(numbers) * pixels[0].size // _NUMBERS_AT_ONCE)
         found = (
-            _averaged(torch.from_numpy(pixels[part]), rows, columns)[:, 0] for part in parts if len(part)
+            _averaged(premultiplied_levels(torch.from_numpy(pixels[part])), rows, columns)[:, 0]
+            for part in parts
+            if len(part)
         )
         return torch.cat([part.round_().to(dtype) if dtype else part for part in found])
 

@@ -15,7 +15,7 @@ from ganforge.metrics.convolutions import FusedConv, fastest_layout
 class FeatureNetwork(nn.Module):
     """Built from a state dict. `forward(images, size)` maps float N×3×H×W in [0, 255] to N×width."""
 
-    width: ClassVar[int]
+    width: int
     own_size: ClassVar[int]
     least_size: ClassVar[int] = 16
     size_step: ClassVar[int] = 1
@@ -68,10 +68,14 @@ def average_to(images: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
 
 
 class Pixels(FeatureNetwork):
-    """The image itself, averaged to 8×8, in [-1, 1]. It sees the colours that deep features miss."""
+    """The image, averaged to 8×8, in [-1, 1]. It sees the colours that deep features miss, and any alpha."""
 
     width, own_size, resize = 3 * 8 * 8, 8, "area"
     classifier, has_classifier = None, False
+
+    def __init__(self, channels: int = 3) -> None:
+        super().__init__()
+        self.width = channels * self.own_size**2
 
     def forward(self, images: torch.Tensor, size: int) -> torch.Tensor:
         return average_to(images, (size, size)).flatten(1) / 127.5 - 1

@@ -109,7 +109,7 @@ def _check_extractor(statistics: Statistics, path: Path, extractor: Extractor) -
             f"gives {extractor.network.width}. {fix}"
         )
     if statistics.provenance:
-        for name, value in extractor.identity.items():
+        for name, value in ({"background": None} | extractor.identity).items():
             if (stored := statistics.provenance.extractor.get(name)) != value:
                 raise UserError(f"{path} was made with {name} {stored!s:.20}, not {value!s:.20}. {fix}")
 
@@ -129,8 +129,8 @@ def _check_images(statistics: Statistics, path: Path, images: ImageSet, extracto
         return
     if its_shape[1:] != shape[1:] or _mean_shift(statistics, images, extractor) > _MAX_MEAN_SHIFT:
         raise UserError(
-            f"{path} describes {name} at {its_shape[1]}×{its_shape[2]}, which is other data than "
-            f"{images.name} at {shape[1]}×{shape[2]}. Leave out --fid_stat to compute the right statistics."
+            f"{path} describes {name} at {its_shape[2]}×{its_shape[1]}, which is other data than "
+            f"{images.name} at {shape[2]}×{shape[1]}. Leave out --fid_stat to compute the right statistics."
         )
     log.warning("%s describes %s, not exactly these images. Scores are against that file.", path, name)
 

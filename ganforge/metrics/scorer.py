@@ -63,7 +63,7 @@ class Scorer:
 
     `reference` is the real images, a statistics file, or None where `needs_reference` is false. Every
     rank of `world` builds one, and every rank calls `score`. `classes` are those of the images that will be
-    scored, where the generator is conditional.
+    scored, where the generator is conditional. RGBA images need a `background`.
     """
 
     def __init__(
@@ -72,12 +72,13 @@ class Scorer:
         reference: ImageSet | Path | None,
         world: World = World(),
         classes: Classes | None = None,
+        background: str | None = None,
     ) -> None:
         judges = judge_settings(settings)
         others = [own for own in judges if own != settings]
         images = _images_for_judges(reference, world) if others else None
-        made = {settings: _ExtractorScorer(settings, reference, classes, world)}
-        made |= {own: _ExtractorScorer(own, images, classes, world) for own in others}
+        made = {settings: _ExtractorScorer(settings, reference, classes, world, background)}
+        made |= {own: _ExtractorScorer(own, images, classes, world, background) for own in others}
         self._comparisons, self._judges = list(made.values()), [made[own] for own in judges]
         self.extractor = made[settings].extractor
         self.protocol = dataclasses.replace(
@@ -137,13 +138,14 @@ class _ExtractorScorer:
         reference: ImageSet | Path | None,
         classes: Classes | None,
         world: World,
+        background: str | None,
     ) -> None:
         self.metrics = wanted_metrics(settings)
         real = Classes.of(reference) if isinstance(reference, ImageSet) else None
         self.real_classes = _classes_to_score(classes, real) if "class_fid" in self.metrics else {}
         if classes:
             check_generated(classes, self.real_classes)
-        self.extractor = world.on_all(lambda: load_extractor(settings, world.device))
+        self.extractor = world.on_all(lambda: load_extractor(settings, world.device, background))
         self.protocol = Protocol(
             **self.extractor.identity, reference="none", num_reference=0, num_generated=settings.num_eval_imgs
         )

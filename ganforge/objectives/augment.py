@@ -1,8 +1,11 @@
 """Differentiable augmentation (Zhao et al. 2020) of N×C×H×W images, with no host synchronisation."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
+from ganforge.alpha import on_colours
 from ganforge.config.option import listed
 
 _ERASED_SHARE_OF_BATCHES = 0.3
@@ -13,16 +16,20 @@ def _uniform(images: Tensor, low: float, high: float) -> Tensor:
 
 
 def color(images: Tensor) -> Tensor:
-    """Brightness ±0.5, saturation ×[0, 2), contrast ×[0.5, 1.5)."""
-    images = images + _uniform(images, -0.5, 0.5)
-    gray = images.mean(1, keepdim=True)
-    images = (images - gray) * _uniform(images, 0, 2) + gray
-    mean = images.mean((1, 2, 3), keepdim=True)
-    return (images - mean) * _uniform(images, 0.5, 1.5) + mean
+    """Brightness ±0.5, saturation ×[0, 2), contrast ×[0.5, 1.5). What is transparent stays so."""
+
+    def change(colours: Tensor, opacity: Tensor | float) -> Tensor:
+        colours = colours + opacity * _uniform(colours, -0.5, 0.5)
+        gray = colours.mean(1, keepdim=True)
+        colours = (colours - gray) * _uniform(colours, 0, 2) + gray
+        mean = opacity * colours.mean((1, 2, 3), keepdim=True)
+        return (colours - mean) * _uniform(colours, 0.5, 1.5) + mean
+
+    return on_colours(images, change)
 
 
 def translation(images: Tensor) -> Tensor:
-    """Shift each image by up to 20% of its side, filling with zeros."""
+    """Shift each image by up to 20% of each side, filling with zeros."""
     for axis in (2, 3):
         side = images.shape[axis]
         reach = int(side * 0.2 + 0.5)
@@ -44,25 +51,27 @@ def _erase(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, widt
 
 
 def cutout(images: Tensor) -> Tensor:
-    """A half-size square, centred anywhere in the image."""
-    side = images.shape[2]
-    top, left = (_uniform(images, 0, side).floor() - side // 4 for _ in range(2))
-    return _erase(images, top, left, side // 2, side // 2)
+    """A box of half the height and half the width, centred anywhere in the image."""
+    top, left = (_uniform(images, 0, side).floor() - side // 4 for side in images.shape[2:])
+    return _erase(images, top, left, images.shape[2] // 2, images.shape[3] // 2)
 
 
-def _erase_inside(images: Tensor, shortest: float, longest: float) -> Tensor:
-    side = images.shape[2]
-    height, width = (_uniform(images, shortest, longest).floor().clamp(max=side) for _ in range(2))
-    top, left = ((_uniform(images, 0, 1) * (side - extent + 1)).floor() for extent in (height, width))
+def _erase_inside(images: Tensor, extents: Callable[[int], tuple[float, float]]) -> Tensor:
+    """Erase a box that lies within the image. `extents` gives its least and most length along a side."""
+    sides = images.shape[2:]
+    height, width = (_uniform(images, *extents(side)).floor().clamp(max=side) for side in sides)
+    top, left = (
+        (_uniform(images, 0, 1) * (room + 1)).floor() for room in (sides[0] - height, sides[1] - width)
+    )
     return _erase(images, top, left, height, width)
 
 
 def erase_ratio(images: Tensor) -> Tensor:
-    return _erase_inside(images, 0.2 * images.shape[2], 0.7 * images.shape[2])
+    return _erase_inside(images, lambda side: (0.2 * side, 0.7 * side))
 
 
 def stl_erase_ratio(images: Tensor) -> Tensor:
-    return _erase_inside(images, 20, images.shape[2] / 2 + 20)
+    return _erase_inside(images, lambda side: (20, side / 2 + 20))
 
 
 _BY_NAME = {step.__name__: step for step in (translation, cutout, color, erase_ratio, stl_erase_ratio)}

@@ -12,7 +12,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from ganforge.alpha import on_colours
 from ganforge.objectives.warp import warp
+from ganforge.size import Size
 
 
 def _sometimes(p: Tensor, values: Tensor) -> Tensor:
@@ -55,26 +57,33 @@ def _translation(share_of_side: Tensor) -> Tensor:
 
 
 # `warp` takes inverse maps. Every draw is as likely as its inverse, so only the order is reversed.
-def blit_maps(p: Tensor, count: int, side: int) -> Tensor:
-    """Draw a mirroring, quarter turns, and a shift by whole pixels of up to an eighth of the side."""
-    turns = _sometimes(p, torch.randint(4, (count,), device=p.device))
-    pixels = _uniform(p, side / 8, count, 2).round()
-    return (
-        _scaling(_sign(p, count), 1) @ _rotation(turns * (math.pi / 2)).round() @ _translation(pixels / side)
-    )
+def blit_maps(p: Tensor, count: int, size: Size) -> Tensor:
+    """Draw a mirroring, quarter turns, and a shift by whole pixels of up to an eighth of each side.
+
+    A rectangle's pixels land on one another only after half turns, so it gets those.
+    """
+    turns = _sometimes(p, torch.randint(4, (count,), device=p.device)) * (1 if size.is_square else 2)
+    eighths = _uniform(p, 1 / 8, count, 2).unbind(1)
+    shift = [(share * side).round() / side for share, side in zip(eighths, size[::-1], strict=True)]
+    turn = _rotation(turns * (math.pi / 2)).round()
+    return _scaling(_sign(p, count), 1) @ turn @ _translation(torch.stack(shift, 1))
 
 
-def geometry_maps(p: Tensor, count: int) -> Tensor:
-    """Draw a scaling, a stretch between two rotations, and a shift."""
+def geometry_maps(p: Tensor, count: int, aspect: float = 1) -> Tensor:
+    """Draw a scaling, a stretch between two rotations, and a shift. `aspect` is width over height."""
     scale, stretch = (_normal(p, 0.2, count).exp2() for _ in range(2))
     # At least one of the two rotations then happens with probability p.
     each = 1 - (1 - p).clamp(min=0).sqrt()
     before, after = (_rotation(_uniform(each, math.pi, count)) for _ in range(2))
     shift = _translation(_normal(p, 0.125, count, 2))
-    return _scaling(scale, scale) @ before @ _scaling(stretch, 1 / stretch) @ after @ shift
+    maps = _scaling(scale, scale) @ before @ _scaling(stretch, 1 / stretch) @ after
+    if aspect != 1:  # Both sides span [-1, 1], and in those units a rotation would shear a rectangle.
+        widening = torch.full_like(scale, aspect)
+        maps = _scaling(1 / widening, 1) @ maps @ _scaling(widening, 1)
+    return maps @ shift
 
 
-def color(images: Tensor, p: Tensor) -> Tensor:
+def color(images: Tensor, p: Tensor, opacity: Tensor | float = 1.0) -> Tensor:
     """Change brightness, contrast, the sign of the grey level, hue and saturation, in that order."""
     count, channels = images.shape[:2]
     brightness, contrast, sign = _normal(p, 0.2, count), _normal(p, 0.5, count).exp2(), _sign(p, count)
@@ -86,16 +95,18 @@ def color(images: Tensor, p: Tensor) -> Tensor:
     grey, cos, sin = (each.view(-1, 1, 1) for each in (contrast * sign, hue.cos(), hue.sin()))
     chroma = (contrast * saturation).view(-1, 1, 1) * (cos * (identity - 1 / channels) + sin * quarter_turn)
     matrix, offset = grey / channels + chroma, grey * brightness.view(-1, 1, 1)
+    offset = (offset[..., None] * opacity).flatten(2)
     return torch.baddbmm(offset.to(images), matrix.to(images), images.flatten(2)).view(images.shape)
 
 
 def cutout(images: Tensor, p: Tensor) -> Tensor:
-    """Zero a square of half the side, centred anywhere in the image."""
-    count, side = len(images), images.shape[-1]
-    centres = (torch.arange(side, device=p.device) + 0.5) / side
-    near = (centres - torch.rand(count, 2, 1, device=p.device)).abs() < 0.25
-    rows, columns = _sometimes(p, near).unbind(1)
-    return images * ~(rows[:, None, :, None] & columns[:, None, None, :])
+    """Zero a box of half the height and half the width, centred anywhere in the image."""
+    middles = torch.rand(len(images), 2, 1, device=p.device).unbind(1)
+    rows, columns = (
+        ((torch.arange(side, device=p.device) + 0.5) / side - middle).abs() < 0.25
+        for side, middle in zip(images.shape[2:], middles, strict=True)
+    )
+    return images * ~(_sometimes(p, rows)[:, None, :, None] & columns[:, None, None, :])
 
 
 def _move(images: Tensor, maps: Tensor, oversample: bool) -> Tensor:
@@ -109,17 +120,17 @@ def _move(images: Tensor, maps: Tensor, oversample: bool) -> Tensor:
 
 
 def augment(images: Tensor, p: Tensor, groups: Mapping[str, float]) -> Tensor:
-    """Augment N×C×S×S images. `groups` names the transforms to use, and what multiplies p in each."""
-    count, side = len(images), images.shape[-1]
+    """Augment N×C×H×W images. `groups` names the transforms to use, and what multiplies p in each."""
+    count, size = len(images), Size(*images.shape[2:])
     images = images.to(torch.promote_types(images.dtype, torch.float32))
     with contextlib.nullcontext() if images.is_meta else torch.autocast(images.device.type, enabled=False):
         maps = []
         if "blit" in groups:
-            maps.append(blit_maps(p * groups["blit"], count, side))
+            maps.append(blit_maps(p * groups["blit"], count, size))
         if "geometry" in groups:
-            maps.append(geometry_maps(p * groups["geometry"], count))
+            maps.append(geometry_maps(p * groups["geometry"], count, size.width / size.height))
         if maps:
             images = _move(images, functools.reduce(torch.matmul, maps), oversample="geometry" in groups)
         if "color" in groups:
-            images = color(images, p * groups["color"])
+            images = on_colours(images, lambda colours, opacity: color(colours, p * groups["color"], opacity))
         return cutout(images, p * groups["cutout"]) if "cutout" in groups else images

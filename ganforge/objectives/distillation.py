@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ganforge.alpha import flattened, premultiplied
 from ganforge.generator import GeneratorInput, GeneratorInterface
 from ganforge.metrics.perceptual import perceptual_features
 from ganforge.training.phase import Context
@@ -18,6 +19,7 @@ class Distillation:
     """Holds the `teacher`, whose images are the aim of a perceptual loss."""
 
     teacher: GeneratorInterface
+    background: str
     backbone_weights: Path | None = None
 
     def wanted(self, context: Context, inputs: GeneratorInput) -> Tensor:
@@ -28,8 +30,11 @@ class Distillation:
             own = teacher.random_inputs(context.randn, len(inputs.latent), inputs.label)
             inputs = own._replace(latent=inputs.latent)
         with torch.no_grad():
-            return teacher(inputs).float()
+            return premultiplied(teacher(inputs).float())
 
     def features(self, images: Tensor) -> list[Tensor]:
         """Return what is compared: ResNet-18's early features, and the pixels."""
-        return [*perceptual_features(images, _DEPTH, self.backbone_weights), images]
+        return [
+            *perceptual_features(flattened(images, self.background), _DEPTH, self.backbone_weights),
+            images,
+        ]

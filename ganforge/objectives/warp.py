@@ -1,4 +1,4 @@
-"""Warps square images by affine maps, with derivatives of every order by the images."""
+"""Warps images by affine maps, with derivatives of every order by the images."""
 
 import functools
 from typing import Any
@@ -56,20 +56,24 @@ def _resamplers(side: int, device: torch.device, dtype: torch.dtype) -> tuple[Te
 
 
 def _sample(images: Tensor, maps: Tensor) -> Tensor:
-    side = images.shape[-1]
-    centres = (2 * torch.arange(side, device=images.device, dtype=images.dtype) + 1) / side - 1
+    y, x = (
+        (2 * torch.arange(side, device=images.device, dtype=images.dtype) + 1) / side - 1
+        for side in images.shape[2:]
+    )
     by_x, by_y, shift = maps[:, :2, :, None, None].to(images.dtype).unbind(2)
-    grid = by_x * centres + (by_y * centres[:, None] + shift)
+    grid = by_x * x + (by_y * y[:, None] + shift)
     return _Sample.apply(images, grid.permute(0, 2, 3, 1), False)
 
 
 def warp(images: Tensor, maps: Tensor, oversample: bool = True) -> Tensor:
-    """Return N×C×S×S images whose point (x, y) is the input's at `maps @ (x, y, 1)`.
+    """Return N×C×H×W images whose point (x, y) is the input's at `maps @ (x, y, 1)`.
 
-    `maps` is N×3×3. An image spans [-1, 1], and is reflected beyond that. With `oversample` it is
+    `maps` is N×3×3. Each side spans [-1, 1], and is reflected beyond that. With `oversample` it is
     warped at twice its size, which keeps it sharp.
     """
     if not oversample:
         return _sample(images, maps)
-    up, down = _resamplers(images.shape[-1], images.device, images.dtype)
-    return down @ (_sample(up @ images @ up.T, maps) @ down.T)
+    (up_y, down_y), (up_x, down_x) = (
+        _resamplers(side, images.device, images.dtype) for side in images.shape[2:]
+    )
+    return down_y @ (_sample(up_y @ images @ up_x.T, maps) @ down_x.T)

@@ -69,7 +69,7 @@ def _grid(path: str | None) -> str | None:
         return None
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as stored:
-            picture = stored.convert("RGB")
+            picture = stored.convert("RGBA" if stored.mode == "RGBA" else "RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         log.warning(f"The page leaves out the samples in {cells.visible(path)}: {error}")
         return None

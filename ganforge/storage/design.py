@@ -30,6 +30,8 @@ def defining_values(spec: Spec) -> Values:
     if spec.steps.n_critic * spec.steps.accumulated_times == 1:
         engine.remove("ema_warmup_unit")
     own = [*spec.task.network_settings(spec.args()), *spec.task.phases_read]
+    if spec.data.scoring_background:  # A frozen backbone sees it too.
+        own.append("background")
     if not spec.steps.equal_batches:
         own = [name for name in own if name != "share_fakes"]
     if spec.run.time_budget:

@@ -31,6 +31,7 @@ SETTINGS = {
     *("img_size", "channels", "conditional", "n_classes", "dataset", "random_seed", *MODEL_SETTINGS),
     *(set(NETWORK_SETTINGS) - {*marked("path"), "model_options"}),
     *METHOD_SETTINGS,
+    "background",
 }
 SCHEME = "hf://"
 _ADDRESS = re.compile(r"hf://(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w./-]*?))?/?", re.ASCII)

@@ -6,6 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.utils import make_grid
 
+from ganforge.alpha import resampled
+
 # A preview's longest side in pixels, without the gaps between its images.
 _PREVIEW_SIDE = 1024
 _FEWEST_COLUMNS = 4
@@ -13,7 +15,7 @@ _MOST_CLASSES, _IMAGES_PER_CLASS = 32, 10
 
 
 def grid(images: Tensor, columns: int | None = None) -> Tensor:
-    """uint8 N×C×H×W as one uint8 3×H×W picture on the CPU, square unless `columns` is given."""
+    """uint8 N×C×H×W as one RGB or RGBA picture on the CPU, square unless `columns` is given."""
     return make_grid(images.cpu(), nrow=columns or math.ceil(math.sqrt(len(images))))
 
 
@@ -36,5 +38,7 @@ def preview(images: Tensor, columns: int | None = None) -> Tensor:
     room = max(_PREVIEW_SIDE // max(columns, math.ceil(len(images) / columns)), 1)
     if (longest := max(images.shape[2:])) > room:
         size = [max(side * room // longest, 1) for side in images.shape[2:]]
-        images = F.interpolate(images.cpu(), size, mode="bilinear", antialias=True)
+        images = resampled(
+            images.cpu(), lambda each: F.interpolate(each, size, mode="bilinear", antialias=True)
+        )
     return grid(images, columns)

@@ -24,6 +24,7 @@ from ganforge.storage.shared import at_its_commit
 from ganforge.tasks import auto
 from ganforge.tasks.cyclegan.domains import open_domain
 from ganforge.tasks.stored import with_kept_sources
+from ganforge.tasks.unconditional.other_size import settings_at
 from ganforge.training.checkpoint import settings_of
 
 _INSPECTED_IMAGES = 1000
@@ -85,6 +86,13 @@ def _with_checkpoint(layers: Layers) -> tuple[Layers, Values]:
         return layers, {}
     stored = settings_of(checkpoint := read_checkpoint(source))
     inherited = stored if flag == "load_path" else tied_to_weights(stored)
+    size = chosen.get("img_size", own_size := stored.get("img_size"))
+    if (
+        flag == "init_from"
+        and own_size not in (None, size)
+        and stored.get("task", DEFAULT_TASK) == DEFAULT_TASK
+    ):
+        inherited |= settings_at(size, stored)
     return layers.with_checkpoint(inherited).then({flag: at_its_commit(source, checkpoint)}), stored
 
 

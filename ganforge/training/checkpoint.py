@@ -18,10 +18,8 @@ from ganforge.files import digest, sha256_of
 from ganforge.source import MODEL_SETTINGS, BuiltIn, ModelFile, model_path, source_of
 from ganforge.storage.checkpoint import FORMAT_VERSION, Checkpoint
 from ganforge.storage.design import design
-from ganforge.training.colours import recoloured
 from ganforge.training.engine import Engine
 from ganforge.training.task import Task
-from models_search.layers.conditioning import class_tables
 
 # Optimisers whose per-parameter state means the same.
 _SAME_STATE = {"adamw": "adam"}
@@ -98,13 +96,9 @@ def load_networks(task: Task, checkpoint: Checkpoint) -> None:
         raise UserError(f"{checkpoint.path} holds no networks of --task {task.spec.run.task}.")
     run = task.spec.run
     task.from_scratch = checkpoint.from_scratch and not run.init_from and checkpoint.data == task.fingerprint
-    other_colours = run.init_from and checkpoint.settings.get("channels") != task.spec.data.channels
-    for name, network in task.networks.items():
+    for name in task.networks:
         if name in found:
-            weights = found[name]
-            if other_colours:
-                weights = recoloured(weights, network, class_tables(network, len(task.inputs.classes)))
-            task.load_network(name, weights, _role(name), checkpoint)
+            task.load_network(name, found[name], _role(name), checkpoint)
         elif run.load_path and step_of(checkpoint, task):
             raise UserError(
                 f"{checkpoint.path} has no weights for the {_role(name)}, so its training cannot go on. "

@@ -16,9 +16,11 @@ from ganforge.metrics.scorer import wanted_metrics
 from ganforge.protocol import AnyProtocol
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.storage.design import design
+from ganforge.training.colours import recoloured
 from ganforge.training.devices import precision_on
 from ganforge.training.phase import Phase
 from ganforge.world import World
+from models_search.layers.conditioning import class_tables
 
 _MONITORS = {
     "fid": "fid",
@@ -189,7 +191,18 @@ class Task(abc.ABC):
 
     def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
         """Load one of a checkpoint's networks into `networks[name]`."""
-        load_weights(self.networks[name], weights, role)
+        network = self.networks[name]
+        load_weights(network, self.in_own_colours(weights, network, checkpoint), role)
+
+    def in_own_colours(self, weights: Weights, network: nn.Module, checkpoint: Checkpoint) -> Weights:
+        """Return the weights of `--init_from` with this run's number of channels."""
+        after, stored = self.spec.data.channels, checkpoint.settings.get("channels")
+        # Another tool's file does not say whether it is gray or RGB.
+        for before in {stored} if stored else {1, 3}:
+            if self.spec.run.init_from and before != after:
+                leave = class_tables(network, len(self.inputs.classes))
+                weights = recoloured(weights, network, before, after, leave)
+        return weights
 
     def saved_state(self) -> object | None:
         """Return a dataclass of further top-level entries for the checkpoint."""

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
+from ganforge.config.groups.data import DataSettings
 from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 
@@ -19,6 +20,7 @@ _SHAPES = {
     **dict.fromkeys(("latent_dim", "z_dim", "nz"), "latent_dim"),
     **dict.fromkeys(("channels", "nc"), "channels"),
     **dict.fromkeys(("img_size", "image_size"), "img_size"),
+    **{name: name for name in ("img_height", "img_width")},
 }
 _CLASS_COUNTS = ("n_classes", "num_classes")
 # What a network's `forward` may call the class numbers.
@@ -53,6 +55,23 @@ def construct(make: Callable[..., Any], args: Namespace, options: Mapping[str, A
         raise UserError(
             f"{label} was given all the settings as its `{first.name}`, and failed: {error}. "
             f"If that is one value, give it with --model_options '{{{first.name}: VALUE}}'."
+        ) from error
+
+
+@contextlib.contextmanager
+def naming_the_shape(
+    label: str, data: DataSettings, errors: tuple[type[Exception], ...] = (Exception,)
+) -> Iterator[None]:
+    """Explain the `errors` of a network that may have been written for opaque squares alone."""
+    try:
+        yield
+    except errors as error:
+        if data.is_opaque_square or isinstance(error, UserError):
+            raise
+        raise UserError(
+            f"{label} fails with --img_size {data.img_size} and --channels {data.channels}: {error}. "
+            "Build it from args.img_height, args.img_width and args.channels. "
+            "Only for squares is args.img_size a number."
         ) from error
 
 

@@ -33,12 +33,14 @@ class _Saturating(TorchFunctionMode):
         return _HUGE * torch.randn_like(result) if name.startswith(_LAYERS) else result
 
 
-def fit_output(network: nn.Module, settings: NetworkSettings, label: str) -> None:
+def fit_output(
+    network: nn.Module, settings: NetworkSettings, shape: tuple[int, int, int], label: str
+) -> None:
     """Convert a generator's output from `--gen_range`, or else from the range that its code bounds it to.
 
     The bounds do not depend on the weights, so bright images and untrained networks cannot mislead.
     """
-    network.register_forward_hook(functools.partial(_as_images, label))
+    network.register_forward_hook(functools.partial(_as_images, label, shape))
     ends = settings.gen_range or _bounds(network, settings.latent_dim, label)
     vars(network)["range_is_open"] = ends is None
     if ends and ends != SIGNED:
@@ -86,12 +88,16 @@ def _bounds(network: nn.Module, latent_dim: int, label: str) -> ValueRange | Non
     return ends
 
 
-def _as_images(label: str, _network: nn.Module, _inputs: Any, output: Any) -> Tensor:
-    """Return N×C×H×W from that, N×H×W×C, N×H×W, or square images whose pixels are flattened."""
+def _as_images(
+    label: str, wanted: tuple[int, int, int], _network: nn.Module, _inputs: Any, output: Any
+) -> Tensor:
+    """Return N×C×H×W from that, N×H×W×C, N×H×W, or flattened images: square, or of the `wanted` C×H×W."""
     if not isinstance(output, Tensor):
         raise UserError(f"{label} returns a {type(output).__name__}. Make it return one N×C×H×W tensor.")
+    if output.shape[1:] in (wanted, (math.prod(wanted),), (wanted[0], wanted[1] * wanted[2])):
+        return output.reshape(-1, *wanted)
     match tuple(output.shape[1:]):
-        case (height, width, 1 | 3 as channels) if height not in (1, 3) and width != channels:
+        case (height, width, 1 | 3 | 4 as channels) if height not in (1, 3) and width != channels:
             return output.movedim(3, 1)
         case (_, _, _):
             return output
@@ -105,8 +111,8 @@ def _as_images(label: str, _network: nn.Module, _inputs: Any, output: Any) -> Te
         case (length,) if side := _side(length) or _side(length / 3):
             return output.unflatten(1, (-1, side, side))
     raise UserError(
-        f"{label} returns N×{'×'.join(map(str, output.shape[1:])) or 1}, which does not fold into square "
-        "images of 1 or 3 channels. Make it return N×C×H×W."
+        f"{label} returns N×{'×'.join(map(str, output.shape[1:])) or 1}, which does not fold into images "
+        f"of {'×'.join(map(str, wanted))}, or into square ones. Make it return N×C×H×W."
     )
 
 

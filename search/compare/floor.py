@@ -65,7 +65,10 @@ def score_floor(spec: Spec, held_out: ImageSet | None, world: World) -> dict[str
     if min(settings.num_eval_imgs, len(reference)) < 2:
         raise UserError("There are too few real images.")
     with quiet(warnings_too=True):
-        scorer, started = Scorer(settings, reference, world), clock.now()
+        scorer, started = (
+            Scorer(settings, reference, world, background=spec.data.scoring_background),
+            clock.now(),
+        )
         scores = scorer.score_images(held_out)
     return {"scores": scores, "note": f"the floor: {note}", "seconds": clock.now() - started}
 

@@ -59,7 +59,7 @@ def test_the_lists_and_defaults_are_those_of_the_upstream_parsers(shared):
         ("train --g_rl 1", "Unknown flag --g_rl. Did you mean --g_lr?"),
         ("search --n_tri 1", "Unknown flag --n_tri. Did you mean --n_trials?"),
         ("train --max 1", "--max is ambiguous"),
-        ("train --channels 2", "use 1 or 3"),
+        ("train --channels 2", "use 1 for gray, 3 for RGB or 4 for RGBA"),
         ("train --exp_name ../x", "cannot name a folder"),
         ("train --config dmeo", "Did you mean demo?"),
         ("train --max_iter", "expected one argument"),

@@ -41,7 +41,7 @@ def test_one_line_says_what_was_cropped_flattened_and_left_out_also_from_the_cac
     read(), read()
     assert caplog.messages == 2 * [
         "In set: 1 of 4 images cropped to the central square, losing 44% on average (--fit); "
-        "1 of 4 images with transparency flattened onto white (--background); "
+        "1 of 4 images with transparency flattened onto white (--background, --channels 4); "
         "1 of 4 images with all but the first page or frame left out; left out, as not images: notes.txt."
     ]
 

@@ -40,7 +40,7 @@ def reference(tmp_path_factory):
 def settings(backbone, **changes):
     usual = {"backbone_layers": (0, 1, 2), "backbone_blocks": 1, "backbone_size": None, "pixel_dim": 8}
     shared = {"img_size": 32, "channels": 3, "df_dim": 8, "n_classes": 0, "d_spectral_norm": False}
-    return Namespace(**usual | shared | changes, backbone_weights=str(backbone))
+    return Namespace(**usual | shared | changes, backbone_weights=str(backbone), background="white")
 
 
 def test_the_folded_backbone_gives_torchvisions_features(reference):

@@ -74,3 +74,17 @@ def test_an_unknown_augmentation_is_refused_by_name():
 def test_mirror_flips_the_images_whose_coin_is_low():
     images = torch.tensor([1.0, 2.0]).expand(2, 1, 1, 2)
     assert augment.mirror(images, torch.tensor([True, False])).flatten().tolist() == [2, 1, 1, 2]
+
+
+@pytest.mark.parametrize(("name", "tallest", "widest"), [("cutout", 10, 20), ("erase_ratio", 13, 27)])
+def test_boxes_follow_both_sides_of_a_rectangle(name, tallest, widest):
+    holes = torch.cat([augment.Augmentation(name)(torch.ones(40, 1, 20, 40)) == 0 for _ in range(40)])[:, 0]
+    assert (holes.any(2).sum(1).max(), holes.any(1).sum(1).max()) == (tallest, widest)
+    assert holes.any(0).all(), "any pixel may be erased"
+
+
+def test_color_changes_opaque_pixels_alone():
+    images = torch.rand(9, 4, 2, 2)
+    images[:, :3, 0], images[:, 3, 0], images[:, 3, 1] = 0, -1, 1
+    changed = augment.color(images) != images
+    assert changed[:, :3, 1].all() and not changed[:, :, 0].any() and not changed[:, 3].any()

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -119,3 +120,31 @@ def test_off_the_cpu_the_pipeline_reads_no_value():
     images = torch.empty(2, 3, 8, 8, device="meta", requires_grad=True)
     bgc.augment(images, ALWAYS.to("meta"), ALL).sum().backward()
     assert images.grad.shape == images.shape
+
+
+def test_blitting_moves_a_rectangles_pixels_whole_and_never_turns_it_on_its_side():
+    image = torch.rand(1, 1, 8, 16)
+    padded = torch.tensor(np.pad(image[0], ((0, 0), (1, 1), (2, 2)), "symmetric"))
+    views = [padded.flip(axes) for axes in ((), (1,), (2,), (1, 2))]
+    wanted = torch.stack([v[:, y : y + 8, x : x + 16] for v in views for y in range(3) for x in range(5)])
+    found = bgc.augment(image.expand(1500, -1, -1, -1), ALWAYS, {"blit": 1})
+    matches = torch.cdist(found.flatten(1), wanted.flatten(1), p=math.inf) < 1e-5
+    assert matches.any(1).all() and matches.any(0).all()
+
+
+def test_geometry_distorts_a_rectangles_pixels_no_more_than_a_squares():
+    to_pixels = torch.tensor([3.0, 1]).diag()
+    maps = to_pixels @ bgc.geometry_maps(ALWAYS, MANY, aspect=3)[:, :2, :2] @ to_pixels.inverse()
+    long, short = torch.linalg.svdvals(maps).log2().unbind(1)
+    assert ((long - short) / 2).square().mean().sqrt().item() == pytest.approx(0.2, rel=0.02)
+    images = torch.randn(2, 3, 5, 9)
+    torch.testing.assert_close(warp(images, torch.eye(3).expand(2, 3, 3)), images)
+
+
+def test_color_and_cutout_know_alpha_and_both_sides():
+    images = torch.rand(200, 4, 8, 16)
+    images[:, :3, 0], images[:, 3, 0], images[:, 3, 1:] = 0, -1, 1
+    changed = bgc.augment(images, ALWAYS, {"color": 1}) != images
+    assert changed[:, :3, 1:].all() and not changed[:, :, 0].any() and not changed[:, 3].any()
+    holes = bgc.cutout(torch.ones(200, 1, 8, 16), ALWAYS)[:, 0] == 0
+    assert (holes.any(2).sum(1).max(), holes.any(1).sum(1).max()) == (4, 8)

@@ -98,7 +98,7 @@ SCORED = "--metrics fid --feature_extractor pixels --num_eval_imgs 8"
 @pytest.mark.parametrize(
     "flags",
     [
-        "--init_from RUN --img_size 32",
+        "--init_from RUN --img_size 32 --gf_dim 16",
         "--init_from RUN --gf_dim 16",
         f"--load_path RUN {SCORED}",
         f"{SCORED} --fid_stat missing.npz",

@@ -30,7 +30,7 @@ def converted(build, model, before, after):
         build(resolve(NETWORKS | {"gen_model": model, "channels": channels})).eval()
         for channels in (before, after)
     )
-    target.load_state_dict(recoloured(source.state_dict(), target))
+    target.load_state_dict(recoloured(source.state_dict(), target, before, after))
     return source, target
 
 
@@ -39,6 +39,14 @@ def test_a_gray_generator_starts_with_the_same_picture_in_every_colour(model):
     gray, colour = converted(build_generator, model, 1, 3)
     z = torch.randn(2, 6)
     torch.testing.assert_close(colour(z), gray(z).expand(-1, 3, -1, -1))
+
+
+@pytest.mark.parametrize("model", ["dcgan", "conv_gen", "stylegan2"])
+@pytest.mark.parametrize("channels", [(3, 4), (4, 3), (1, 4)])
+def test_a_generator_keeps_its_colours_as_alpha_comes_or_goes(model, channels):
+    source, target = converted(build_generator, model, *channels)
+    z = torch.randn(2, 6)
+    torch.testing.assert_close(target(z)[:, :3], source(z)[:, :3].expand(-1, 3, -1, -1))
 
 
 def test_a_colour_generator_starts_with_its_pictures_luma():

@@ -8,6 +8,7 @@ from ganforge.file_kinds import holds_cifar10, holds_images
 from ganforge.files import expanded
 from ganforge.size import Size, SizeSetting
 
+CHANNELS = (1, 3, 4)
 GRAYSCALE_DATASETS = ("demo", "mnist", "fashion_mnist")
 
 
@@ -26,7 +27,7 @@ class DataSettings(Group):
     img_size: SizeSetting = option(
         32, "side of square images, or WIDTHxHEIGHT, as in 48x32; others are resized", least=4, most=2**13
     )
-    channels: int = option(3, "1 or 3; grayscale data sets default to 1")
+    channels: int = option(3, "1 (gray), 3 (RGB) or 4 (RGBA); gray data sets default to 1")
     fit: Literal["crop", "pad", "stretch"] = option("crop", "how images of another shape are fitted")
     background: str = option("white", "colour behind transparency and in padding, such as black or '#808080'")
     value_range: tuple[float, float] | None = option(
@@ -55,6 +56,16 @@ class DataSettings(Group):
     def shape(self) -> tuple[int, int, int]:
         """An image's C×H×W."""
         return (self.channels, *self.size)
+
+    @property
+    def is_opaque_square(self) -> bool:
+        """Whether the images are of the kind that nearly every network is written for."""
+        return self.size.is_square and self.channels != 4
+
+    @property
+    def scoring_background(self) -> str | None:
+        """The colour that extractors see behind RGBA images. Others were laid over it as they were read."""
+        return self.background if self.channels == 4 else None
 
     @property
     def has_classes(self) -> bool:

@@ -36,7 +36,7 @@ def scale_deep_colours(image: Image.Image, values: np.ndarray, style: Style, see
 
 
 def as_shown(image: Image.Image, style: Style, seen: Observations) -> Image.Image:
-    """The first frame, upright, in 8-bit sRGB or gray, over the background."""
+    """The first frame, upright, in 8-bit sRGB or gray, with any transparency as an alpha channel."""
     image.load()
     # A viewer shows a picture whose EXIF data is damaged.
     with contextlib.suppress(Exception):
@@ -49,7 +49,16 @@ def as_shown(image: Image.Image, style: Style, seen: Observations) -> Image.Imag
     if not image.has_transparency_data:
         return _in_srgb(image, profile)
     gray, layers = is_gray(image), image.convert("RGBA")
-    colours, alpha = _in_srgb(layers.convert("L" if gray else "RGB"), profile), layers.getchannel("A")
+    colours = _in_srgb(layers.convert("L" if gray else "RGB"), profile)
+    colours.putalpha(layers.getchannel("A"))
+    return colours
+
+
+def over_background(image: Image.Image, style: Style, seen: Observations) -> Image.Image:
+    """Return a picture from `as_shown` without its alpha channel."""
+    if image.mode not in ("LA", "RGBA"):
+        return image
+    colours, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
     # A coloured background shows through a gray picture too.
     if len(set(ImageColor.getrgb(style.background)[:3])) > 1:
         colours = colours.convert("RGB")

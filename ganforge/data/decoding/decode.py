@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from PIL import Image
 
-from ganforge.data.decoding.appearance import as_shown, from_array, scale_deep_colours
+from ganforge.data.decoding.appearance import as_shown, from_array, over_background, scale_deep_colours
 from ganforge.data.decoding.grids import looks_like_grid
 from ganforge.data.decoding.opening import Picture, as_bad_image, deep_colours
 from ganforge.data.decoding.style import Observations, Style
@@ -32,15 +32,19 @@ def to_pixels(
         if size and opened.width * opened.height > _LARGE_PHOTO_PIXELS:
             # JPEG decodes several times faster at a fraction of its size, with detail to spare.
             opened.draft(None, (4 * max(size), 4 * max(size)))
-        image = as_shown(opened, style, seen).convert("L" if channels == 1 else "RGB")
+        shown = as_shown(opened, style, seen)
+        image = over_background(shown, style, seen).convert("L" if channels == 1 else "RGB")
+        kept = shown.convert("RGBA") if channels == 4 else image
     # The further frames of a camera's JPEG are previews and depth maps.
     with contextlib.suppress(Exception):
         if opened.format != "MPO" and getattr(opened, "is_animated", False):
             seen.marks.add("frames")
     if "checked for grid" in seen.marks and looks_like_grid(image):
         seen.marks.add("grid")
-    fitted = _fitted(image, size, style, seen) if size and image.size != size[::-1] else image
+    fitted = _fitted(kept, size, style, seen) if size and kept.size != size[::-1] else kept
     pixels = np.ascontiguousarray(np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1))
+    if channels == 4:  # Editors leave any colour under transparent pixels.
+        pixels = pixels * (pixels[3] > 0)
     if "scaled" not in seen.marks:
         own = np.asarray(image)  # Shrinking dims stars and thin lines.
         seen.extremes = int(own.min()), int(own.max())
@@ -49,6 +53,7 @@ def to_pixels(
 
 
 def _fitted(image: Image.Image, size: Size, style: Style, seen: Observations) -> Image.Image:
+    """Bring a picture to `size`. Pillow premultiplies RGBA as it resizes, so no hidden colour bleeds out."""
     wanted = (size.width, size.height)
     # How many times longer than wanted each side is.
     least, most = sorted(Fraction(own, side) for own, side in zip(image.size, wanted, strict=True))
@@ -58,7 +63,7 @@ def _fitted(image: Image.Image, size: Size, style: Style, seen: Observations) ->
     if style.fit == "pad":
         # Resized first, because the frame around a long strip could be huge.
         width, height = (max(round(length / most), 1) for length in image.size)
-        frame = Image.new(image.mode, wanted, style.background)
+        frame = Image.new(image.mode, wanted, 0 if image.mode == "RGBA" else style.background)
         frame.paste(
             image.resize((width, height), Image.Resampling.BICUBIC),
             ((size.width - width) // 2, (size.height - height) // 2),

@@ -33,6 +33,7 @@ class DecodingReport:
 
     style: Style
     size: Size | None
+    keeps_alpha: bool
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
     cropped: float = 0
     # By the range that they were read with.
@@ -79,17 +80,22 @@ class DecodingReport:
         """Say what was cropped, flattened or dropped."""
         lost = self.cropped / max(self.counts["other shape"], 1)
         shape = "square" if not self.size or self.size.is_square else f"rectangle of the shape {self.size}"
+        background = self.style.background
         fitted = {
             "crop": f"cropped to the central {shape}, losing {lost:.0%} on average",
-            "pad": f"padded to a {shape} with {self.style.background}",
+            "pad": f"padded to a {shape} with {'transparency' if self.keeps_alpha else background}",
             "stretch": f"stretched to a {shape}",
         }
         phrases = {
             "other shape": f"{fitted[self.style.fit]} (--fit)",
-            "transparent": f"with transparency flattened onto {self.style.background} (--background)",
+            "transparent": f"with transparency flattened onto {background} (--background, --channels 4)",
             "frames": "with all but the first page or frame left out",
         }
-        return [f"{self._some(mark)} {phrase}" for mark, phrase in phrases.items() if self.counts[mark]]
+        if self.keeps_alpha:
+            del phrases["transparent"]
+        said = [f"{self._some(mark)} {phrase}" for mark, phrase in phrases.items() if self.counts[mark]]
+        is_opaque = self.keeps_alpha and not self.counts["transparent"]
+        return said + ["no image has any transparency (--channels)"] * is_opaque
 
     def doubts(self) -> list[str]:
         """Say what suggests that the pixels are not the ones that the user has in mind."""

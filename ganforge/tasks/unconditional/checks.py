@@ -12,7 +12,7 @@ from ganforge.errors import UserError
 from ganforge.generator import GeneratorInterface
 from ganforge.metrics.isolation import isolated
 from ganforge.world import World
-from models_search.adapters.calls import inspecting
+from models_search.adapters.calls import inspecting, naming_the_shape
 
 
 def check_styles(generator: GeneratorInterface, spec: Spec) -> None:
@@ -33,6 +33,22 @@ def _score_two(discriminator: nn.Module, spec: Spec) -> Any:
         images = torch.zeros(2, *spec.data.shape, device=device)
         label = {"label": images.new_zeros(2, dtype=torch.long)} if spec.data.n_classes else {}
         return discriminator(images, **label)
+
+
+def check_shapes(generator: GeneratorInterface, discriminator: nn.Module, spec: Spec) -> None:
+    """Check that the generator draws images like the data's, and that the discriminator takes them."""
+    data, networks = spec.data, spec.networks
+    with naming_the_shape(f"--gen_model {networks.gen_model}", data), torch.no_grad():
+        generator.network.eval()
+        channels, *size = generator(generator.inputs(range(2), seed=0)).shape[1:]
+    if (channels, *size) != data.shape:
+        raise UserError(
+            f"--gen_model {networks.gen_model} makes images of shape {(channels, *size)}, but the data has "
+            f"--channels {data.channels} and --img_size {data.img_size}."
+        )
+    if not data.is_opaque_square:
+        with naming_the_shape(f"--dis_model {networks.dis_model}", data):
+            _score_two(discriminator, spec)
 
 
 def check_scores(discriminator: nn.Module, spec: Spec) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ganforge.alpha import flattened, premultiplied
 from ganforge.config.catalog import models
 from ganforge.config.descriptors import Widths
 from ganforge.config.model_files import sources_of, with_source
@@ -108,5 +109,5 @@ class Cuts:
 
     @torch.no_grad()
     def _features(self, network: nn.Module) -> list[Tensor]:
-        images = self._interface(network)(self._judging)
+        images = flattened(premultiplied(self._interface(network)(self._judging)), self._spec.data.background)
         return perceptual_features(images, _DEPTH, backbone_weights(self._spec))[-_LAYERS:]

@@ -17,7 +17,7 @@ from models_search.families.stylegan2.stylegan2 import Dense
 from models_search.layers.conditioning import class_tables
 from models_search.registry import build_discriminator, build_generator
 
-_BUILDERS: dict[Role, Callable[[Spec], nn.Module]] = {
+BUILDERS: dict[Role, Callable[[Spec], nn.Module]] = {
     "generator": build_generator,
     "discriminator": build_discriminator,
 }
@@ -47,7 +47,7 @@ def load_for_classes(
             "To start a new run from its weights, give it as --init_from."
         )
     with torch.random.fork_rng(devices=[]):
-        source = _BUILDERS[role](spec.replace(n_classes=len(earlier)))
+        source = BUILDERS[role](spec.replace(n_classes=len(earlier)))
     load_weights(source, weights, role)
     _carry_over(source, earlier, network, classes)
     if role == "generator":

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ganforge.alpha import premultiplied
 from ganforge.config.spec import Spec
 from ganforge.data.batches import Batch, Batches
 from ganforge.host import memory_bytes
@@ -48,7 +49,7 @@ class RealImages:
         if context.spec.data.flip:
             mirrored = context.rand(len(images)) < 0.5
             images = mirror(images, mirrored)
-        return Batch(match_growth(self._gan.discriminator, images), labels), mirrored
+        return Batch(match_growth(self._gan.discriminator, premultiplied(images)), labels), mirrored
 
 
 def _features_repeat(gan: Gan, spec: Spec) -> bool:

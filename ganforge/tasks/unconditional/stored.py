@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ganforge.compat.weights import load_weights
+from ganforge.config.groups.data import CHANNELS
 from ganforge.config.model_files import source_digests
 from ganforge.config.spec import Spec
 from ganforge.errors import UserError
@@ -81,10 +82,10 @@ def classes_of(checkpoint: Checkpoint, spec: Spec) -> tuple[str, ...]:
 def _as_drawn(network: torch.nn.Module, spec: Spec) -> Spec:
     """Take the images' size and channels from another tool's generator, whose code may fix its own."""
     _, channels, height, width = trial_run(network, spec.networks.latent_dim).shape
-    if channels not in (1, 3):
+    if channels not in CHANNELS:
         raise UserError(
             f"--gen_model {spec.networks.gen_model} returns N×{channels}×{height}×{width}. "
-            "Make it return N×C×H×W, with 1 or 3 channels."
+            "Make it return N×C×H×W, with 1, 3 or 4 channels."
         )
     return spec.replace(channels=channels, img_size=Size(height, width).setting)
 

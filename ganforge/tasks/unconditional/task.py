@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ganforge.alpha import premultiplied
 from ganforge.compat.weights import Role
 from ganforge.config.spec import Spec
+from ganforge.console import log
 from ganforge.data.batches import Batches
 from ganforge.data.images import ImageSet
 from ganforge.data.sources import open_dataset
-from ganforge.errors import UserError
-from ganforge.generator import GeneratorInterface, weights_digest
+from ganforge.generator import GeneratorInput, GeneratorInterface, weights_digest
 from ganforge.metrics import collapse
 from ganforge.metrics.class_distance import Classes, split_per_class
 from ganforge.metrics.flaws import find_flaws, score_and_check
@@ -25,14 +26,16 @@ from ganforge.objectives.augment import Augmentation
 from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.objective import Gan
 from ganforge.objectives.regularizers import PathLength
-from ganforge.seeds import derive_seed
+from ganforge.seeds import derive_seed, seeded
 from ganforge.storage.checkpoint import Checkpoint, Weights
 from ganforge.tasks.pictures import class_rows, preview, preview_count
-from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_styles
-from ganforge.tasks.unconditional.other_classes import load_for_classes
+from ganforge.tasks.unconditional.checks import check_batches, check_scores, check_shapes, check_styles
+from ganforge.tasks.unconditional.other_classes import BUILDERS, load_for_classes
+from ganforge.tasks.unconditional.other_size import at_stored_size, carry_over, imitate
 from ganforge.tasks.unconditional.phases import DiscriminatorPhase, GeneratorPhase
 from ganforge.tasks.unconditional.real_images import RealImages
 from ganforge.tasks.unconditional.stored import SavedState, backbone_weights, open_teacher
+from ganforge.training.checkpoint import settings_of
 from ganforge.training.sync_norm import synchronize_batch_norm
 from ganforge.training.task import Inputs, Task
 from ganforge.world import World
@@ -49,6 +52,13 @@ _TIMED_IMAGES = 32
 class ImageInputs(Inputs):
     images: ImageSet
     scorer: Scorer | None
+
+
+class _Premultiplying(GeneratorInterface):
+    """Gives the objective its fakes as it gets the real images, so that no loss sees a hidden colour."""
+
+    def __call__(self, inputs: GeneratorInput, styles: Tensor | None = None) -> Tensor:
+        return premultiplied(super().__call__(inputs, styles))
 
 
 class UnconditionalTask(Task):
@@ -76,7 +86,7 @@ class UnconditionalTask(Task):
                 synchronize_batch_norm(network, world)
         self._average = GeneratorInterface(self.averaged["gen"], latent_dim, world.device)
         sizes = {setting: self.rank_batch(setting) for setting in ("gen_batch_size", "dis_batch_size")}
-        _check_output(self._average, spec)
+        check_shapes(self._average, self.networks["dis"], sized)
         check_batches(self._average, self.networks["dis"], sizes, sized, world)
         check_styles(self._average, spec)
         check_scores(self.networks["dis"], sized)
@@ -100,7 +110,9 @@ class UnconditionalTask(Task):
         classes = (
             Classes.to_draw(names, counts, spec.scoring.num_eval_imgs, fingerprint=labels) if labels else None
         )
-        scorer = Scorer(spec.scoring, images, world, classes) if scored else None
+        scorer = (
+            Scorer(spec.scoring, images, world, classes, spec.data.scoring_background) if scored else None
+        )
         protocol = scorer.protocol if scorer else None
         return ImageInputs(
             images.fingerprint, protocol, images, scorer, labels=labels, classes=names, class_counts=counts
@@ -121,10 +133,12 @@ class UnconditionalTask(Task):
         path_length = PathLength() if "path_length" in settings.penalties() else None
         parts = {"augment": augment, "adaptive": adaptive, "path_length": path_length}
         self.stateful = {name: part.to(device) for name, part in parts.items() if part is not None}
-        generator = GeneratorInterface(self.networks["gen"], self.spec.networks.latent_dim, device)
+        generator = _Premultiplying(self.networks["gen"], self.spec.networks.latent_dim, device)
         teacher = open_teacher(self.spec, self.inputs.classes, device)
         self.teacher = weights_digest(teacher.network) if teacher else None
-        distillation = Distillation(teacher, backbone_weights(self.spec)) if teacher else None
+        distillation = (
+            Distillation(teacher, self.spec.data.background, backbone_weights(self.spec)) if teacher else None
+        )
         return Gan(generator, self.networks["dis"], augment, adaptive, path_length, distillation)
 
     def _seed(self, purpose: str) -> int:
@@ -168,7 +182,9 @@ class UnconditionalTask(Task):
         return len(self._fixed_images(min(preview_count(max(self.spec.data.size)), _TIMED_IMAGES)).cpu())
 
     def collapse(self, step: int) -> str | None:
-        if step < collapse.FIRST_STEP or not collapse.has_collapsed(self._fixed_images(), self._images):
+        if step < collapse.FIRST_STEP or not collapse.has_collapsed(
+            thumbnails(self._fixed_images()), self._images
+        ):
             return None
         return f"the generator has collapsed: it draws the same few pictures over and over. {collapse.ADVICE}"
 
@@ -193,9 +209,27 @@ class UnconditionalTask(Task):
         return quantize(nn.functional.interpolate(torch.cat(batches), self.spec.data.size))
 
     def load_network(self, name: str, weights: Weights, role: Role, checkpoint: Checkpoint) -> None:
-        load_for_classes(self.networks[name], weights, role, checkpoint, self.inputs.classes, self.spec)
+        spec, network = self.inputs.sized(self.spec), self.networks[name]
+        own_size = checkpoint.settings.get("img_size", spec.data.img_size)
+        with seeded(self.world.device, spec.run.random_seed, "starting weights"):
+            # Classes and channels change at the checkpoint's own size, where any other misfit is a mistake.
+            if spec.run.init_from and own_size != spec.data.img_size:
+                spec = at_stored_size(spec, settings_of(checkpoint))
+                network = BUILDERS[role](spec).to(self.world.device)
+            weights = self.in_own_colours(weights, network, checkpoint)
+            load_for_classes(network, weights, role, checkpoint, self.inputs.classes, spec)
+            if network is not self.networks[name]:
+                self._resize(network, self.networks[name], role)
         if role == "generator" and not checkpoint.format_version:
-            check_range(self.networks[name], self.spec.networks)
+            check_range(network, spec.networks)
+
+    def _resize(self, source: nn.Module, target: nn.Module, role: Role) -> None:
+        new = carry_over(source, target, role == "generator")
+        share = 1 - sum(map(torch.numel, new)) / sum(map(torch.numel, target.parameters()))
+        log.info(f"At {self.spec.data.size}, {share:.0%} of the {role}'s weights are the checkpoint's own.")
+        if role == "generator" and not self.world.dry_run:
+            latent_dim, device = self.spec.networks.latent_dim, self.world.device
+            imitate(*(GeneratorInterface(each, latent_dim, device) for each in (source, target)), new)
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
@@ -206,14 +240,3 @@ class UnconditionalTask(Task):
         self._is_derived, stored = saved.is_derived, saved.fixed_z
         if stored is not None and stored.numel() and stored.shape[1:] == self._fixed_z.shape[1:]:
             self._fixed_z = stored.to(self._fixed_z)
-
-
-@torch.no_grad()
-def _check_output(generator: GeneratorInterface, spec: Spec) -> None:
-    generator.network.eval()
-    shape, data = tuple(generator(generator.inputs(range(2), seed=0)).shape[1:]), spec.data
-    if shape != data.shape:
-        raise UserError(
-            f"--gen_model {spec.networks.gen_model} makes images of shape {shape}, but the data has "
-            f"--channels {data.channels} and --img_size {data.img_size}."
-        )

@@ -89,7 +89,11 @@ def _draw(diagram: Diagram, args: Namespace) -> None:
 
 
 _RECIPE = {"dis_model": "conv_dis", "d_spectral_norm": True, "beta2": 0.99, "latent_dim": 64}
-_WIDTHS = Widths("stage_widths", lambda args: [stage.width for stage in stages(args)])
+_WIDTHS = Widths(
+    "stage_widths",
+    lambda args: [stage.width for stage in stages(args)],
+    alongside=("stage_blocks", "stage_upsampling", "stage_norm"),
+)
 FAMILY = Family(
     {"conv_gen": Model(Network(_reads, _draw, widths=_WIDTHS), recipe=_RECIPE)}, options=(ConvGenSettings,)
 )

@@ -129,12 +129,11 @@ class Generator(nn.Module):
     def __init__(self, args: Namespace) -> None:
         super().__init__()
         rows = dag_generator_rows(args.arch)
-        self.width, self.bottom = args.gf_dim, bottom_size(args, 8)
+        self.width, self.size = args.gf_dim, bottom_size(args, 8)
+        self.bottom = (*self.size, self.width)
         self.pieces = [length for length in ((args.latent_dim + 2 - i) // 3 for i in range(3)) if length]
         for index, length in enumerate(self.pieces):
-            self.add_module(
-                f"l{index + 1}", nn.Linear(length, self.width * self.bottom.times(2**index).pixels)
-            )
+            self.add_module(f"l{index + 1}", nn.Linear(length, self.width * self.size.times(2**index).pixels))
         # A cell's n2 is its skip, which counts only if the n2 of a later cell reaches an output by c4.
         self.cell1, self.cell2, self.cell3 = (
             _generator_cell(self.width, row, index, any(later[6] for later in rows[index + 1 :]))
@@ -146,7 +145,7 @@ class Generator(nn.Module):
             add_spectral_norm(self)
 
     def _project(self, index: int, piece: Tensor) -> Tensor:
-        size = self.bottom.times(2**index)
+        size = self.size.times(2**index)
         return getattr(self, f"l{index + 1}")(piece).unflatten(1, (*size, self.width)).permute(0, 3, 1, 2)
 
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
