@@ -35,6 +35,16 @@ _COMMON: dict[str, object] = {
 # As in the plain loop, cuDNN's tuner stays off and the average has no warm-up.
 _COMMON |= {"max_iter": ENDLESS, "ema_warmup": 0.0}
 WORK: dict[str, dict[str, object]] = {
+    # What `--config auto` first chose for ten minutes on a thousand photographs. It is written out, so that
+    # the figures stay comparable as that choice moves on.
+    "auto": {
+        **{"gen_model": "conv_gen", "gf_dim": 24, "stage_upsampling": "nearest", "img_size": 64},
+        **{"dis_model": "projected", "df_dim": 96, "pixel_dim": 16, "d_spectral_norm": True},
+        **{"backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2, "latent_dim": 128},
+        **{"optimizer": "muon", "g_lr": 0.005, "d_lr": 0.004, "beta2": 0.99, "share_fakes": True},
+        **{"dis_batch_size": 8, "gen_batch_size": 8, "n_critic": 1},
+        **{"flip": True, "diff_aug": "translation,color"},
+    },
     "autogan": {
         **{"gen_model": "autogan_cifar10_a", "gf_dim": 128, "df_dim": 64, "d_spectral_norm": True},
         **{"dis_batch_size": 64, "gen_batch_size": 128, "n_critic": 5},
@@ -90,7 +100,7 @@ def peer(spec: Spec, device: torch.device) -> timing.Work:
 
 def main() -> None:
     parser = timing.parser(__doc__)
-    parser.add_argument("work", choices=WORK)
+    parser.add_argument("work", choices=["autogan", "transgan"])
     parser.add_argument("--compile", action="store_true", help="time ganforge with --compile")
     parser.add_argument("--profile", action="store_true", help="also print our costliest operators")
     flags = parser.parse_args()

@@ -26,11 +26,17 @@ class _Standardize(nn.Module):
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
 
-@functools.lru_cache(maxsize=2)
 def resnet18_layers(weights: Path | None, blocks: int, device: torch.device) -> list[nn.Module]:
     """Return the stem and the four layers, cut to their first `blocks` blocks, with batch norm folded in."""
+    # Autocast would cast each frozen weight again at every pass.
+    mixed = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return _layers(weights, blocks, device, torch.get_autocast_dtype(device.type) if mixed else torch.float32)
+
+
+@functools.lru_cache(maxsize=4)
+def _layers(weights: Path | None, blocks: int, device: torch.device, dtype: torch.dtype) -> list[nn.Module]:
     try:
-        net = folded_resnet18(read_weights("resnet18", weights)[0], lambda conv: conv)
+        net = folded_resnet18(read_weights("resnet18", weights)[0], lambda conv: conv.to(dtype))
     except ValueError as error:
         raise UserError(
             f"{weights} does not hold resnet18 weights: {error}. Check --backbone_weights."

@@ -8,13 +8,18 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+Mean = Callable[[Tensor], Tensor]
+
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
     """Holds both networks' losses, as functions of the real and the fake scores."""
 
-    discriminator: Callable[[Tensor, Tensor], Tensor]
-    generator: Callable[[Tensor, Tensor], Tensor]
+    discriminator: Callable[..., Tensor]
+    generator: Callable[..., Tensor]
+    # Whether it is a sum of means over single scores. Its functions then also take the `mean` to use, so that
+    # one call serves all the outputs of a discriminator.
+    pointwise: bool = True
     # Unless it is relativistic, no real image is scored for the generator, and its `real` is empty.
     relativistic: bool = False
     # The score above which the discriminator takes an image for real. None if its outputs have no order.
@@ -25,18 +30,22 @@ def _softplus(x: Tensor) -> Tensor:
     return x.logaddexp(x.new_zeros(()))
 
 
-def _wasserstein(real: Tensor, fake: Tensor) -> Tensor:
-    return fake.mean() - real.mean()
+def _hinge(real: Tensor, fake: Tensor, mean: Mean = Tensor.mean) -> Tensor:
+    return mean((1 - real).relu()) + mean((1 + fake).relu())
 
 
-def _raise_fakes(real: Tensor, fake: Tensor) -> Tensor:
-    return -fake.mean()
+def _wasserstein(real: Tensor, fake: Tensor, mean: Mean = Tensor.mean) -> Tensor:
+    return mean(fake) - mean(real)
 
 
-def _beat_paired_reals(real: Tensor, fake: Tensor) -> Tensor:
+def _raise_fakes(real: Tensor, fake: Tensor, mean: Mean = Tensor.mean) -> Tensor:
+    return -mean(fake)
+
+
+def _beat_paired_reals(real: Tensor, fake: Tensor, mean: Mean = Tensor.mean) -> Tensor:
     """Pair each fake with a real image. A larger batch of fakes uses them again."""
     paired = real.repeat(-(-len(fake) // len(real)), *[1] * (real.dim() - 1))[: len(fake)]
-    return _softplus(paired - fake).mean()
+    return mean(_softplus(paired - fake))
 
 
 def _midway(real: Tensor, fake: Tensor) -> Tensor:
@@ -44,10 +53,10 @@ def _midway(real: Tensor, fake: Tensor) -> Tensor:
     return (real.mean() + fake.mean()) / 2
 
 
-def _hinge_with_random_margin(real: Tensor, fake: Tensor) -> Tensor:
+def _hinge_with_random_margin(real: Tensor, fake: Tensor, mean: Mean = Tensor.mean) -> Tensor:
     """Give every score its own margin, uniform in [0.8, 1), as FastGAN does."""
     real_margin, fake_margin = (scores.new_empty(scores.shape).uniform_(0.8, 1) for scores in (real, fake))
-    return (real_margin - real).relu().mean() + (fake_margin + fake).relu().mean()
+    return mean((real_margin - real).relu()) + mean((fake_margin + fake).relu())
 
 
 def _squared_distances(first: Tensor, second: Tensor) -> Tensor:
@@ -71,29 +80,30 @@ def _squared_mmd(real: Tensor, fake: Tensor) -> Tensor:
 
 
 LOSSES = {
-    "hinge": Loss(lambda real, fake: (1 - real).relu().mean() + (1 + fake).relu().mean(), _raise_fakes),
+    "hinge": Loss(_hinge, _raise_fakes),
     "hinge-random": Loss(_hinge_with_random_margin, _raise_fakes),
     "standard": Loss(
-        lambda real, fake: _softplus(-real).mean() + _softplus(fake).mean(),
-        lambda real, fake: _softplus(-fake).mean(),
+        lambda real, fake, mean=Tensor.mean: mean(_softplus(-real)) + mean(_softplus(fake)),
+        lambda real, fake, mean=Tensor.mean: mean(_softplus(-fake)),
     ),
     "lsgan": Loss(
-        lambda real, fake: (real - 1).square().mean() + fake.square().mean(),
-        lambda real, fake: (fake - 1).square().mean(),
+        lambda real, fake, mean=Tensor.mean: mean((real - 1).square()) + mean(fake.square()),
+        lambda real, fake, mean=Tensor.mean: mean((fake - 1).square()),
         boundary=lambda real, fake: 0.5,
     ),
     "wgangp": Loss(_wasserstein, _raise_fakes, boundary=_midway),
     "wgangp-eps": Loss(
         lambda real, fake: _wasserstein(real, fake) + 1e-3 * real.mean().square(),
         _raise_fakes,
+        pointwise=False,
         boundary=_midway,
     ),
     "wgangp-mode": Loss(_wasserstein, _raise_fakes, boundary=_midway),
     "r3gan": Loss(
-        lambda real, fake: _softplus(fake - real).mean(),
+        lambda real, fake, mean=Tensor.mean: mean(_softplus(fake - real)),
         _beat_paired_reals,
         relativistic=True,
         boundary=_midway,
     ),
-    "mmd": Loss(_repulsive, _squared_mmd, relativistic=True, boundary=None),
+    "mmd": Loss(_repulsive, _squared_mmd, pointwise=False, relativistic=True, boundary=None),
 }

@@ -17,10 +17,8 @@ from ganforge.objectives.augment import Augmentation
 from ganforge.objectives.distillation import Distillation
 from ganforge.objectives.losses import LOSSES
 from ganforge.objectives.regularizers import REGULARIZERS, PathLength
+from ganforge.objectives.scores import Scores
 from ganforge.training.phase import Context
-
-# One float32 tensor for each of the discriminator's outputs, with a row for each image.
-Scores = Sequence[Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Gan:
 
     def score_features(self, features: Sequence[list[Tensor]], *batches: Batch) -> list[Scores]:
         """Return what `score` would, given each batch's `features`."""
-        joined = [torch.cat(layer) for layer in zip(*features, strict=True)]
+        joined = [torch.cat(layer) if len(layer) > 1 else layer[0] for layer in zip(*features, strict=True)]
         return self._score_together(joined, batches, None)
 
     def score_with_gradient(
@@ -80,7 +78,7 @@ class Gan:
         # Fused attention has no second derivative, and neither has compiled code.
         with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"):
             (scores,) = self.score(batch._replace(images=images), losses=losses)
-        return scores, context.gradient(_mean([s.reshape(len(images), -1).sum(1) for s in scores]), images)
+        return scores, context.gradient(scores.values.sum(1) / len(scores.widths), images)
 
     def _augmented(self, images: Tensor) -> Tensor:
         images = self.augment(images)
@@ -90,16 +88,14 @@ class Gan:
         self, joined: Tensor | list[Tensor], batches: Sequence[Batch], losses: list[Tensor] | None
     ) -> list[Scores]:
         labels = [batch.labels for batch in batches if batch.labels is not None]
-        outputs = self._discriminate(joined, torch.cat(labels) if labels else None, losses)
-        sizes = [len(batch.images) for batch in batches]
-        return list(zip(*(output.split(sizes) for output in outputs), strict=True))
+        scores = self._discriminate(joined, torch.cat(labels) if labels else None, losses)
+        return scores.split([len(batch.images) for batch in batches])
 
     def _discriminate(
         self, images: Tensor | list[Tensor], labels: Tensor | None, losses: list[Tensor] | None
     ) -> Scores:
         more = {name: value for name, value in (("label", labels), ("losses", losses)) if value is not None}
-        outputs = self.discriminator(images, **more)
-        return [output.float() for output in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+        return Scores.of(self.discriminator(images, **more))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,10 +143,10 @@ class Update:
             real, fake = self.gan.score_features([real_features, detached], self.real, self.fake)
         else:
             real, fake = self.gan.score(*batches.values())
-        for name, outputs in (("D(x)", real), ("D(G(z))", fake)):
-            self.context.report(name, _mean([output.detach().mean() for output in outputs]))
+        for name, found in (("D(x)", real), ("D(G(z))", fake)):
+            self.context.report(name, found.weighted(found.values.detach()))
         if self.gan.adaptive:
-            self.gan.adaptive.observe(self.context, real, fake)
+            self.gan.adaptive.observe(self.context, real.outputs(), fake.outputs())
         total = self._total(LOSSES[self.settings.loss].discriminator, real, fake, "discriminator")
         if not own_losses:
             return total
@@ -162,7 +158,7 @@ class Update:
         loss, features = LOSSES[self.settings.loss], self.fake_features
         (fake,) = self.gan.score_features([features], self.fake) if features else self.gan.score(self.fake)
         with torch.no_grad():
-            real = self.gan.score(self.real)[0] if loss.relativistic else [output[:0] for output in fake]
+            real = self.gan.score(self.real)[0] if loss.relativistic else Scores(fake.values[:0], fake.widths)
         total = self._total(loss.generator, real, fake, "generator")
         if not self.gan.distillation:
             return total
@@ -184,17 +180,14 @@ class Update:
             name: traits for name, traits in self.settings.penalties().items() if traits.network == network
         }
 
-    def _total(
-        self, loss: Callable[[Tensor, Tensor], Tensor], real: Scores, fake: Scores, network: str
-    ) -> Tensor:
-        total = _mean(list(map(loss, real, fake)))
+    def _total(self, loss: Callable[..., Tensor], real: Scores, fake: Scores, network: str) -> Tensor:
+        if LOSSES[self.settings.loss].pointwise:
+            total = loss(real.values, fake.values, fake.mean)
+        else:
+            total = torch.stack(list(map(loss, real.outputs(), fake.outputs()))).mean()
         if not (due := self._due(network)):
             return total
         penalty = torch.stack([REGULARIZERS[name](self) for name in due]).sum()
         self.context.report("penalty/gen" if network == "generator" else "penalty", penalty)
         # A lazy penalty, applied once in so many steps, weighs that many times as much.
         return total + self.settings.interval(network) * penalty
-
-
-def _mean(values: Sequence[Tensor]) -> Tensor:
-    return values[0] if len(values) == 1 else torch.stack(list(values)).mean(0)

@@ -3,6 +3,7 @@
 PyTorch's own takes no convolutions, and works in bfloat16, which most CPUs only emulate.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -15,18 +16,26 @@ _UPDATE_SIZE = 0.5
 _FEWEST_ROWS = 5
 
 
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """Return the matrix with the same singular vectors, and singular values brought close to each other."""
+def orthogonalized(matrices: list[Tensor]) -> list[Tensor]:
+    """Return matrices with the same singular vectors, and singular values brought close to each other."""
+    return [_from_unit_norm(matrix) for matrix in torch._foreach_div(matrices, _norms(matrices).unbind())]
+
+
+def _norms(matrices: list[Tensor]) -> Tensor:
+    return torch.stack(torch._foreach_norm(matrices)).clamp_(min=1e-20)
+
+
+def _from_unit_norm(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-20)
+        return _from_unit_norm(matrix.T).T
     # Iterating on the small Gram matrix saves most of the work, but needs more digits than TF32 has.
     gram = (matrix @ matrix.T).to(torch.float64 if matrix.is_cuda else matrix.dtype)
-    product = identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    factors: list[Tensor] = []
     for a, b, c in _POLYNOMIALS:
-        factor = torch.addmm(a * identity + b * gram, gram, gram, alpha=c)
-        product, gram = factor @ product, factor @ gram @ factor
-    return product.to(matrix.dtype) @ matrix
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    return functools.reduce(torch.mm, reversed(factors)).to(matrix.dtype) @ matrix
 
 
 class Muon(torch.optim.Adam):
@@ -40,10 +49,14 @@ class Muon(torch.optim.Adam):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None and weight.dim() > 1 and len(weight) >= _FEWEST_ROWS:
-                    update = orthogonalized(weight.grad.flatten(1))
-                    size = update.norm().clamp(min=1e-20) / update.numel() ** 0.5
-                    weight.addcdiv_(update.reshape(weight.shape), size, value=-_UPDATE_SIZE * group["lr"])
-                    weight.grad = None
+            trained = (weight for weight in group["params"] if weight.grad is not None)
+            if not (weights := [each for each in trained if each.dim() > 1 and len(each) >= _FEWEST_ROWS]):
+                continue
+            updates = orthogonalized([weight.grad.flatten(1) for weight in weights])
+            # The rate may be a tensor.
+            scales = (-_UPDATE_SIZE * group["lr"] / _norms(updates)).unbind()
+            shaped = [update.reshape(weight.shape) for update, weight in zip(updates, weights, strict=True)]
+            torch._foreach_addcmul_(weights, shaped, scales, [weight.numel() ** 0.5 for weight in weights])
+            for weight in weights:
+                weight.grad = None
         super().step()

@@ -60,12 +60,12 @@ def stage_widths(base: int, stages: int) -> list[int]:
     return [base * 2 ** min(stage, 3) for stage in range(stages)]
 
 
-def _box_sums(weight: Tensor) -> Tensor:
-    """A 3×3 kernel convolved with a 2×2 box of ones: 4×4."""
+def _box_means(weight: Tensor) -> Tensor:
+    """A 3×3 kernel convolved with a 2×2 box of quarters: 4×4, with its channels last."""
     # On a CPU, onnxruntime cannot pad fp16 constants in advance, and would do it again for each image.
     exact = weight.float() if weight.dtype == torch.float16 else weight
-    rows = F.pad(exact, (0, 0, 0, 1)) + F.pad(exact, (0, 0, 1, 0))
-    return (F.pad(rows, (0, 1)) + F.pad(rows, (1, 0))).to(weight.dtype)
+    # With the pooling's own padding, some versions of PyTorch get this layout's gradient wrong on a GPU.
+    return F.avg_pool2d(F.pad(channels_last(exact), (1, 1, 1, 1)), 2, stride=1).to(weight.dtype)
 
 
 class RewrittenConv(nn.Conv2d):
@@ -112,7 +112,7 @@ class UpConv3x3(RewrittenConv):
         return self.convolve(upsample(x, self.mode))
 
     def rewritten(self, x: Tensor) -> Tensor:
-        kernel = _box_sums(self.weight.flip(2, 3)).transpose(0, 1)
+        kernel = _box_means(4 * self.weight.flip(2, 3).transpose(0, 1))
         return F.conv_transpose2d(x, kernel, self.bias, stride=2, padding=1)
 
 
@@ -139,4 +139,4 @@ class Conv3x3Pool(RewrittenConv):
         return F.avg_pool2d(self.convolve(x), 2)
 
     def rewritten(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, _box_sums(self.weight / 4), self.bias, stride=2, padding=1)
+        return F.conv2d(x, _box_means(self.weight), self.bias, stride=2, padding=1)

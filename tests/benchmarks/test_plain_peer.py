@@ -6,7 +6,7 @@ from ganforge.config.resolve import resolve
 from models_search.registry import build_discriminator, build_generator
 
 
-@pytest.mark.parametrize("work", training.WORK)
+@pytest.mark.parametrize("work", ["autogan", "transgan"])
 def test_the_benchmarks_peer_computes_the_same_scores_and_gradients(work):
     settings = resolve(training.WORK[work] | {"gf_dim": 64, "df_dim": 16})
     found = []

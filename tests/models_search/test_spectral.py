@@ -12,8 +12,9 @@ def layers():
     return nn.Sequential(nn.Conv2d(2, 3, 3), nn.ConvTranspose2d(3, 4, 2), nn.Flatten(), nn.Linear(36, 2))
 
 
-def normalized(by=None):
+def normalized(by=None, together=True):
     network = layers()
+    network.uses_all_parameters = together
     if by is None:
         add_spectral_norm(network)
     else:
@@ -25,14 +26,17 @@ def normalized(by=None):
 X = torch.randn(2, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 
 
-def test_it_matches_pytorchs_through_several_forwards_and_one_backward():
-    ours, theirs = normalized(), normalized(nn.utils.spectral_norm)
+@pytest.mark.parametrize("together", [False, True])
+def test_it_matches_pytorchs_through_several_forwards_a_penalty_and_one_backward(together):
+    ours, theirs = normalized(together=together), normalized(nn.utils.spectral_norm)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     ours.load_state_dict(theirs.state_dict())
     results = []
     for network in (ours, theirs):
-        outputs = [network(X), network(2 * X)]
-        sum(outputs).square().sum().backward()
+        x = X.clone().requires_grad_()
+        outputs = [network(x), network(2 * X)]
+        (slope,) = torch.autograd.grad(outputs[0].sum(), x, create_graph=True)
+        (sum(outputs).square().sum() + slope.square().sum()).backward()
         gradients = [parameter.grad for parameter in network.parameters()]
         results.append((outputs, gradients, network.eval()(X), network.state_dict()))
     torch.testing.assert_close(*results)
@@ -44,6 +48,23 @@ def test_the_power_iteration_ignores_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         assert mixed(X).dtype == torch.bfloat16
     torch.testing.assert_close(mixed.state_dict(), plain.state_dict(), atol=0, rtol=0)
+
+
+def test_under_autocast_all_layers_at_once_get_the_gradients_of_each_alone():
+    found = []
+    for together in (False, True):
+        network = normalized(together=together)
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = network(X).float().square().sum()
+        found.append(torch.autograd.grad(loss, list(network.parameters())))
+    torch.testing.assert_close(*found, atol=1e-3, rtol=0.02)
+
+
+def test_a_pass_that_fails_leaves_no_weight_behind_for_the_next():
+    network = normalized()
+    with pytest.raises(RuntimeError):
+        network(X[:, :1])
+    assert not any(hasattr(layer, "weight") for layer in network)
 
 
 def test_folded_weights_have_a_largest_singular_value_of_one():

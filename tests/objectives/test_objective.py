@@ -66,15 +66,18 @@ def test_mode_seeking_compares_halves_and_leaves_out_an_odd_image():
     assert found.item() == pytest.approx(1 / (0.25 + 1e-5))
 
 
+@pytest.mark.parametrize("loss", ["hinge", "standard", "lsgan", "wgangp-eps", "r3gan", "mmd"])
 @pytest.mark.parametrize("per_sample", [False, True])
-def test_several_outputs_count_equally_whatever_their_sizes(per_sample):
+def test_several_outputs_count_equally_whatever_their_sizes(per_sample, loss, monkeypatch):
+    monkeypatch.setattr(Update, "_due", lambda update, network: {})
+
     def two_heads(images):
         return [half_square(images), -images]
 
     two_heads.per_sample = per_sample
     for objective in (Update.discriminator_objective, Update.generator_objective):
-        alone = [objective(update(head, loss="lsgan")) for head in (half_square, torch.neg)]
-        assert objective(update(two_heads, loss="lsgan")) == pytest.approx(sum(alone) / 2)
+        alone = [objective(update(head, loss=loss)) for head in (half_square, torch.neg)]
+        assert objective(update(two_heads, loss=loss)) == pytest.approx(sum(alone) / 2)
 
 
 @pytest.mark.parametrize("regularizers", [None, "r1,r2"])

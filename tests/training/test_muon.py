@@ -15,13 +15,13 @@ from ganforge.training.optim import build_optimizer
 def test_singular_vectors_stay_and_a_hundredfold_spread_of_values_nearly_goes(shape):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
-    found = left.T @ orthogonalized(left * torch.logspace(0, -2, 8) @ right) @ right.T
+    found = left.T @ orthogonalized([left * torch.logspace(0, -2, 8) @ right])[0] @ right.T
     torch.testing.assert_close(found, found.diag().diag(), atol=0.01, rtol=0)
     assert 0.1 < found.diag().min() < found.diag().max() < 2
 
 
 def test_a_zero_gradient_moves_nothing():
-    assert not orthogonalized(torch.zeros(6, 9)).any()
+    assert not orthogonalized([torch.zeros(6, 9)])[0].any()
 
 
 @pytest.mark.parametrize("generator", [True, False])
