@@ -51,7 +51,7 @@ def search(
     """
     started = started or clock.now()
     with database_errors(make_plan(flags).search.storage):
-        session = prepare(flags, objects=objects)
+        session = prepare(flags, objects=objects, may_spawn=may_spawn)
         check_recipe(flags, session.plan.trial_spec(Genotype({})))
         lines = [*_describe(session, flags), session.plan_work(started, may_spawn)]
         if dry_run:
@@ -89,6 +89,7 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
                 objects = dataclasses.replace(session.objects, callbacks=())
                 join = functools.partial(_join, dict(flags), objects, session.proposer.own)
                 run_on_workers(workers, join, plan.search.storage, poll)
+                poll()
 
             session.run(tournament, share, watch)
             standings = scheduler.finish(tournament, watch)
@@ -97,12 +98,14 @@ def _carry_out(session: Session, flags: Mapping[str, Any]) -> Report:
     return report
 
 
-def prepare(flags: Mapping[str, Any], slot: int = 0, objects: OptunaObjects = _NO_OBJECTS) -> Session:
+def prepare(
+    flags: Mapping[str, Any], slot: int = 0, objects: OptunaObjects = _NO_OBJECTS, may_spawn: bool = False
+) -> Session:
     """Return the search that the flags name, as it began if it has, on the device of worker `slot`."""
     plan = make_plan(flags)
-    runner = Runner(plan.spec.machine, slot)
+    runner = Runner(plan.spec.machine, slot, may_spawn)
     study = stored_study(plan)
-    objects.check(make_plan(flags, study) if study else plan)
+    objects.check(make_plan(flags, study) if study else plan, plan.search.workers or runner.devices)
     if not study:
         start = starting_values(plan, runner, lambda start: make_plan(flags, StudyRecord(start=start)))
         study = StudyRecord(start=start)
@@ -113,7 +116,7 @@ def prepare(flags: Mapping[str, Any], slot: int = 0, objects: OptunaObjects = _N
 def _join(
     flags: Mapping[str, Any], objects: OptunaObjects, own: OwnSampler | None, slot: int
 ) -> tuple[Scheduler, Tournament]:
-    session = prepare(flags, slot, objects)
+    session = prepare(flags, slot, objects, may_spawn=True)
     # The user's sampler goes on from where it is, because it may have drafted the starting design.
     session.proposer = dataclasses.replace(session.proposer, own=own)
     session.open(is_worker=True)

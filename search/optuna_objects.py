@@ -42,7 +42,7 @@ class OptunaObjects:
     def names(self) -> dict[str, str]:
         return {name: type(given).__name__ for name in _KINDS if (given := getattr(self, name)) is not None}
 
-    def check(self, plan: SearchPlan) -> None:
+    def check(self, plan: SearchPlan, workers: int) -> None:
         """Refuse objects that this search could not use, and a launch that lacks those of the last."""
         search = plan.search
         if self.pruner and plan.is_timed:
@@ -60,11 +60,11 @@ class OptunaObjects:
                     f"The search in {plan.folder} was given the {name} {earlier}, which is not stored. Give "
                     f"it to ganforge.run_search again, or go on with --{name} {DEFAULTS[name]}."
                 )
-        for name in self.names if (search.workers or 1) > 1 else ():
+        for name in self.names if workers > 1 else ():
             if not _reaches_workers(getattr(self, name)):
                 raise UserError(
                     f"Each worker needs a copy of the {name}, and a new process cannot rebuild this "
-                    f"{self.names[name]}. Define it at the top level of a module, or leave out workers."
+                    f"{self.names[name]}. Define it at the top level of a module, or give workers=1."
                 )
 
 

@@ -216,8 +216,6 @@ def _refuse_what_a_search_cannot_do(user: Mapping[str, Any]) -> None:
             raise UserError(f"A search takes no --{name}. To continue one, run it again with its --exp_name.")
     if "fid" not in (user.get("metrics") or "fid").lower().replace(",", " ").split():
         raise UserError("A search ranks by the Fréchet distance, so --metrics must include fid.")
-    if (user.get("nproc") or 1) > 1 or user.get("multiprocessing_distributed"):
-        raise UserError("Each trial trains in one process. To use several GPUs or cores, give --workers.")
 
 
 def _implied_hold(typed: Mapping[str, Any]) -> str | None:

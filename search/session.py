@@ -26,6 +26,7 @@ from .spaces.lookup import is_built_in
 from .spaces.own_sampler import OwnSampler
 from .spaces.proposals import Proposer
 from .spaces.samplers import directions
+from .start import team_of
 from .story import tell
 from .tournament import Standings, Tournament
 
@@ -75,7 +76,8 @@ class Session(abc.ABC):
         self.ledger, self.locks = open_study(
             plan.search.storage, plan.folder, str(spec.run.exp_name), **options
         )
-        self.scheduler = Scheduler(self.ledger, self.locks, self.runner)
+        team = team_of(plan, self.runner)
+        self.scheduler = Scheduler(self.ledger, self.locks, self.runner, team.alone if is_worker else team)
         with self.locks.holding("opening"):
             # The first launch holds this lock to its end. Later ones, and workers, follow its plan and clock.
             joining = is_worker or not self.locks.acquire("launch") or bool(self.scheduler.history().running)

@@ -14,7 +14,9 @@ from ganforge.metrics.feature_leakage import leaked_backbone
 from ganforge.tasks import auto
 from ganforge.training.costs import extractor_seconds
 
+from .jobs.database import serves_hosts
 from .jobs.runner import Runner
+from .jobs.team import FEWEST_IMAGES, Team
 from .limits import SizeLimits
 from .plan import DESIGN_SETTINGS, SearchPlan
 from .spaces.auto import NAME as AUTO
@@ -41,12 +43,20 @@ def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values],
     if plan.is_timed:
         values |= _scoring(plan, len(images), runner.world.device)
     if plan.search.space == AUTO:
-        chosen = auto.choose(plan.spec, images, runner.world.device)
+        # Its batch gives each rank of the model that trains on enough images.
+        parts = FEWEST_IMAGES * team_of(plan, runner).size if plan.is_timed else None
+        chosen = auto.choose(plan.spec.replace(nproc=parts), images, runner.world.device)
         values |= {name: value for name, value in chosen.items() if name in DESIGN_SETTINGS}
         sized = runner.inputs(plan.spec.replace(metrics="none")).sized
         while values["gf_dim"] > 2 and not SizeLimits(replan(values), sized).allows(Genotype({})):
             values["gf_dim"] = values["gf_dim"] * 3 // 4
     return values
+
+
+def team_of(plan: SearchPlan, runner: Runner) -> Team:
+    """Return every device that this launch has: those of all a launcher's nodes, if they share the study."""
+    team = Team.launched(plan.spec.machine, runner.devices)
+    return team if runner.may_spawn and serves_hosts(plan.search.storage) else team.alone
 
 
 def _scoring(plan: SearchPlan, real_images: int, device: torch.device) -> Values:

@@ -26,6 +26,8 @@ class JobRecord(msgspec.Struct, omit_defaults=True):
     # How often it was begun and not stopped in good order, and how far the last attempt has come.
     attempts: int = 0
     step: int = 0
+    # While it runs, this asks the other nodes of its launch to join it as ranks.
+    invitation: str | None = None
     # The step and the scores at each of its rungs, or else a run's `result.json`.
     rungs: list[tuple[int, Scores]] = []
     result: Any = None

@@ -68,7 +68,19 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T], dry_
     if nodes * local == 1:
         log.info("One process trains, so no distributed backend is needed.")
         return work(World(device))
+    return run_in_children(settings, work, local, nodes, node, url)
 
+
+def run_in_children(
+    settings: MachineSettings,
+    work: Callable[[World], T],
+    local: int,
+    nodes: int,
+    node: int,
+    url: str,
+    on_poll: Callable[[], None] = lambda: None,
+) -> T:
+    """Start `local` ranks on this `node`, which meet any other nodes' at `url`. Return the first's result."""
     with tempfile.TemporaryDirectory() as scratch:
         # Ranks of one node meet in a file, so two jobs never fight over a port.
         url = str(Path(scratch, "store")) if (alone := nodes == 1) else url
@@ -76,7 +88,7 @@ def run_on_all_ranks(settings: MachineSettings, work: Callable[[World], T], dry_
             _Place(url, node * local + slot, nodes * local, slot, alone, slot, alone) for slot in range(local)
         ]
         ranks = {p.rank: functools.partial(_as_rank, settings, p, work, message_level()) for p in places}
-        return supervise("Rank", ranks)[places[0].rank]
+        return supervise("Rank", ranks, on_poll=on_poll)[places[0].rank]
 
 
 def _rehearse(work: Callable[[World], T], world: World) -> T:

@@ -28,8 +28,9 @@ class Launch(NamedTuple):
 
     @property
     def url(self) -> str | None:
-        """Return where the copies meet. Each job has its own port, since jobs share nodes."""
-        job = [os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE")]
+        """Return where the copies meet. Each start of a job has its own port, since jobs share nodes."""
+        names = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID", "PMIX_NAMESPACE")
+        job = [os.environ.get(name) for name in names]
         port = os.environ.get("MASTER_PORT") or _PORTS[zlib.crc32(repr(job).encode()) % len(_PORTS)]
         host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if self.on_one_node else self.host)
         return host and f"tcp://{host}:{port}"

@@ -128,7 +128,9 @@ def supervise(
                         start(number)
                     else:
                         errors.append(outcome)
-                on_poll()
+                # An error from a poll would kill children that are saving.
+                if running and not (signals or errors):
+                    on_poll()
     finally:
         for child in running.values():
             child.close(wait=False)

@@ -13,15 +13,16 @@ _LIKE_SIGTERM = ("SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGHUP")
 
 
 @contextlib.contextmanager
-def handling_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
-    """Call `handler` with SIGINT or SIGTERM. The second also stands for the others that ask for an end."""
+def handling_signals(handler: Callable[[int, Any], None], ctrl_c: bool = True) -> Iterator[None]:
+    """Call `handler` with SIGTERM, which stands for all that ask for an end, or with SIGINT if `ctrl_c`."""
 
     def handle(number: int, frame: Any) -> None:
         handler(number if number == signal.SIGINT else signal.SIGTERM, frame)
 
     others = [getattr(signal, name) for name in _LIKE_SIGTERM if hasattr(signal, name)]
     # One that `nohup` ignores, or that the user's own program handles, is left alone.
-    numbers = [signal.SIGINT, signal.SIGTERM, *(n for n in others if signal.getsignal(n) == signal.SIG_DFL)]
+    numbers = [signal.SIGTERM, *(n for n in others if signal.getsignal(n) == signal.SIG_DFL)]
+    numbers += [signal.SIGINT] if ctrl_c else []
     # Python delivers signals to the main thread alone.
     is_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handle) for number in numbers if is_main}
@@ -50,6 +51,22 @@ class StopRequest:
             # A second signal must not break into the cleaning up.
             self._nothing_unsaved = False
             raise self.error(self.signal_number)
+
+    @contextlib.contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Let a signal break into this work."""
+        try:
+            self.set_saved(True)
+            yield
+        finally:
+            self.set_saved(False)
+
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Within `at_once`, make a signal wait for this work."""
+        self.set_saved(False)
+        yield
+        self.set_saved(True)
 
     def error(self, number: int) -> Interrupted:
         return Interrupted(self._message, number)

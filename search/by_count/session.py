@@ -70,7 +70,7 @@ class CountedSession(Session):
         return self._baselines[rival.key]
 
     def run(self, tournament: Tournament, share: Share, watch: Watch) -> None:
-        if (workers := self.plan.search.workers) and workers > 1:
+        if (workers := self.plan.search.workers or self.runner.workers) and workers > 1:
             share(workers)
         self.scheduler.run(tournament.before("finalists"), watch)
         if self._stages.wants_a_trial(history := self.scheduler.history()) and not history.trials_stopped:

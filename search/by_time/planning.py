@@ -36,7 +36,11 @@ def plan_time(plan: SearchPlan, default: Genotype, runner: Runner, left: float, 
     engine = Engine(task := build_task(spec, runner.world, runner.inputs(spec)))
     on_cpu = runner.world.device.type == "cpu"
     side_by_side = may_spawn and on_cpu and left >= _SECONDS_WORTH_WORKERS
-    workers = plan.search.workers or (min(torch.get_num_threads(), _MOST_WORKERS) if side_by_side else 1)
+    workers = (
+        plan.search.workers
+        or runner.workers
+        or (min(torch.get_num_threads(), _MOST_WORKERS) if side_by_side else 1)
+    )
     # Workers on one CPU share its time, and each GPU adds its own.
     seconds = max(left, 0) * (1 if on_cpu else min(workers, max(gpu_count(spec.machine), 1)))
     fewest = min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))

@@ -53,6 +53,7 @@ class TimedSession(Session):
         """Return the study's time at its model's newest whole save. What was trained after that is redone."""
         if not (model := self.tournament().standings(self.scheduler.history()).model):
             return math.inf
+        self.ledger.files.fetch(model.job.folder)
         if (run := run_in(model.job.folder)) and (save := run.newest_save()):
             return read_checkpoint(save.path).task_state(SavedPace).spent_seconds
         chosen_at = self.ledger.record().chosen_at
@@ -71,7 +72,10 @@ class TimedSession(Session):
 
     def run(self, tournament: Tournament, share: Share, watch: Watch) -> None:
         # The model gets all of one process's threads.
-        choosing, workers = tournament.before("model"), self.plan.search.workers or self.time_plan.workers
+        choosing, workers = (
+            tournament.before("model"),
+            self.plan.search.workers or self.runner.workers or self.time_plan.workers,
+        )
         if workers > 1 and not choosing.standings(self.scheduler.history()).is_over:
             share(workers)
         self.scheduler.run(choosing, watch)

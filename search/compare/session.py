@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
-import optuna
 import torch
 
 from ganforge import clock
@@ -35,6 +34,7 @@ from ganforge.training.trackers import tracker_library
 from ..jobs.database import Locks, existing_study, open_study, silence_optuna
 from ..jobs.job import Attempt, History, Job
 from ..jobs.ledger import Ledger
+from ..jobs.quick_storage import MemoryStorage
 from ..jobs.runner import Runner
 from ..jobs.scheduler import Scheduler, Watch
 from ..jobs.workers import run_on_workers
@@ -148,7 +148,7 @@ class ComparisonSession:
 
     def _open_study(self) -> tuple[Ledger, Locks]:
         """A dry run works on a copy in memory."""
-        url, copy = self.spec[SearchSettings].storage, Ledger(optuna.storages.InMemoryStorage(), self.name)
+        url, copy = self.spec[SearchSettings].storage, Ledger(MemoryStorage(), self.name)
         with existing_study(url, self.folder, self.name) as stored:
             if stored and (stored.record().identity or stored.history().next_trial):
                 raise UserError(f"{self.folder} belongs to a search. Choose another --exp_name.")

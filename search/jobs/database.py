@@ -25,17 +25,33 @@ from ganforge.host import lacks_locks
 
 from .ledger import Ledger
 from .quick_storage import QuickStorage
+from .shared_files import DatabaseFiles
 
 DATABASE_ERRORS = (sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.StorageInternalError)
 _SECONDS_BETWEEN_TRIES = 0.05
 _TABLES_OF_JSON = {"study_user_attributes", "trial_user_attributes", "trial_system_attributes"}
 
 
+def _limit_silence(connection: Any, _record: Any) -> None:
+    """Have the server end the session, its locks and its transaction after a minute without an answer.
+
+    A host that loses power closes no socket.
+    """
+    for setting in (
+        "keepalives_idle = 30",
+        "keepalives_interval = 10",
+        "keepalives_count = 3",
+        "user_timeout = '60s'",
+    ):
+        connection.execute(f"SET tcp_{setting}")
+    connection.commit()
+
+
+_SERVER_OPTIONS: dict[str, Any] = {"pool_pre_ping": True, "pool_events": [(_limit_silence, "connect")]}
+
+
 class Locks:
     """Named locks. This base class is for a study in one process's memory."""
-
-    # Whether workers on other hosts may hold them.
-    span_hosts = False
 
     def __init__(self) -> None:
         self._held: set[str] = set()
@@ -55,6 +71,12 @@ class Locks:
     def release(self, name: str) -> None:
         self._held.remove(name)
         self._give_back(name)
+
+    def is_held(self, name: str) -> bool:
+        """Say whether anyone holds the lock. Asking takes it for a moment, which another who asks may see."""
+        if is_free := self.acquire(name):
+            self.release(name)
+        return not is_free
 
     def release_all(self) -> None:
         for name in list(self._held):
@@ -94,16 +116,11 @@ class FileLocks(Locks):
 class AdvisoryLocks(Locks):
     """PostgreSQL's session locks, on a connection of their own."""
 
-    span_hosts = True
-
     def __init__(self, url: sqlalchemy.URL, study: str) -> None:
         super().__init__()
         self._study = study
-        engine = sqlalchemy.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sqlalchemy.NullPool)
-        self._connection = engine.connect()
-        # A host that loses power closes no socket. With these the server notices within a minute.
-        for setting in ("idle = 30", "interval = 10", "count = 3"):
-            self._connection.exec_driver_sql(f"SET tcp_keepalives_{setting}")
+        options = {"isolation_level": "AUTOCOMMIT", "poolclass": sqlalchemy.NullPool, **_SERVER_OPTIONS}
+        self._connection = sqlalchemy.create_engine(url, **options).connect()
 
     def _call(self, function: str, name: str) -> bool:
         query = sqlalchemy.text(f"SELECT {function}(hashtext(:study), hashtext(:name))")
@@ -185,7 +202,7 @@ def serves_hosts(url: str | None) -> bool:
     return bool(url and _parse(url).drivername != "sqlite")
 
 
-def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.storages.RDBStorage, Locks]:
+def open_storage(url: str | None, folder: Path, study: str) -> tuple[QuickStorage, Locks]:
     parsed = _located(url, folder)
     locks: Locks
     options: dict[str, Any]
@@ -205,7 +222,7 @@ def open_storage(url: str | None, folder: Path, study: str) -> tuple[optuna.stor
         locks, options = FileLocks(home, file, study), {"connect_args": {"timeout": 300}}
         whole_database: Locks = FileLocks(home, file)
     else:
-        locks, options = AdvisoryLocks(parsed, study), {"pool_pre_ping": True}
+        locks, options = AdvisoryLocks(parsed, study), dict(_SERVER_OPTIONS)
         whole_database = locks
     # Two workers that both find the tables missing would both create them.
     with whole_database.holding("schema"):
@@ -223,7 +240,10 @@ def open_study(url: str | None, folder: Path, name: str, **options: Any) -> tupl
     silence_optuna()
     storage, locks = open_storage(url, folder, name)
     with locks.holding("trials"):
-        return Ledger(storage, _stored_name(storage, url, name) or name, **options), locks
+        ledger = Ledger(storage, _stored_name(storage, url, name) or name, **options)
+        if serves_hosts(url):
+            ledger.files = DatabaseFiles(storage.engine, storage.get_study_id_from_name(name), folder)
+    return ledger, locks
 
 
 @contextlib.contextmanager

@@ -15,6 +15,8 @@ from ganforge.config.spec import Spec
 from ganforge.metrics.combined import combined_fid
 from ganforge.storage.study import JobRecord, Scores
 
+from .team import ONE_DEVICE, Team
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -48,6 +50,8 @@ class Attempt:
     # To be called after each training step, with the step.
     on_step: Callable[[int], None] = lambda step: None
     should_prune: Callable[[], bool] = lambda: False
+    # The devices that the job may use.
+    team: Team = ONE_DEVICE
 
     def scored(self, step: int, scores: Scores) -> bool:
         """Record the scores at a rung, and say whether the job should train on."""
@@ -66,14 +70,16 @@ class Job:
     key: str
     spec: Spec
     budget: Budget = Budget()
-    # A checkpoint to continue, or another job's folder. If it is missing or damaged, the job trains from
-    # the start, to the same step.
+    # A checkpoint to continue or to read, or another job's folder. It is fetched from the host that made it.
+    # If it is missing or damaged, the job trains from the start, to the same step.
     parent: Path | None = None
-    # Where a job with rungs leaves its checkpoint.
+    # Where a job with rungs, or with `work`, leaves its checkpoint.
     save_to: Path | None = None
     # What to do in place of training. It is called with the `Runner`, the job and its `Attempt`, and leaves
     # what it found in `attempt.record.result`, as a dictionary that JSON can hold.
     work: Callable[[Any, "Job", Attempt], None] | None = None
+    # Whether a run trains on every device, with DDP and the same global batch. No job should run beside it.
+    every_device: bool = False
 
     # The stages fill these in: what people call it, who asked for it, and for an Optuna trial its choices.
     title: str = ""
@@ -83,6 +89,16 @@ class Job:
     @property
     def folder(self) -> Path:
         return Path(self.spec.run.log_dir)
+
+    @property
+    def output(self) -> Path:
+        """Return where it leaves what another job may need."""
+        return self.save_to or self.folder
+
+    @property
+    def places(self) -> list[Path]:
+        """Return where the checkpoints lie that it may begin from: its own, and its parent's."""
+        return [self.folder, *filter(None, [self.parent])]
 
 
 def trial_key(number: int) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 import optuna
-from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from ganforge import clock
@@ -18,7 +17,8 @@ from ganforge.storage.migrations import upgrade_study, upgrade_trial
 from ganforge.storage.study import FORMAT_VERSION, JOB_PREFIX, JobRecord, StudyRecord
 
 from .job import History, Job, StoredTrial, trial_key, trial_number
-from .quick_storage import QuickStorage
+from .quick_storage import MemoryStorage, QuickStorage
+from .shared_files import SharedFiles
 
 # A trial that diverged is complete with a score of infinity, which teaches the sampler to stay away.
 _STATES = {
@@ -45,9 +45,10 @@ class _SearchStudy(StoppableStudy):
 class Ledger:
     """Reads and writes one study. A trial that has ended is read only once."""
 
-    def __init__(self, storage: BaseStorage, name: str, **options: Any) -> None:
+    def __init__(self, storage: QuickStorage | MemoryStorage, name: str, **options: Any) -> None:
         """Open or create the study. `options` are those of `optuna.create_study`."""
-        self._database, self._storage = storage, optuna.storages.get_storage(storage)
+        self._storage, self.files = optuna.storages.get_storage(storage), SharedFiles()
+        self._set_trial_attributes = storage.set_trial_user_attrs
         made = optuna.create_study(storage=self._storage, study_name=name, load_if_exists=True, **options)
         self.study = _SearchStudy(name, self._storage, made.sampler, made.pruner)
         self._id, self._source = storage.get_study_id_from_name(name), f"The study {name}"
@@ -140,11 +141,8 @@ class Ledger:
         changed = {
             name: value for name, value in attributes.items() if value != stored.get(name, _BLANK[name])
         }
-        if changed and isinstance(self._database, QuickStorage):
-            self._database.set_trial_user_attrs(trial_id, changed)
-        else:
-            for name, value in changed.items():
-                self._storage.set_trial_user_attr(trial_id, name, value)
+        if changed:
+            self._set_trial_attributes(trial_id, changed)
         stored.update(changed)
         if record.has_ended:
             values = [combined_fid(record.scores), record.macs or 0][: len(self.study.directions)]

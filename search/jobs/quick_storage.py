@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy
 from optuna.distributions import distribution_to_json
-from optuna.storages import RDBStorage
+from optuna.storages import InMemoryStorage, RDBStorage
 
 _INSERT_CHOICE = sqlalchemy.text(
     "INSERT INTO trial_params (trial_id, param_name, param_value, distribution_json) "
@@ -16,6 +16,14 @@ _SET_ATTRIBUTE = sqlalchemy.text(
     "INSERT INTO trial_user_attributes (trial_id, key, value_json) VALUES (:id, :name, :json) "
     "ON CONFLICT (trial_id, key) DO UPDATE SET value_json = excluded.value_json"
 )
+
+
+class MemoryStorage(InMemoryStorage):
+    """Holds a study that is never stored, such as a dry run's."""
+
+    def set_trial_user_attrs(self, trial_id: int, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            self.set_trial_user_attr(trial_id, name, value)
 
 
 class QuickStorage(RDBStorage):

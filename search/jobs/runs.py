@@ -8,7 +8,7 @@ from typing import Any
 from ganforge.errors import UserError
 from ganforge.storage.results import Result
 from ganforge.storage.run_folder import RunFolder
-from ganforge.storage.saves import intact_save
+from ganforge.storage.saves import Save, intact_save
 
 from .job import Job
 
@@ -19,10 +19,14 @@ def run_in(folder: Path) -> RunFolder | None:
     return max(runs, key=lambda run: run.began, default=None)
 
 
+def save_at(place: Path) -> Save | None:
+    """Return the checkpoint at a path, or the newest in a job's folder, if it is whole."""
+    return run.newest_save() if (run := run_in(place)) else intact_save(place)
+
+
 def parent_checkpoint(parent: Path) -> Path | None:
-    """Return the checkpoint that a job's `parent` names, if it is whole and on this host's disk."""
-    save = run.newest_save() if (run := run_in(parent)) else intact_save(parent)
-    return save.path if save else None
+    """Return the checkpoint that a job's `parent` names, if it is whole."""
+    return save.path if (save := save_at(parent)) else None
 
 
 def mend(job: Job) -> bool:

@@ -15,16 +15,20 @@ from msgspec.structs import replace
 
 from ganforge import clock
 from ganforge.config.model_files import source_digests
-from ganforge.errors import Diverged, Interrupted, UserError
+from ganforge.console import log
+from ganforge.errors import Diverged, Interrupted, Killed, ProcessFailed, UserError
 from ganforge.metrics.combined import combined_fid
 from ganforge.storage.study import JobRecord
 from ganforge.training.devices import is_out_of_memory
+from ganforge.training.signals import StopRequest, handling_signals
 
 from ..tournament import Standings, Tournament
 from .database import DATABASE_ERRORS, Locks
 from .job import Attempt, History, Job, trial_number
 from .ledger import Ledger
-from .runs import mend, parent_checkpoint
+from .runs import mend
+from .team import ONE_DEVICE, Team
+from .teamwork import Teamwork
 
 Watch = Callable[[History], None]
 
@@ -33,18 +37,23 @@ MOST_ATTEMPTS = 3
 # Errors in a row that stop a search: before any trial has worked, and after.
 _ERRORS_AT_FIRST, _ERRORS_LATER = 3, 10
 _POLL_SECONDS, _SECONDS_BETWEEN_REPORTS = 0.5, 2.0
-# How long a job is left to the host that has its parent's checkpoint.
-_COURTESY_SECONDS = 2.0
+# A running job spends at most this share of its time on passing its checkpoints to other hosts.
+_PUBLISHING_SHARE = 0.05
 
 
 class Scheduler:
-    """Runs the jobs that a tournament asks for. `do` does one of them, as a `Runner` does."""
+    """Runs the jobs that a tournament asks for. `do` does one of them, as a `Runner` does.
 
-    def __init__(self, ledger: Ledger, locks: Locks, do: Callable[[Job, Attempt], None]) -> None:
+    A job that takes every device gets the `team`'s.
+    """
+
+    def __init__(
+        self, ledger: Ledger, locks: Locks, do: Callable[[Job, Attempt], None], team: Team = ONE_DEVICE
+    ) -> None:
         self.ledger, self.locks, self._do = ledger, locks, do
         # Called after each of this process's jobs, before the next is chosen.
         self.after_job: Callable[[], None] = lambda: None
-        self._first_offered: dict[str, float] = {}
+        self._teamwork = Teamwork(team, locks)
         # The last error of a trial that may be a bug, which every trial would meet.
         self._error: Exception | None = None
 
@@ -57,22 +66,31 @@ class Scheduler:
                     standings = tournament.standings(history)
                     self._stop_if_broken(history, standings.is_over)
                     job = standings.next_job
-                    record = job and self._claim(job, history, held)
+                    team = job and self._teamwork.team_for(job)
+                    record = job and team and self._claim(job, history, held)
                 watch(history)
-                if job and record:
-                    self._attempt(job, record, watch)
+                if job and team and record:
+                    self._attempt(job, record, team, watch)
                     self.after_job()
                 elif standings.is_over:
                     return standings
+                elif invited := self._teamwork.accept(tournament, history):
+                    self._assist(invited, history.records[invited.key], watch)
                 else:
                     time.sleep(_POLL_SECONDS)
 
     def finish(self, tournament: Tournament, watch: Watch) -> Standings:
-        """Run a tournament to its end, mend its runs' files, and train again any steps that they lost."""
+        """Run a tournament to its end, fetch and mend its runs' files, and train again any lost steps."""
         standings, lost_steps = self.run(tournament, watch), False
+        # The other nodes may leave now.
+        self._teamwork.team = self._teamwork.team.alone
+        jobs = [job for _, job, _ in standings.runs]
+        for job in jobs:
+            self.ledger.files.fetch(job.folder)
+        self.ledger.files.keep_only(place for job in jobs for place in job.places)
         with self.locks.holding("trials"):
             history = self._history()
-            for _, job, _ in standings.runs:
+            for job in jobs:
                 # A run that is not paced to its deadline would now miss it. The study still has its result.
                 can_redo = not job.budget.deadline or job.spec.run.time_budget
                 if (record := history.ended(job.key)) and record.result and mend(job) and can_redo:
@@ -105,11 +123,9 @@ class Scheduler:
         for key, record in history.records.items():
             if record.has_ended:
                 continue
-            if not self.locks.acquire(key):
+            if self.locks.is_held(key):
                 running.add(key)
-                continue
-            self.locks.release(key)
-            if record.attempts >= MOST_ATTEMPTS:
+            elif record.attempts >= MOST_ATTEMPTS:
                 killed = f"Its process was killed {MOST_ATTEMPTS} times, perhaps for want of memory."
                 self.ledger.write(key, replace(record, state="failed", reason=killed))
                 return self._history()
@@ -117,7 +133,7 @@ class Scheduler:
 
     def _claim(self, job: Job, history: History, held: contextlib.ExitStack) -> JobRecord | None:
         """Take the job's lock for as long as `held` lasts, and store that the job has begun."""
-        if self._is_better_run_elsewhere(job) or not self.locks.acquire(job.key):
+        if not self.locks.acquire(job.key):
             return None
         held.callback(self.locks.release, job.key)
         record = JobRecord(
@@ -129,44 +145,83 @@ class Scheduler:
         self.ledger.begin(job, record)
         return record
 
-    def _is_better_run_elsewhere(self, job: Job) -> bool:
-        if not (self.locks.span_hosts and job.parent) or parent_checkpoint(job.parent):
-            return False
-        return clock.now() - self._first_offered.setdefault(job.key, clock.now()) < _COURTESY_SECONDS
-
-    def _attempt(self, job: Job, record: JobRecord, watch: Watch) -> None:
-        started = reported = clock.now()
+    def _assist(self, job: Job, record: JobRecord, watch: Watch) -> None:
+        """Add this node's ranks to a job that its team's first node has claimed, and will record."""
 
         def on_step(step: int) -> None:
-            nonlocal reported
-            if clock.now() - reported >= _SECONDS_BETWEEN_REPORTS:
+            watch(history := self.history())
+            if job.key not in history.running or history.records[job.key].invitation != record.invitation:
+                raise Killed("The first node has ended the job.")
+
+        for place in job.places:
+            self.ledger.files.fetch(place, exactly=True)
+        # The first node meets the same failure, or the loss of this node's ranks, and decides what follows.
+        with contextlib.suppress(UserError, Diverged, ProcessFailed):
+            self._do(job, Attempt(on_step=on_step, team=self._teamwork.team))
+
+    def _attempt(self, job: Job, record: JobRecord, team: Team, watch: Watch) -> None:
+        """Run a claimed job, and store how it ended. One that a signal stops keeps all its attempts."""
+        started, files, stop = clock.now(), self.ledger.files, StopRequest("Stopped.")
+        with handling_signals(stop, ctrl_c=False):
+            try:
+                for place in job.places:
+                    files.fetch(place)
+                if team.nodes > 1:
+                    for place in job.places:
+                        files.publish(place)
+                    record.invitation = self._teamwork.invitation()
+                    self.ledger.write(job.key, record)
+                with stop.at_once():
+                    self._do(job, self._reporting(job, record, team, watch, stop))
+                record.state = record.state if record.has_ended else "complete"
+            except Diverged as error:
+                record.state, record.reason = "diverged", str(error)
+            except BaseException as error:
+                is_a_stop = stop.signal_number or isinstance(error, (Interrupted, *DATABASE_ERRORS))
+                if is_a_stop or not isinstance(error, Exception):
+                    with contextlib.suppress(Exception):
+                        stopped = replace(record, state="unfinished", attempts=record.attempts - 1)
+                        self.ledger.write(job.key, stopped)
+                        files.publish(job.output)
+                    raise
+                if isinstance(error, ProcessFailed) and record.attempts < MOST_ATTEMPTS:
+                    log.warning(f"{job.title} lost a rank, and goes on from its checkpoint: {error}")
+                else:
+                    record.state, record.reason = "failed", self._describe(error, job)
+            files.publish(job.output)
+            record.seconds, record.invitation = record.seconds | {"all": clock.now() - started}, None
+            with self.locks.holding("trials"):
+                self.ledger.write(job.key, record)
+        if stop.signal_number:
+            raise stop.error(stop.signal_number)
+
+    def _reporting(self, job: Job, record: JobRecord, team: Team, watch: Watch, stop: StopRequest) -> Attempt:
+        """Return the attempt by which a running job reaches the study. No signal breaks into its queries."""
+        reported = publish_at = clock.now()
+
+        def on_step(step: int) -> None:
+            nonlocal reported, publish_at
+            if (now := clock.now()) - reported < _SECONDS_BETWEEN_REPORTS:
+                return
+            with stop.deferred():
+                if now >= publish_at:
+                    self.ledger.files.publish(job.output)
+                    publish_at = now + (clock.now() - now) / _PUBLISHING_SHARE
                 record.step, reported = step, clock.now()
                 self.ledger.write(job.key, record)
                 watch(self.ledger.history())
+                if team.nodes > 1:
+                    self._teamwork.check_whole()
 
         def should_prune() -> bool:
             step, scores = record.rungs[-1]
             # A pruner compares trials at equal steps, which those of equal work are not.
             if job.budget.unit or not job.budget.rungs:
                 return False
-            return self.ledger.report(job.key, step, combined_fid(scores), step < job.budget.rungs[-1])
+            with stop.deferred():
+                return self.ledger.report(job.key, step, combined_fid(scores), step < job.budget.rungs[-1])
 
-        try:
-            self._do(job, Attempt(record, on_step, should_prune))
-        except Diverged as error:
-            record.state, record.reason = "diverged", str(error)
-        except BaseException as error:
-            if not isinstance(error, Exception) or isinstance(error, (Interrupted, *DATABASE_ERRORS)):
-                with contextlib.suppress(Exception):
-                    self.ledger.write(
-                        job.key, replace(record, state="unfinished", attempts=record.attempts - 1)
-                    )
-                raise
-            record.state, record.reason = "failed", self._describe(error, job)
-        record.state = record.state if record.has_ended else "complete"
-        record.seconds = record.seconds | {"all": clock.now() - started}
-        with self.locks.holding("trials"):
-            self.ledger.write(job.key, record)
+        return Attempt(record, on_step, should_prune, team)
 
     def _describe(self, error: Exception, job: Job) -> str:
         if is_out_of_memory(error):

@@ -20,6 +20,6 @@ class TrainOn:
         if pick := standings.pick:
             scored = [(combined_fid(r.scores), job) for _, job, r in pick.finals if r and r.scores]
             job = self.job(pick, min(scored, key=lambda pair: pair[0])[1] if scored else None)
-            job = dataclasses.replace(job, title=str(job.spec.run.exp_name))
+            job = dataclasses.replace(job, title=str(job.spec.run.exp_name), every_device=True)
             standings.model = Entry(pick, job, history.ended(job.key))
             yield job

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState
 
 from ganforge.config.genotype import Genotype
@@ -16,6 +15,7 @@ from ganforge.search.by_count.session import CountedSession
 from ganforge.search.by_count.stages import ByCount
 from ganforge.search.jobs.database import Locks
 from ganforge.search.jobs.ledger import Ledger
+from ganforge.search.jobs.quick_storage import MemoryStorage
 from ganforge.search.jobs.scheduler import Scheduler
 from ganforge.search.spaces.proposals import Proposer
 from ganforge.search.spaces.samplers import directions, make_pruner, rung_steps
@@ -36,7 +36,7 @@ class Search:
     """The product's first stages and its scheduler, with a function in place of training."""
 
     def __init__(self, storage=None, allows=lambda genotype: True, published=(), **changes):
-        settings, self.storage = SearchSettings(**changes), storage or InMemoryStorage()
+        settings, self.storage = SearchSettings(**changes), storage or MemoryStorage()
         self.ledger = Ledger(
             self.storage, "s", directions=directions(settings), pruner=make_pruner(settings, RUNGS)
         )

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 
 import pytest
-from optuna.storages import InMemoryStorage
 
 from ganforge.config.genotype import Genotype
 from ganforge.errors import Diverged
@@ -14,6 +13,7 @@ from ganforge.search.jobs import scheduler
 from ganforge.search.jobs.database import Locks
 from ganforge.search.jobs.job import History
 from ganforge.search.jobs.ledger import Ledger
+from ganforge.search.jobs.quick_storage import MemoryStorage
 from ganforge.search.plan import make_plan
 from ganforge.search.spaces.proposals import Proposer
 from ganforge.search.tournament import Entrant
@@ -49,7 +49,7 @@ class World:
         )
         default = proposer.propose(History({})).genotype
         self.tournament = ByTime(plan, shares, proposer, default, baselines or {}).tournament()
-        self.scheduler = scheduler.Scheduler(Ledger(InMemoryStorage(), "s"), Locks(), self.train)
+        self.scheduler = scheduler.Scheduler(Ledger(MemoryStorage(), "s"), Locks(), self.train)
         self.trained = Counter()
 
     def run(self):

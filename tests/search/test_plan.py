@@ -143,7 +143,6 @@ def test_autogans_own_search_command_is_understood(shared):
         ("--metrics none", "must include fid"),
         ("--conditional --metrics class_fid", "must include fid"),
         ("--gen_model dcgan --dis_model sngan", "nothing to search"),
-        ("--nproc 2", "--workers"),
         ("--time_budget 1h --final_iter 9", "--final_iter is for a search that counts steps"),
         ("--time_budget soon", "such as 90s"),
         ("--load_path x", "its --exp_name"),

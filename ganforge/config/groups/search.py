@@ -17,7 +17,7 @@ class SearchSettings(Group):
     )
     timeout: float | None = option(None, "seconds after which trials stop and finals begin", above=0)
     workers: int | None = option(
-        None, "runs side by side, on a GPU or some cores each (default: as many as help)", least=1
+        None, "runs side by side, on a GPU or some cores each (default: one for each GPU)", least=1
     )
     storage: str | None = option(None, "database URL that several hosts share (default: SQLite)")
     sampler: Literal["tpe", "random", "gp"] = option("tpe", "what proposes architectures")
