@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Generator
+from pathlib import Path
 
 from optuna.trial import BaseTrial
 
@@ -58,6 +59,8 @@ class CutTrials:
     cuts: Callable[[], Cuts]
     # Says whether to begin another trial, given a history that has only this stage's.
     wanted: Callable[[History], bool]
+    # The `output` of the job that trained the parent, which is fetched before `cuts` is called.
+    parent: Path | None = None
 
     def best(self, history: History) -> Generator[Job, None, Genotype | None]:
         """Yield the trials' jobs, and return the widths that are best so far."""
@@ -78,7 +81,7 @@ class CutTrials:
         return genotype_of(self.spec, self.sizes.largest(shape, self.most, self.limits) or (1,) * len(shape))
 
     def _job(self, genotype: Genotype, earlier: int) -> Job:
-        return Job("", self.spec.replace(**genotype.values), work=self._try)
+        return Job("", self.spec.replace(**genotype.values), parent=self.parent, work=self._try)
 
     def _try(self, runner: Runner, job: Job, attempt: Attempt) -> None:
         cuts, widths = self.cuts(), widths_in(job.spec)
@@ -89,7 +92,7 @@ class CutTrials:
 def starting_from(first: Callable[[Runner, Spec], Checkpoint], job: Job) -> Job:
     """Return a run's job that begins from the checkpoint which `first` makes, such as `Cuts.checkpoint`'s.
 
-    A run that has begun goes on from its own checkpoint.
+    `first` may read the job's `parent`. A run that has begun goes on from its own checkpoint.
     """
     return dataclasses.replace(job, work=functools.partial(_train_from, first))
 

@@ -79,7 +79,10 @@ class Job:
     # what it found in `attempt.record.result`, as a dictionary that JSON can hold.
     work: Callable[[Any, "Job", Attempt], None] | None = None
     # Whether a run trains on every device, with DDP and the same global batch. No job should run beside it.
+    # Each node then calls its `work`, which must come to the same on all of them.
     every_device: bool = False
+    # The `output` of any other jobs that it reads, such as a teacher's. They are fetched like the parent.
+    reads: Sequence[Path] = ()
 
     # The stages fill these in: what people call it, who asked for it, and for an Optuna trial its choices.
     title: str = ""
@@ -97,8 +100,8 @@ class Job:
 
     @property
     def places(self) -> list[Path]:
-        """Return where the checkpoints lie that it may begin from: its own, and its parent's."""
-        return [self.folder, *filter(None, [self.parent])]
+        """Return where the checkpoints lie that it may need: its own, its parent's and those it reads."""
+        return [self.folder, *filter(None, [self.parent]), *self.reads]
 
 
 def trial_key(number: int) -> str:

@@ -40,7 +40,7 @@ class Teamwork:
         team = self.team
         if not job.every_device:
             return ONE_DEVICE
-        if job.work or team.ranks(job.spec) <= team.alone.ranks(job.spec):
+        if team.ranks(job.spec) <= team.alone.ranks(job.spec):
             return team.alone
         if self._is_whole():
             return None if team.node else team

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 
 from ganforge.config.genotype import Genotype
 from ganforge.config.spec import Spec
@@ -42,6 +43,10 @@ def model_name(place: int) -> str:
     return f"model-{place + 1}"
 
 
+def _folder(parent: Entry | None) -> Path | None:
+    return parent.job.folder if parent else None
+
+
 @dataclasses.dataclass(eq=False)
 class Shrink:
     """Makes the front's model at `place`, from the cheapest one so far, and adds it to the entrants."""
@@ -62,7 +67,7 @@ class Shrink:
         else:
             genotype = None if self.place else genotype_of(plan.spec, plan.widths)
         if genotype:
-            job = Job(name, self._run_spec(genotype), Budget(deadline=self._moment(1)))
+            job = Job(name, self._run_spec(genotype), Budget(deadline=self._moment(1)), _folder(parent))
             job = starting_from(functools.partial(self._first_checkpoint, parent), job)
             standings.entrants.append(entrant := Entrant(name, genotype))
             entrant.finals.append(Entry(entrant, job, history.ended(name)))
@@ -84,7 +89,8 @@ class Shrink:
             return has_time and len(own.trials) < self.most_trials and name not in history.records
 
         spec, cuts = with_widths(plan.spec, most), functools.partial(self._cuts, parent)
-        return CutTrials(name, spec, plan.sizes, most, plan.limits_of(self.place), cuts, is_wanted)
+        limits = plan.limits_of(self.place)
+        return CutTrials(name, spec, plan.sizes, most, limits, cuts, is_wanted, _folder(parent))
 
     def _run_spec(self, genotype: Genotype) -> Spec:
         plan, name = self.plan, model_name(self.place)
