@@ -171,6 +171,9 @@ def test_a_transparent_rectangle_is_trained_scored_sampled_projected_and_exporte
         cli("sample", *model, "--num_images", 2, "--interpolate", 2, "--out", name)
         assert Image.open(name).mode == mode
 
+    for command in (["sample", "--out", "turned.png"], ["train"]):  # Its weights would fit either way up.
+        assert "--img_size 24x16, not 16x24" in cli(*command, *model, "--img_size", "16x24", status=2).err
+
     cli("project", *model, "--input", "drawn/00000[01].png", "--steps", 2, "--out", "found")
     found = Image.open("found/000000.png")
     assert (found.mode, found.size) == ("RGBA", (24, 16))
@@ -211,14 +214,19 @@ def test_a_users_flat_networks_take_both_sides(train):
         (f"{SHAPE} --gen_model own.py", (BOTH_SIDES, 256), "--dis_model own.py fails .*img_height"),
         (f"{SHAPE} --gen_model ViT_custom_rp", (), "only square images"),
         (f"{SHAPE} --gen_model conv_gen --dis_model projected --pixel_dim 0", (), "--pixel_dim above 0"),
+        ("--img_size 36 --gen_model sngan", (), "a multiple of 8"),
+        ("--img_size 47x32 --config auto", (), "a multiple of 2"),
         ("--task cyclegan --channels 4", (), "cannot keep transparency"),
     ],
 )
-def test_networks_that_cannot_take_the_images_refuse_before_a_run_begins(flags, pixels, message):
+def test_networks_that_cannot_take_the_images_refuse_before_any_is_read(flags, pixels, message):
     if pixels:
         Path("own.py").write_text(OWN.format(*pixels))
+    Path("unreadable.npy").touch()
     with pytest.raises(ganforge.UserError, match=message):
-        ganforge.train(
-            **parse("train", f"--data_path {saved(sprites())} --metrics none {flags}".split()).flags
-        )
-    assert not Path("logs").exists()
+        ganforge.train(**parse("train", f"--data_path unreadable.npy {flags}".split()).flags)
+
+
+def test_a_comparison_refuses_an_entrant_that_cannot_draw_the_images(cli):
+    flags = f"--data_path {saved(sprites())} --img_size 20x16 {SMALL} {SCORED}".split()
+    assert "multiple of 8 on both sides" in cli("compare", "dcgan", "sngan", *flags, status=2).err

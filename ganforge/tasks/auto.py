@@ -52,6 +52,7 @@ def config_for(layers: Layers, source: Values) -> Values:
         raise UserError(
             f"--config auto has no recipe for --task {spec.run.task}, whose defaults are its own."
         )
+    stage_sizes(spec.data.img_size, "--config auto")  # It refuses an odd size before any image is read.
     chosen = choose(spec, images := open_dataset(spec.data), pick_device(spec.machine))
     if spec.run.init_from:
         chosen = _for_fine_tuning(chosen, spec, source)

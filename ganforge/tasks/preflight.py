@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.profiles import profile_names
 from ganforge.config.resolve import explicit
@@ -10,10 +12,16 @@ from ganforge.config.spec import Spec
 from ganforge.console import log
 from ganforge.data.sources import open_dataset
 from ganforge.errors import UserError
+from ganforge.generator import GeneratorInterface
 from ganforge.storage.design import without_effect
 from ganforge.tasks.limits import LIMITS, over_limits
+from ganforge.tasks.unconditional.checks import check_shapes
 from ganforge.training.deepspeed_config import deepspeed_config
 from ganforge.training.trackers import tracker_library
+from models_search.registry import build_discriminator, build_generator
+
+# Nearly every network takes squares whose side is a multiple of this.
+_USUAL_FACTOR = 8
 
 
 def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
@@ -37,6 +45,21 @@ def check_recipe(flags: Mapping[str, Any], spec: Spec) -> None:
         )
 
 
+def check_images(spec: Spec) -> None:
+    """Refuse networks that cannot take unusual images, before the images are read and scored."""
+    data = spec.data
+    if spec.run.task != DEFAULT_TASK or (data.is_opaque_square and data.size.divides_by(_USUAL_FACTOR)):
+        return
+    spec = _with_classes(spec)
+    with torch.random.fork_rng(devices=[]):
+        generator = GeneratorInterface(build_generator(spec), spec.networks.latent_dim)
+        check_shapes(generator, build_discriminator(spec), spec)
+
+
+def _with_classes(spec: Spec) -> Spec:
+    return spec.replace(n_classes=len(open_dataset(spec.data).classes)) if spec.data.has_classes else spec
+
+
 def check_run(flags: Mapping[str, Any], spec: Spec) -> None:
     """Check a training command, and name those of its flags that have no effect."""
     if ignored := without_effect(flags, spec):
@@ -47,8 +70,9 @@ def check_run(flags: Mapping[str, Any], spec: Spec) -> None:
     if spec.run.tracker:
         tracker_library(spec.run.tracker)
     check_recipe(flags, spec)
-    if spec.run.task == DEFAULT_TASK and spec.data.has_classes and any(spec.value(name) for name in LIMITS):
-        spec = spec.replace(n_classes=len(open_dataset(spec.data).classes))
+    check_images(spec)
+    if spec.run.task == DEFAULT_TASK and any(spec.value(name) for name in LIMITS):
+        spec = _with_classes(spec)
     if excess := over_limits(spec, choosing=False):
         raise UserError(
             f"The generator has {excess}. Raise the limit, lower --gf_dim, or let --config auto or "

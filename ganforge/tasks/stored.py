@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.model_files import with_source
 from ganforge.config.option import Values
 from ganforge.config.resolve import Layers
@@ -39,11 +40,22 @@ def open_checkpoint(flags: Mapping[str, Any], task: str, own_size: bool = False)
             f"{checkpoint.path} was trained with --task {spec.run.task}. "
             f"Use it with `ganforge {spec.task.command}`."
         )
+    check_same_images(spec, inherited)
     kept, used = (checkpoint.sources or {}).get("gen_model"), source_of(spec.networks.gen_model)
     if kept and used and kept.digest != used.digest:  # Its weights in other code are another design.
         design = digest([checkpoint.design, used.digest])
         checkpoint = dataclasses.replace(checkpoint, design=design)
     return checkpoint, spec
+
+
+def check_same_images(spec: Spec, inherited: Values) -> None:
+    """Refuse another size or other channels than a generator's own, even where its weights would fit."""
+    for name in ("img_size", "channels") if spec.run.task == DEFAULT_TASK else ():
+        if (own := inherited.get(name)) not in (None, spec.value(name)):
+            raise UserError(
+                f"{spec.run.load_path} was trained with --{name} {own}, not {spec.value(name)}. Leave that "
+                "flag out, or move the model to other images with ganforge train --init_from."
+            )
 
 
 def with_kept_sources(spec: Spec, inherited: Values, resumes: bool) -> Spec:

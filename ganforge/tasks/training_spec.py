@@ -23,7 +23,7 @@ from ganforge.storage.run_folder import RunFolder
 from ganforge.storage.shared import at_its_commit
 from ganforge.tasks import auto
 from ganforge.tasks.cyclegan.domains import open_domain
-from ganforge.tasks.stored import with_kept_sources
+from ganforge.tasks.stored import check_same_images, with_kept_sources
 from ganforge.tasks.unconditional.other_size import settings_at
 from ganforge.training.checkpoint import settings_of
 
@@ -44,7 +44,8 @@ def training_spec(flags: Mapping[str, Any]) -> Spec:
     layers, stored = _with_checkpoint(layers)
     chosen = layers.chosen()
     if chosen.get("load_path"):  # A resumed run keeps its own design, also under `--config auto`.
-        return with_kept_sources(layers.resolve(), stored, resumes=True)
+        check_same_images(spec := layers.resolve(), stored)
+        return with_kept_sources(spec, stored, resumes=True)
     if is_auto:
         layers = layers.with_config(auto.config_for(layers, stored))
     spec = layers.resolve()

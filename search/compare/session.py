@@ -26,7 +26,7 @@ from ganforge.metrics.scorer import wanted_metrics
 from ganforge.storage.design import design
 from ganforge.storage.study import Equal
 from ganforge.tasks.auto import choose
-from ganforge.tasks.preflight import check_recipe
+from ganforge.tasks.preflight import check_images, check_recipe
 from ganforge.training.costs import extractor_seconds
 from ganforge.training.devices import precision_on
 from ganforge.training.trackers import tracker_library
@@ -98,6 +98,7 @@ class ComparisonSession:
             own = entrant.spec(self.shared, {})
             if entrant.values is not None:
                 check_recipe(self.shared, own)
+                check_images(own)
         self.runner, self.images = Runner(spec.machine), open_dataset(spec.data)
         self.held_out = open_held_out(spec, options.held_out)
         self.name = spec.run.exp_name or "compare_" + re.sub(r"[^\w.-]+", "_", Path(self.images.name).stem)
