@@ -65,13 +65,13 @@ class Batches:
     def __getitem__(self, number: int) -> Batch:
         row = self._enter_epoch_of(number)
         if self._resident is None:
-            batch = _send(self._read(number, row), self.world.device)
+            batch = send(self._read(number, row), self.world.device)
         else:
             batch = self._resident.index_select(0, self._order_on_device[row])
         labels = self.images.labels
         return Batch(
             batch.to(torch.float32).div_(127.5).sub_(1),
-            None if labels is None else _send(labels[self._order[row]], self.world.device),
+            None if labels is None else send(labels[self._order[row]], self.world.device),
         )
 
     def _read(self, number: int, row: int) -> np.ndarray:
@@ -93,7 +93,7 @@ class Batches:
             by_rank = np.resize(shuffled, (self.per_epoch, self.world.size, self.batch_size))
             self._epoch, self._order = epoch, by_rank[:, self.world.rank].copy()
             if self._resident is not None:
-                self._order_on_device = _send(self._order, self.world.device)
+                self._order_on_device = send(self._order, self.world.device)
         return row
 
 
@@ -127,7 +127,7 @@ def _upload(pixels: np.ndarray, device: torch.device) -> torch.Tensor:
     return resident
 
 
-def _send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """A copy from pinned memory lets the host go on without waiting for the GPU."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda":

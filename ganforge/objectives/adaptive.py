@@ -35,7 +35,7 @@ class AdaptiveAugmentation(nn.Module):
         settings = context.spec.objective
         if settings.augment == "fixed":
             self.p.fill_(settings.augment_p)
-        elif context.step % _STEPS_BETWEEN_ADJUSTMENTS == 0:
+        elif context.every(_STEPS_BETWEEN_ADJUSTMENTS):
             direction = (self.signs - settings.ada_target * self.images).sign()
             self.p.add_(direction * self.images / (1000 * settings.ada_kimg)).clamp_(min=0)
             self.images.zero_()

@@ -174,7 +174,7 @@ class Update:
         return perceptual_distance(distillation.features(self.fake.images), distillation.features(wanted))
 
     def _due(self, network: str) -> dict[str, RegularizerTraits]:
-        if self.context.step % self.settings.interval(network):
+        if not self.context.every(self.settings.interval(network)):
             return {}
         return {
             name: traits for name, traits in self.settings.penalties().items() if traits.network == network

@@ -1,9 +1,10 @@
 """The moving average of a network's weights, and the statistics that belong to it."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ganforge.config.groups.training import AverageSettings
 
@@ -32,8 +33,10 @@ class MovingAverage:
         self.averaged.load_state_dict(self.live.state_dict())
 
     @torch.no_grad()
-    def update(self, beta: float) -> None:
-        torch._foreach_lerp_(list(self._targets), list(self._sources), 1 - beta)
+    def update(self, share: float | Tensor) -> None:
+        """Move the average this `share` of the way to the live weights."""
+        shares: Any = [share] * len(self._targets) if isinstance(share, Tensor) else share
+        torch._foreach_lerp_(list(self._targets), list(self._sources), shares)
 
     @torch.no_grad()
     def refresh_buffers(self, calibrate: Callable[[], None]) -> None:

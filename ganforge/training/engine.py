@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -16,7 +17,8 @@ from ganforge.seeds import derive_seed, reseed, seeded
 from ganforge.training.devices import prepare_for_training
 from ganforge.training.ema import MovingAverage, ema_beta
 from ganforge.training.optim import check_param_groups, learning_rate
-from ganforge.training.phase import Context
+from ganforge.training.phase import Context, Phase
+from ganforge.training.replay import RECORDERS, Replayer, State, obstacle
 from ganforge.training.schedule import Schedule
 from ganforge.training.stepper import Stepper
 from ganforge.training.task import Task
@@ -63,6 +65,9 @@ class Engine:
         self._window = (self.step, clock.now())
         # Until the first step the average is a copy, statistics and all.
         self._averages_ready_at = 0
+        self.replayer = self._replayer()
+        # The first steps are slow, since they tune, compile or record. The quickest of so many is typical.
+        self.settling_steps = 6 if self.replayer else 3
 
     def continue_from(self, step: int, scored_at: int, images_seen: int | None = None) -> None:
         """Take up a checkpoint's place in the run. A growing network returns to the size that it had."""
@@ -90,46 +95,75 @@ class Engine:
             yield Progress(self.step, stats, about_to_score=scoring)
 
     def advance(self) -> None:
-        """One generator step. Nothing in it waits for the device."""
-        seed, context = self.spec.run.random_seed, self._context
-        reseed(self.world.device, derive_seed(seed, "rank", self.world.rank, self.step))
-        context.noise.manual_seed(derive_seed(seed, "team", self.step))
-        context.step, context.spec = self.step, self._schedule.at(self.step, self.task.total_steps)
-        self.task.begin_step(self.step)
-        for name, stepper in self.steppers.items():
-            if stepper.phase.runs_at(self.step):
-                with self.clock.section(f"train/{name}"), _frozen(self._frozen_during[name]):
-                    self._run_phase(stepper)
-        context.shared.clear()
-
+        """Take one generator step. It never waits for the device to finish that step, once it has settled."""
+        if self.replayer:
+            with self.clock.section("train/step"):
+                self.replayer.step(self.step)
+            # The host could queue replays far ahead, and would then misjudge their time.
+            self.clock.keep_up(unfinished=int(self.replayer.steps > self.settling_steps))
+        else:
+            self._begin(self.step)
+            self._work()
         self.step += 1
         self.images_seen += self.task.images_per_step
-        with self.clock.section("train/ema"):
-            beta = ema_beta(
-                context.spec.average,
-                self.step - 1,
-                self.task.global_batch,
-                self.images_seen,
-                self.task.batches_per_step,
-            )
-            for average in self.averages.values():
-                average.update(beta)
 
-    def _run_phase(self, stepper: Stepper) -> None:
-        plan, spec = stepper.phase.plan, self._context.spec
+    def _begin(self, step: int) -> None:
+        seed, context = self.spec.run.random_seed, self._context
+        reseed(self.world.device, derive_seed(seed, "rank", self.world.rank, step))
+        context.noise.manual_seed(derive_seed(seed, "team", step))
+        context.step, context.spec = step, self._schedule.at(step, self.task.total_steps)
+        self.task.begin_step(step)
+
+    def _work(self) -> None:
+        """Do all of a step's work on the device: the phases' updates, and then the average."""
+        context = self._context
+        for name, stepper in self.steppers.items():
+            if stepper.phase.runs_at(context.step):
+                with self._section(name), _frozen(self._frozen_during[name]):
+                    for repeat in range(stepper.phase.plan.repeats):
+                        stepper.step(context, functools.partial(self._rate, stepper.phase, repeat), repeat)
+        context.shared.clear()
+        with self._section("ema"):
+            share = context.feed(self._share_of_average)
+            for average in self.averages.values():
+                average.update(share)
+
+    def _section(self, name: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.replayer else self.clock.section(f"train/{name}")
+
+    def _rate(self, phase: Phase, repeat: int, now: Context) -> float:
         # A phase with steps of its own follows the schedule from its start to its end.
-        span = plan.steps or range(self.task.total_steps)
-        for repeat in range(plan.repeats):
-            rate = learning_rate(
-                spec.optimizer,
-                spec.value(plan.rate),
-                self.step - span.start + repeat / plan.repeats,
-                len(span),
-            )
-            self._rates[f"lr/{stepper.phase.name}"] = rate
-            stepper.step(
-                self._context, rate, first_batch=(self.step * plan.repeats + repeat) * plan.accumulate
-            )
+        plan, span = phase.plan, phase.plan.steps or range(self.task.total_steps)
+        place = now.step - span.start + repeat / plan.repeats
+        rate = learning_rate(now.spec.optimizer, now.spec.value(plan.rate), place, len(span))
+        self._rates[f"lr/{phase.name}"] = rate
+        return rate
+
+    def _share_of_average(self, now: Context) -> float:
+        task, seen = self.task, self.images_seen + self.task.images_per_step
+        return 1 - ema_beta(now.spec.average, now.step, task.global_batch, seen, task.batches_per_step)
+
+    def _replayer(self) -> Replayer | None:
+        if not self.spec.machine.cuda_graph or self.world.device.type not in RECORDERS:
+            return None
+        if reason := obstacle(self.task, (stepper.optimizer for stepper in self.steppers.values())):
+            log.info(f"Steps are not replayed from a CUDA graph, because of {reason}.")
+            return None
+        return Replayer(self.task, self._context, self._begin, self._work, self._state)
+
+    def _state(self) -> State:
+        """Return every tensor that a step may change."""
+        averaged = {f"the average of {name}": each for name, each in self.task.averaged.items()}
+        state: State = defaultdict(list)
+        for name, module in (self.task.networks | averaged | self.task.stateful).items():
+            state[f"the weights of {name}"] += module.parameters()
+            for buffer in module.buffers():
+                state[f"the {buffer.dtype} buffers of {name}"].append(buffer)
+        for name, stepper in self.steppers.items():
+            for moments in stepper.optimizer.state.values():
+                for key, moment in moments.items():
+                    state[f"the {key} of {name}"].append(moment)
+        return dict(state)
 
     def collect_stats(self) -> dict[str, float]:
         """Means over all ranks since the last call. Raises Diverged if a loss or gradient was not finite."""
@@ -175,6 +209,8 @@ class Engine:
                 average.refresh_buffers(lambda name=name: self.task.calibrate(name))  # type: ignore[misc]
 
     def evaluate(self) -> dict[str, float]:
+        if self.replayer:
+            self.replayer.make_room()
         with self.clock.section("score"):
             self.check_weights()
             self.prepare_averages()

@@ -55,6 +55,7 @@ def step_operations(task: Task) -> float:
         grow_steps=None,
         batch_nodes=None,
         compile=False,
+        cuda_graph=False,
         sync_bn=False,
         backend="ddp",
         zero_stage=None,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ganforge.config.groups.training import OptimizerSettings
 from ganforge.errors import UserError, import_extra
@@ -72,9 +72,13 @@ def build_optimizer(
     return optimizer
 
 
-def set_hyperparameters(optimizer: torch.optim.Optimizer, settings: OptimizerSettings, lr: float) -> None:
+def set_hyperparameters(
+    optimizer: torch.optim.Optimizer, settings: OptimizerSettings, lr: float | Tensor
+) -> None:
     """Give each group the values of this step, under whichever names the optimiser has for them."""
     values = {"betas": (settings.beta1, settings.beta2), "momentum": settings.beta1, "alpha": settings.beta2}
+    # Fused Adam works the same either way, but it refuses to be recorded without this, and else warns of it.
+    values["capturable"] = isinstance(lr, Tensor) and lr.is_cuda and torch.cuda.is_current_stream_capturing()
     for group in optimizer.param_groups:
         group.update(
             {name: value for name, value in values.items() if name in group}, lr=lr * group["lr_scale"]

@@ -13,8 +13,6 @@ from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.costs import drawing_seconds, validation_interval, validation_seconds
 from ganforge.training.engine import Engine
 
-# The first steps are slow, so the time of scoring is estimated after this many.
-_SETTLING_STEPS = 3
 # How quickly the estimate of a step's time follows the machine.
 _SMOOTHING = 0.1
 # A step or a validation that compiles or stalls says little about the next. It counts as this many at most.
@@ -84,7 +82,7 @@ class Pacer:
         if not steps:
             return False
         done = self._engine.step - self._first_step
-        if done <= _SETTLING_STEPS:
+        if done <= self._engine.settling_steps:
             # The first steps may compile or tune their kernels. They count as the quickest of them.
             self.step_seconds = min(self.step_seconds or math.inf, seconds / steps)
             self._trained = self._trained_earlier + done * self.step_seconds
@@ -92,7 +90,7 @@ class Pacer:
             self._trained += seconds
             step_seconds = min(seconds / steps, _MOST_GROWTH * self.step_seconds)
             self.step_seconds += (step_seconds - self.step_seconds) * _SMOOTHING
-        if estimating := done >= _SETTLING_STEPS and self._drawing_steps is None:
+        if estimating := done >= self._engine.settling_steps and self._drawing_steps is None:
             drawing = drawing_seconds(self._task)
             self._drawing_steps = drawing / self.step_seconds
             if self.validation_steps is None:
@@ -115,7 +113,7 @@ class Pacer:
         ending = 2 * validation + drawing + _LAST_SECONDS
         left = self.budget - self.spent - ending
         # However slow the steps so far were, the next is the last only if the time is nearly up.
-        next_two = 2 * self.step_seconds if step - self._first_step >= _SETTLING_STEPS else 0
+        next_two = 2 * self.step_seconds if step - self._first_step >= self._engine.settling_steps else 0
         fewest = 2 if left > next_two else 1 if left > -self.step_seconds / 2 else 0
         more = max(int(step * left / self._trained), fewest)
         return self._within_max_iter(step + more), left > 2 * validation

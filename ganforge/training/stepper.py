@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -26,7 +26,9 @@ class Stepper:
     def __init__(self, phase: Phase, spec: Spec, world: World) -> None:
         self.phase = phase
         rate = phase.plan.rate
-        self.optimizer = build_optimizer(phase.owns, spec.optimizer, spec.value(rate), rate != "d_lr")
+        # The learning rate of its latest step.
+        self.rate: float = spec.value(rate)
+        self.optimizer = build_optimizer(phase.owns, spec.optimizer, self.rate, rate != "d_lr")
         self._parameters = {name: p for name, p in phase.owns.named_parameters() if p.requires_grad}
         self._device = world.device
         self._autocast_type = _AUTOCAST_TYPES.get(precision_on(world.device, spec.machine.precision))
@@ -45,13 +47,18 @@ class Stepper:
         complete = all(getattr(network, "uses_all_parameters", False) for network in self.phase.owns.values())
         return DistributedDataParallel(self.phase, find_unused_parameters=not complete, **options)
 
-    def step(self, context: Context, lr: float, first_batch: int) -> None:
-        """One optimiser step at rate `lr`, on the batches numbered from `first_batch`."""
-        set_hyperparameters(self.optimizer, context.spec.optimizer, lr)
-        context.scaler = self.scaler
+    def step(self, context: Context, rate_at: Callable[[Context], float], repeat: int) -> None:
+        """Take one optimiser step: the phase's number `repeat` within the engine's step."""
+
+        def noted_rate(now: Context) -> float:
+            self.rate = rate_at(now)
+            return self.rate
+
+        set_hyperparameters(self.optimizer, context.spec.optimizer, context.feed(noted_rate))
         passes = self.phase.plan.accumulate
+        context.scaler, context.stride = self.scaler, self.phase.plan.repeats * passes
         for index in range(passes):
-            context.batch = first_batch + index
+            context.batch = context.step * context.stride + repeat * passes + index
             self._accumulate(context, passes, last=index == passes - 1)
         context.report(
             f"grad_norm/{self.phase.name}", self._apply_gradients(context.spec.optimizer.clip_grad)
@@ -95,7 +102,10 @@ class Stepper:
         name_of = {parameter: name for name, parameter in self._parameters.items()}
         order = [name_of[p] for group in self.optimizer.param_groups for p in group["params"]]
         scaler = self.scaler.state_dict() if self.scaler else {}
-        return self.optimizer.state_dict() | {"names": order, "scaler": scaler}
+        state = self.optimizer.state_dict()
+        # In a run that is replayed, the groups' own rates are tensors.
+        groups = [group | {"lr": self.rate * group["lr_scale"]} for group in state["param_groups"]]
+        return state | {"param_groups": groups, "names": order, "scaler": scaler}
 
     def load_moments(self, by_name: Mapping[str, Mapping[str, Any]]) -> None:
         """Take over per-parameter optimiser state. Rates and betas stay as the settings give them."""

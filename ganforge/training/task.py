@@ -183,6 +183,10 @@ class Task(abc.ABC):
         """Say whether the averaged generator copies its training data or has collapsed."""
         return False
 
+    def obstacle_to_replay(self) -> str | None:
+        """Name what makes its steps depend on the host, other than through `Context.feed` and `choose`."""
+        return f"--task {self.spec.run.task}"
+
     def begin_step(self, step: int) -> None:  # noqa: B027
         """Prepare the networks for a step, before its phases run."""
 

@@ -46,6 +46,11 @@ class SectionTimer:
             self.seconds[name] += clock.now() - started
         self._calls[name] += 1
 
+    def keep_up(self, unfinished: int) -> None:
+        """Wait until the GPU has no more than so many sections left to do."""
+        if len(self._queued) > unfinished:
+            self._queued[-1 - unfinished][2].synchronize()
+
     def _collect(self, wait: bool) -> None:
         """Add up the sections that the GPU has finished."""
         if wait and self._queued:

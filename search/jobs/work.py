@@ -30,7 +30,9 @@ def step_work(task: Task) -> float:
     """Return the work in one step of both networks and any frozen backbone. The task is left untouched."""
     device = task.world.device
     with seeded(device, "work"), quiet(warnings_too=True):
-        engine = Engine(type(task)(task.spec.replace(compile=False), task.world, task.inputs))
+        engine = Engine(
+            type(task)(task.spec.replace(compile=False, cuda_graph=False), task.world, task.inputs)
+        )
         engine.advance()  # The first step also sets the optimisers up.
         with _Calls() as calls:
             engine.advance()

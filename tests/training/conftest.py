@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.training.helpers import words
+from tests.training.helpers import MLP_FILE, words
 
 
 @pytest.fixture
@@ -25,3 +25,11 @@ def resume(cli):
         return Path(json.loads(printed)["run_dir"])
 
     return run
+
+
+@pytest.fixture
+def declared(tmp_path):
+    """The flags for a user's networks that say that they can be replayed."""
+    text = MLP_FILE.read_text().replace("(nn.Module):\n", "(nn.Module):\n    replayable = True\n\n")
+    (path := tmp_path / "declared.py").write_text(text)
+    return f"--gen_model {path} --dis_model {path}"

@@ -15,19 +15,30 @@ from models_search.families.autogan import AUTOGAN
 from models_search.families.dag import EAGAN_G
 from models_search.families.transgan.attention import attend
 from tests.support import CHEAP_SCORES, RESNET18
-from tests.training.helpers import MLP, TRANSFORMER, latest, learned, records, trained
+from tests.training.helpers import (
+    MLP,
+    TRANSFORMER,
+    assert_identical,
+    engine_for,
+    latest,
+    learned,
+    records,
+    trained,
+    weights,
+)
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
     pytest.mark.usefixtures("fresh_interpreters"),
 ]
+GPU = World(torch.device("cuda", 0))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("model", ["--d_spectral_norm --flip", f"{TRANSFORMER} --diff_aug cutout,color"])
 def test_a_step_never_waits_for_the_gpu(tiny_images, model, precision):
-    flags = f"{model} --loss wgangp --clip_grad 1 --precision {precision}"
-    engine = trained(tiny_images, flags, World(torch.device("cuda", 0)))
+    flags = f"{model} --loss wgangp --clip_grad 1 --precision {precision} --cuda_graph false"
+    engine = trained(tiny_images, flags, GPU)
     torch.cuda.set_sync_debug_mode("error")
     try:
         engine.advance()
@@ -36,11 +47,54 @@ def test_a_step_never_waits_for_the_gpu(tiny_images, model, precision):
     assert engine.collect_stats()["penalty"] > 0
 
 
+BACKBONE = f"--backbone_weights {RESNET18}" if RESNET18 else ""
+REPLAYED = [
+    f"--config auto --gen_model conv_gen --dis_model projected --optimizer muon --flip {BACKBONE}",
+    "--dis_model autogan_cifar10_a --d_spectral_norm --n_critic 2 --diff_aug translation,color",
+    f"{TRANSFORMER} --loss wgangp-eps --clip_grad 1",
+    "--gen_model stylegan2 --dis_model stylegan2 --regularizers r1 --d_reg_interval 2 --augment ada",
+]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("flags", REPLAYED)
+def test_a_graph_passes_its_check_and_takes_the_ordinary_steps(tiny_images, flags, precision):
+    flags += f" --precision {precision} --lr_policy linear --lr_decay_start 0.1"
+    start = weights(engine_for(tiny_images, flags, GPU))
+    ours, plain = (trained(tiny_images, f"{flags} --cuda_graph {on}", GPU, steps=8) for on in (True, False))
+    assert ours.replayer.failure is None and ours.replayer.replayed >= 4
+    for name in start:
+        before, found, expected = (
+            torch.cat([weight.flatten() for weight in each[name].values()])
+            for each in (start, weights(ours), weights(plain))
+        )
+        # Other batches or noise would put them about as far apart as they are from the start.
+        assert (found - expected).norm() < 0.4 * (expected - before).norm()
+
+
+def test_a_run_with_a_graph_resumes_exactly(train, cli, declared):
+    flags = f"{declared} --device cuda --flip --ema_warmup 0.1"
+    whole, half = train(f"{flags} --max_iter 10"), train(f"{flags} --max_iter 5")
+    assert "CUDA graph" not in cli("train", "--load_path", half, "--device", "cuda", "--max_iter", 10).err
+    assert_identical(learned(latest(half)), learned(latest(whole)))
+
+
+def test_training_goes_on_after_cuda_refuses_to_record_a_graph(tiny_images, declared):
+    flags = f"{declared} --diff_aug color --max_iter 4"
+    refused, replayed = engines = [engine_for(tiny_images, flags, GPU) for _ in range(2)]
+    refused.task.networks["gen"].register_forward_hook(lambda *_: torch.cuda.synchronize())
+    for engine in engines:
+        for _ in range(4):
+            engine.advance()
+    assert refused.replayer.failure and replayed.replayer.replayed == 2
+    assert_identical(weights(refused), weights(replayed))
+
+
 def test_a_gpu_run_is_scored_and_resumes_on_a_cpu(train, resume):
     run = train(f"--device cuda --max_iter 2 {' '.join(CHEAP_SCORES)}")
     assert records(run)[-1]["fid"] > 0
-    weights = torch.utils._pytree.tree_leaves(learned(latest(run)))
-    assert weights and all(tensor.is_cpu for tensor in weights)
+    tensors = torch.utils._pytree.tree_leaves(learned(latest(run)))
+    assert tensors and all(tensor.is_cpu for tensor in tensors)
     assert latest(resume(run, "--max_iter 3"))["step"] == 3
 
 
@@ -81,7 +135,7 @@ def train_score_and_resume(name, images, capfd, device="cuda"):
         status, printed = main(["train", *words, "--device", device, "--json"]), capfd.readouterr()
         if "Cannot download" in printed.err:
             pytest.skip(f"{name} needs a download")
-        assert status == 0, printed.err
+        assert status == 0 and "without a CUDA graph" not in printed.err, printed.err
         return Path(json.loads(printed.out)["run_dir"])
 
     folder = run(*data, *pair, *sizes.split(), *steps.split(), *CHEAP_SCORES)

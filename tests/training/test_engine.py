@@ -48,7 +48,7 @@ class Recorder(TorchDispatchMode):
 def test_a_step_makes_no_tensor_off_its_device(tiny_images, flags, monkeypatch):
     # The meta device has no values to read, and no fused Adam, whose stand-in counts steps on the CPU.
     settings = settings_for(tiny_images, f"{flags} --optimizer sgd")
-    monkeypatch.setattr(unconditional, "_check_output", lambda *_: None)
+    monkeypatch.setattr(unconditional, "check_shapes", lambda *_: None)
     engine = Engine(build_task(settings, World(torch.device("meta"))))
     with Recorder() as seen:
         engine.advance()

@@ -172,6 +172,7 @@ class MachineSettings(Group):
         "auto", "auto: bf16 on a recent GPU, else fp32"
     )
     compile: bool = option(False, "train through torch.compile, except in a penalty's pass")
+    cuda_graph: bool = option(True, "on a GPU, record a training step once and replay it", per_launch=True)
     feature_memory: float = option(
         2.0, "GiB in which a CPU process may keep the real images' frozen features", least=0, per_launch=True
     )

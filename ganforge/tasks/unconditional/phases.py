@@ -73,5 +73,5 @@ class GeneratorPhase(Phase):
         # Shared fakes that are still waiting have the labels of the step's last batch.
         offset = -1 if "fakes" in context.shared else context.batch % self.plan.accumulate
         return self._real_images.batch(
-            dataclasses.replace(context, batch=context.step * per_step + offset % per_step)
+            dataclasses.replace(context, batch=context.step * per_step + offset % per_step, stride=per_step)
         )

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ganforge.alpha import premultiplied
@@ -40,12 +39,11 @@ class RealImages:
         batch, mirrored = self._draw(context)
         if self._kept is None:
             return batch, None
-        return batch, self._kept(
-            batch.images, torch.from_numpy(self._batches.indices(context.batch)), mirrored
-        )
+        numbers = context.feed(lambda now: self._batches.indices(now.batch))
+        return batch, self._kept(batch.images, numbers, mirrored)
 
     def _draw(self, context: Context) -> tuple[Batch, Tensor | None]:
-        (images, labels), mirrored = self._batches[context.batch], None
+        (images, labels), mirrored = context.feed(lambda now: self._batches[now.batch]), None
         if context.spec.data.flip:
             mirrored = context.rand(len(images)) < 0.5
             images = mirror(images, mirrored)

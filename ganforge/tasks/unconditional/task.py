@@ -144,6 +144,13 @@ class UnconditionalTask(Task):
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.spec.run.random_seed, purpose)
 
+    def obstacle_to_replay(self) -> str | None:
+        # No check of a few steps could show that a user's code never does anything else.
+        for name, network in self.networks.items():
+            if f"{name}_model" in self.sources and not getattr(network, "replayable", False):
+                return f"a --{name}_model that does not say `replayable = True`"
+        return "--grow_steps" if any(self.spec.networks.grow_steps or ()) else None
+
     def begin_step(self, step: int) -> None:
         self._steps_done = step + 1
         for network in (*self.networks.values(), self.averaged["gen"]):
