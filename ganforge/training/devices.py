@@ -107,9 +107,21 @@ def free_memory(device: torch.device, compiled: bool = False) -> None:
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """Resolve `--precision auto`."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return precision if precision != "auto" else "bf16" if native else "fp32"
+    """Resolve `--precision auto` and `native`."""
+    if precision not in ("auto", "native"):
+        return precision
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if precision == "native" and device.type == "cpu" and _cpu_has_bf16() else "fp32"
+
+
+def _cpu_has_bf16() -> bool:
+    # oneDNN's own answer is also yes where it would emulate bf16, which is slower than fp32.
+    return (
+        torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from ganforge.errors import Diverged
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.unconditional import task as unconditional
+from ganforge.training import devices
 from ganforge.training.engine import Engine
 from ganforge.training.phase import Context
 from ganforge.world import World
@@ -96,6 +97,15 @@ def test_built_in_networks_keep_their_losses_in_half_precision(tiny_images, flag
     expected = trained(tiny_images, flags, steps=1).collect_stats()
     found = trained(tiny_images, f"{flags} --precision {precision}", steps=1).collect_stats()
     assert found["loss/dis"] == pytest.approx(expected["loss/dis"], rel=0.05)
+
+
+@pytest.mark.parametrize(("has_it", "expected"), [(True, "bf16"), (False, "fp32")])
+def test_native_precision_is_named_as_what_the_cpu_gives(tiny_images, monkeypatch, has_it, expected):
+    monkeypatch.setattr(devices, "_cpu_has_bf16", lambda: has_it)
+    native, named, auto = (
+        engine_for(tiny_images, f"{MLP} --precision {each}").task for each in ("native", expected, "auto")
+    )
+    assert native.identity() == named.identity() and auto.precision == "fp32"
 
 
 def test_an_fp16_overflow_skips_a_step_and_lowers_only_that_phases_scale(tiny_images):

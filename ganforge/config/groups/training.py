@@ -168,8 +168,8 @@ class MachineSettings(Group):
     gpu: int | None = option(
         None, "the same as --device cuda:N where there is a GPU", least=0, per_launch=True
     )
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
-        "auto", "auto: bf16 on a recent GPU, else fp32"
+    precision: Literal["auto", "native", "fp32", "bf16", "fp16"] = option(
+        "auto", "auto: bf16 on a recent GPU, else fp32; native: also on a CPU that has bf16"
     )
     compile: bool = option(False, "train through torch.compile, except in a penalty's pass")
     cuda_graph: bool = option(True, "on a GPU, record a training step once and replay it", per_launch=True)
