@@ -157,11 +157,12 @@ def test_entrants_may_be_classes_and_dicts_and_the_printed_command_continues_the
     entrants = [
         Painter,
         {"gen_model": Painter, "gf_dim": 3},
-        {"name": "slow", "gen_model": Painter, "g_lr": 1e-5},
+        {"name": "slow", "gen_model": Painter, "dis_model": Critic, "g_lr": 1e-5},
     ]
-    result = ganforge.compare(entrants, dis_model=Critic, seeds=1, data_path=tiny_images, **TINY)
+    result = ganforge.compare(entrants, df_dim=2, seeds=1, data_path=tiny_images, **TINY)
     rows = {row["name"]: row for row in result["rows"]}
     assert rows.keys() == {"Painter", "Painter-2", "slow"} and rows["slow"]["recipe"]["g_lr"] == 1e-5
+    assert rows["Painter"]["architecture"]["dis_model"] == "conv_dis"
     assert rows["Painter-2"]["params"] == 5 * 3 + 4 * SIDE**2
     (table,) = ganforge.leaderboard(result["run_dir"])
     assert (result["rows"], result["protocol"]) == (table["rows"], table["protocol"])
@@ -224,6 +225,7 @@ def test_a_callback_ends_the_trials_and_the_sampler_learns_every_score_across_la
         ("sample", {"num_images": 2.5}, "give a whole number"),
         ("sample", {"latents": [["a"]]}, "latents takes"),
         ("export", {"out": "g.pt2", "format": "tf"}, "choose from onnx"),
+        ("sample", {"load_path": {"run_dir": "logs/a"}}, "not a whole result"),
         ("export", {"out": 3}, "out takes a path"),
     ],
 )

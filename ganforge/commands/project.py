@@ -147,7 +147,7 @@ def _write(
         ours, theirs = premultiplied_levels(torch.stack([image, torch.tensor(photos.pixels[number])]))
         error = (ours - theirs).double().square().mean().sqrt()
         label = {"class": names[int(found.labels[number])]} if names else {}
-        photo = photos.files[number] if photos.files else f"{photos.name}[{number}]"
+        photo = photos.files[number] if photos.files else f"{photos.name.removesuffix(f'-{ALL}')}[{number}]"
         rows.append({"photo": photo, "picture": picture.name, **label, "error": round(float(error), 2)})
     write_bytes(
         folder / LATENTS,

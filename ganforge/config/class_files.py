@@ -41,9 +41,17 @@ def class_file(setting: str, given: Any) -> str:
     # A space gives its classes again with every proposal, and their source cannot change.
     write = _write if own_name(given.__module__) == given.__module__ else _write_once
     try:
-        return str(write(given, name, role, cache_dir().absolute() / "classes"))
+        return str(write(given, name, role, _home()))
     except ValueError as error:
         raise UserError(f"{setting} {name} cannot be kept with its run: {error}") from error
+
+
+def is_class_file(name: str) -> bool:
+    return Path(name).is_relative_to(_home())
+
+
+def _home() -> Path:
+    return cache_dir().absolute() / "classes"
 
 
 def _write(given: Any, name: str, role: str, home: Path) -> Path:

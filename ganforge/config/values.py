@@ -83,7 +83,9 @@ def coerce(raw: Mapping[str, Any], source: str | None = None) -> dict[str, Any]:
 def checked_path(flag: str, path: str | os.PathLike[str]) -> str:
     """Return the text of a path that is no setting, such as `--out`, or refuse it as a setting's would be."""
     if not isinstance(path, str | os.PathLike):
-        raise UserError(f"{flag} takes a path, not this {type(path).__name__}.")
+        is_result = isinstance(path, dict) and "run_dir" in path
+        given = 'a whole result. Give its ["run_dir"]' if is_result else f"this {type(path).__name__}"
+        raise UserError(f"{flag} takes a path, not {given}.")
     try:
         return _path(os.fspath(path))
     except ValueError as error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from ganforge.config.catalog import families, models
+from ganforge.config.class_files import is_class_file
 from ganforge.config.descriptors import Model, Network, TaskDescriptor
 from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
@@ -78,7 +79,8 @@ class Unconditional(TaskDescriptor):
         chosen = {"gen_model": NetworkSettings.gen_model, "img_size": DataSettings.img_size, **chosen}
         name = chosen["gen_model"]
         recipe = (models().get(name) or models().get(model_copied_by(name) or "", Model())).recipe
-        general = {"dis_model": name, "bottom_width": max(Size.of(chosen["img_size"]).width // 8, 1)}
+        partner = "conv_dis" if is_class_file(name) else name  # A class brings no discriminator.
+        general = {"dis_model": partner, "bottom_width": max(Size.of(chosen["img_size"]).width // 8, 1)}
         if chosen.get("augment_p") or "augment_p" in (chosen.get("schedule") or {}):
             general["augment"] = "fixed"
         if "loss" in chosen:
