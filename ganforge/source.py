@@ -14,12 +14,15 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from ganforge.errors import os_errors
+from ganforge.files import cache_dir, expanded
 
 HOME = Path(__file__).resolve().parent.parent
 MODELS = "models_search"
 MODEL_SETTINGS = ("gen_model", "dis_model")
 # The package that stands for the model's own folder, so that `from . import NAME` works.
 BESIDE = "_beside"
+# Begins the name of a file that was made from a class. That name is the same wherever the cache lies.
+CLASS_PREFIX = "class:"
 # The folders of installed packages.
 SITES = ("site-packages", "dist-packages")
 
@@ -88,7 +91,9 @@ def source_of(name: str) -> Source | None:
 
 def model_path(name: str) -> Path:
     """Return where a user's model of this name would be."""
-    return Path(os.path.expanduser(name)) if name.endswith(".py") else Path(MODELS, f"{name}.py")  # noqa: PTH111
+    if name.startswith(CLASS_PREFIX):
+        return cache_dir().absolute() / "classes" / name.removeprefix(CLASS_PREFIX)
+    return expanded(name) if name.endswith(".py") else Path(MODELS, f"{name}.py")
 
 
 @functools.cache

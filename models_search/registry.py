@@ -21,7 +21,7 @@ from ganforge.errors import UserError, suggestion
 from ganforge.generator import GeneratorInterface
 from ganforge.host import memory_bytes
 from ganforge.seeds import forked_rng
-from ganforge.source import HOME, MODELS, ModelFile, built_in_modules, source_of
+from ganforge.source import CLASS_PREFIX, HOME, MODELS, ModelFile, built_in_modules, source_of
 from ganforge.trust import import_model
 from models_search.adapters.calls import construct, fit_labels, fit_latents, naming_the_shape, trial_run
 from models_search.adapters.images import fit_input, fit_output
@@ -45,6 +45,8 @@ def _find(name: str, flag: str, trust_source: bool) -> ModuleType:
         name = Path(name).stem
     if name in models():
         return importlib.import_module(f"{MODELS}.{name}")
+    if name.startswith(CLASS_PREFIX):
+        raise UserError(f"{flag} {name} was a class, which this cache lacks. Give it again, from Python.")
     if name.endswith(".py"):
         raise UserError(f"{flag} {name}: there is no such file.")
     local = [file.stem for file in Path(MODELS).glob("*.py") if file.stem not in built_in_modules()]

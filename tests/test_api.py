@@ -142,10 +142,13 @@ def test_a_run_of_classes_opens_without_them_and_the_functions_return_what_json_
     assert ganforge.leaderboard() == json.loads(cli("leaderboard", "--json").out)
 
 
-def test_an_edited_class_is_another_design_even_when_it_resumes_a_run(tiny_images, monkeypatch):
+def test_a_class_is_one_design_in_any_cache_and_another_once_it_is_edited(tiny_images, monkeypatch):
     settings = {"dis_model": Critic, "data_path": tiny_images, **TINY}
     first = ganforge.train(gen_model=Painter, **settings)["run_dir"]
+    monkeypatch.setenv("GANFORGE_CACHE", "another_cache")
+    second = ganforge.train(gen_model=Painter, random_seed=2, **settings)["run_dir"]
     (before,) = ganforge.leaderboard()[0]["rows"]
+    shutil.rmtree(second)
     monkeypatch.setitem(globals(), "GAIN", 2.0)
     ganforge.train(gen_model=Painter, **settings)
     ganforge.train(gen_model=Painter, load_path=first, max_iter=3)

@@ -12,9 +12,9 @@ from typing import Any
 
 from ganforge.config.definitions import Definitions, is_definition, members, outline
 from ganforge.errors import UserError
-from ganforge.files import cache_dir, write_bytes
+from ganforge.files import write_bytes
 from ganforge.import_paths import import_source, own_name
-from ganforge.source import BESIDE, read_source
+from ganforge.source import BESIDE, CLASS_PREFIX, model_path, read_source
 
 # What each setting's file must define, and the methods that such a class needs.
 CLASS_SETTINGS = {
@@ -26,7 +26,7 @@ _DEFINITIONS = "_definitions"
 
 
 def class_file(setting: str, given: Any) -> str:
-    """Return the path of a file that defines this class. A model may also be a function that makes one."""
+    """Return the name of a file that defines this class. A model may also be a function that makes one."""
     role, methods = CLASS_SETTINGS[setting]
     made = given.func if isinstance(given, functools.partial) else given
     if not is_definition(made) or (role == "Space" and not isinstance(given, type)):
@@ -41,20 +41,13 @@ def class_file(setting: str, given: Any) -> str:
     # A space gives its classes again with every proposal, and their source cannot change.
     write = _write if own_name(given.__module__) == given.__module__ else _write_once
     try:
-        return str(write(given, name, role, _home()))
+        return CLASS_PREFIX + write(given, name, role, model_path(CLASS_PREFIX))
     except ValueError as error:
         raise UserError(f"{setting} {name} cannot be kept with its run: {error}") from error
 
 
-def is_class_file(name: str) -> bool:
-    return Path(name).is_relative_to(_home())
-
-
-def _home() -> Path:
-    return cache_dir().absolute() / "classes"
-
-
-def _write(given: Any, name: str, role: str, home: Path) -> Path:
+def _write(given: Any, name: str, role: str, home: Path) -> str:
+    """Write the class's folder in `home`, and return its file's path from there."""
     found, entry = Definitions(given), f"{name}.py"
     files = {
         entry: f"from .{_DEFINITIONS} import {found.name} as {role}\n".encode(),
@@ -74,7 +67,7 @@ def _write(given: Any, name: str, role: str, home: Path) -> Path:
         if not (path := folder / file).is_file() or path.read_bytes() != content:
             write_bytes(path, content)
     _check_same(found, folder / entry)
-    return folder / entry
+    return f"{folder.name}/{entry}"
 
 
 _write_once = functools.cache(_write)

@@ -3,8 +3,8 @@
 from ganforge.config.catalog import DEFAULT_TASK, tasks
 from ganforge.config.space import Space
 from ganforge.errors import UserError, suggestion
-from ganforge.files import expanded
 from ganforge.import_paths import import_file
+from ganforge.source import model_path
 
 from .auto import NAME as AUTO
 from .auto import AutoSpace
@@ -27,7 +27,7 @@ def space_class(name: str, task: str) -> type[Space]:
         raise UserError(
             f"--space {name} is not a .py file or one of {', '.join(spaces)}.{suggestion(name, spaces)}"
         )
-    own = getattr(import_file(expanded(name)), "Space", None)
+    own = getattr(import_file(model_path(name)), "Space", None)
     if not isinstance(own, type) or not all(hasattr(own, part) for part in ("generator", "discriminator")):
         raise UserError(f"{name} must define a class Space with generator(trial) and discriminator(trial).")
     # A base class supplies whatever optional parts the user's leaves out.

@@ -14,6 +14,7 @@ import torch
 from ganforge.config.values import coerce
 from ganforge.errors import UserError
 from ganforge.import_paths import import_file
+from ganforge.source import model_path
 from tests.support import ROOT
 
 IMPORTS = """
@@ -68,7 +69,7 @@ def run_cell(monkeypatch):
 
 
 def file_of(model):
-    return Path(coerce({"gen_model": model})["gen_model"])
+    return model_path(coerce({"gen_model": model})["gen_model"])
 
 
 def rebuilt(model):
@@ -151,4 +152,4 @@ def test_a_script_and_python_dash_c_give_the_same_file(monkeypatch):
     (file,) = {
         subprocess.check_output([sys.executable, *how], text=True) for how in (["script.py"], ["-c", code])
     }
-    assert import_file(Path(file.strip())).Space().recipe(None) == {"n_critic": 4}
+    assert import_file(model_path(file.strip())).Space().recipe(None) == {"n_critic": 4}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from ganforge.config.catalog import families, models
-from ganforge.config.class_files import is_class_file
 from ganforge.config.descriptors import Model, Network, TaskDescriptor
 from ganforge.config.groups.data import DataSettings
 from ganforge.config.groups.networks import NetworkSettings
@@ -19,7 +18,7 @@ from ganforge.config.space import Space
 from ganforge.diagram import Diagram, settings_box
 from ganforge.errors import UserError
 from ganforge.size import Size
-from ganforge.source import source_of
+from ganforge.source import CLASS_PREFIX, source_of
 from ganforge.storage.migrations import MODEL_FILE_SETTINGS
 from models_search.families.autogan import SpaceWithAutoGanBaseline
 
@@ -79,7 +78,7 @@ class Unconditional(TaskDescriptor):
         chosen = {"gen_model": NetworkSettings.gen_model, "img_size": DataSettings.img_size, **chosen}
         name = chosen["gen_model"]
         recipe = (models().get(name) or models().get(model_copied_by(name) or "", Model())).recipe
-        partner = "conv_dis" if is_class_file(name) else name  # A class brings no discriminator.
+        partner = "conv_dis" if name.startswith(CLASS_PREFIX) else name  # A class brings no discriminator.
         general = {"dis_model": partner, "bottom_width": max(Size.of(chosen["img_size"]).width // 8, 1)}
         if chosen.get("augment_p") or "augment_p" in (chosen.get("schedule") or {}):
             general["augment"] = "fixed"
