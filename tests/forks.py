@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 from ganforge.cli.main import main
 from ganforge.tasks.unconditional import task
+from ganforge.training import processes
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 _SERVER.set_forkserver_preload(
@@ -44,7 +45,9 @@ class Fork(_SERVER.Process):
         super().run()
 
 
-def _command(words, cwd, env):
+def _command(words, cwd, env, forks):
+    if forks:
+        processes._Process = Fork
     os.setsid()
     os.chdir(cwd)
     os.environ.update(env)
@@ -56,11 +59,12 @@ def _command(words, cwd, env):
 class Job:
     """Runs `ganforge WORDS...` in a process group of its own, with the methods of `subprocess.Popen`.
 
-    `env` is added to the environment. The job's own ranks and workers are fresh interpreters.
+    `env` is added to the environment. The job's own ranks and workers are fresh interpreters, or with
+    `forks` come from a server of its own, which is quicker if they start one after another.
     """
 
-    def __init__(self, *words, cwd=".", env=()):
-        self._process = Fork(target=_command, args=(list(map(str, words)), cwd, dict(env)))
+    def __init__(self, *words, cwd=".", env=(), forks=False):
+        self._process = Fork(target=_command, args=(list(map(str, words)), cwd, dict(env), forks))
         readers, self._process.streams = zip(
             *(multiprocessing.Pipe(duplex=False) for _ in range(2)), strict=True
         )

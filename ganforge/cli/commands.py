@@ -82,7 +82,7 @@ COMMANDS = {
     "shrink": Command(
         "Make cheaper generators from a trained one, and hand over the best within your limits.",
         ("load_path", "time_budget", "max_macs", "max_params", "max_latency", *_DATA[:2], *_RUN),
-        ("finalists", "n_trials", "sampler", "startup_trials", *_TRAINING),
+        ("finalists", "n_trials", "sampler", "startup_trials", "storage", *_TRAINING),
         _DRY_RUN | _JSON,
     ),
     "compare": Command(

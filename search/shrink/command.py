@@ -40,7 +40,8 @@ from .stages import model_name, tournament
 def shrink(flags: Mapping[str, Any], dry_run: bool = False, started: float | None = None) -> Report:
     """Run or continue a shrink, and report on it. `--time_budget` counts from `started`."""
     started = started or clock.now()
-    with database_errors(None), saying_how_to_go_on():
+    typed = explicit(flags)
+    with database_errors(typed.get("storage")), saying_how_to_go_on():
         with opening_once():
             plan = make_plan(flags)
             runner = Runner(plan.spec.machine)
@@ -52,12 +53,12 @@ def shrink(flags: Mapping[str, Any], dry_run: bool = False, started: float | Non
             runner.inputs(plan.spec)
             # Scoring the real images may have taken long. Their statistics are kept for the next try.
             plan.check_time(clock.now() - started)
-        ledger, locks = open_study(None, plan.folder, str(plan.spec.run.exp_name))
+        ledger, locks = open_study(typed.get("storage"), plan.folder, str(plan.spec.run.exp_name))
         try:
             if not locks.acquire("launch"):
                 raise UserError(f"The shrink in {plan.folder} is already running.")
             with recorded(plan.folder, ["shrink"], flags, time_budget=plan.spec.run.time_budget):
-                return _carry_out(plan, ledger, locks, runner, started, explicit(flags).get("n_trials"))
+                return _carry_out(plan, ledger, locks, runner, started, typed.get("n_trials"))
         finally:
             locks.release_all()
 

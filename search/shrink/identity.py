@@ -3,9 +3,10 @@
 import shlex
 from pathlib import Path
 
+from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values, without
 from ganforge.config.record import TEACHER, run_name
-from ganforge.config.spec import marked
+from ganforge.config.spec import Spec, marked
 from ganforge.data.images import ImageSet
 from ganforge.errors import UserError
 from ganforge.files import digest
@@ -20,7 +21,7 @@ _SOURCE = "the source model"
 
 def identity_of(source: SourceModel, images: ImageSet, typed: Values) -> Values:
     """Return what must stay the same for a shrink to go on."""
-    free = {*marked("per_launch"), "exp_name", "data_path", "dataset", "time_budget", "n_trials"}
+    free = {*marked("per_launch"), "exp_name", "data_path", "dataset", "time_budget", "n_trials", "storage"}
     facts = {_SOURCE: source.sha256, "the images": digest([images.fingerprint, images.labels_fingerprint])}
     return facts | {f"--{name}": digest(value) for name, value in without(typed, *free).items()}
 
@@ -29,12 +30,12 @@ def default_name(source: SourceModel, identity: Values) -> str:
     return f"shrink_{run_name(source.spec)[:100]}_{digest(identity)[:6]}"
 
 
-def stored_record(folder: Path, source: SourceModel, identity: Values) -> ShrinkRecord | None:
+def stored_record(spec: Spec, folder: Path, source: SourceModel, identity: Values) -> ShrinkRecord | None:
     """Return the record of the shrink that this one continues. Refuse a folder that holds anything else."""
     fix, path = "Choose another --exp_name.", source.checkpoint.path.resolve()
     if path.is_relative_to(folder.resolve()) and path != (folder / TEACHER).resolve():
         raise UserError(f"{folder} holds the source model, which is never written to. {fix}")
-    with existing_study(None, folder, folder.name) as ledger:
+    with existing_study(spec[SearchSettings].storage, folder, str(spec.run.exp_name)) as ledger:
         study = ledger.record() if ledger else StudyRecord()
         is_unused = study == StudyRecord() and not (ledger and ledger.history().next_trial)
     if not study.shrink:

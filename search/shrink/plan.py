@@ -103,7 +103,7 @@ def make_plan(flags: Mapping[str, Any]) -> ShrinkPlan:
     name = typed.get("exp_name") or default_name(source, identity)
     spec = spec.replace(n_classes=len(images.classes), exp_name=name)
 
-    record = stored_record(_folder(spec.flat()), source, identity)
+    record = stored_record(spec, _folder(spec.flat()), source, identity)
     can_be_cut = bool(widths_of(spec))
     decided = record.settings if record else decide(source, spec, images, typed)
     spec = with_decisions(spec, decided, typed)

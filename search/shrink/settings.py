@@ -17,7 +17,7 @@ from ganforge.tasks.unconditional.cuts import widths_of
 
 from .source import SourceModel
 
-_SEARCH_FLAGS = {*LIMITS, "n_trials", "finalists", "sampler", "startup_trials"}
+_SEARCH_FLAGS = {*LIMITS, "n_trials", "finalists", "sampler", "startup_trials", "storage"}
 _SCORING = set(names(ScoreSettings)) - {"stats_dir", "eval_batch_size"}
 _DISCRIMINATOR = ("dis_model", "df_dim", "d_spectral_norm", "pixel_dim", "backbone_layers", "backbone_blocks")
 # However the source was trained, each model here is a short run in one process, whose rates decay to zero.

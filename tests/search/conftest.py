@@ -1,10 +1,17 @@
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from ganforge.search.jobs.database import silence_optuna
 from ganforge.training.engine import Engine
+from tests.support import require
 
 # A starting design like those of `--config auto`.
 START = {
@@ -12,6 +19,7 @@ START = {
     **{"dis_model": "projected", "df_dim": 8, "pixel_dim": 4, "gen_batch_size": 8, "dis_batch_size": 8},
     **{"g_lr": 0.003, "d_lr": 0.001, "lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
 }
+PASSWORD = "hunter-2-swordfish"
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +64,40 @@ def clock(monkeypatch):
 def timed(tiny_images):
     flags = "--img_size 8 --feature_extractor pixels --num_eval_imgs 16 --exp_name s --workers 1 --json"
     return ["search", "--data_path", tiny_images, *flags.split()]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a PostgreSQL server of the tests' own, on loopback."""
+    programs = [path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")]
+    require(programs, "PostgreSQL (Debian's postgresql package) is not installed")
+    # PostgreSQL refuses to run as root.
+    user = "postgres" if os.geteuid() == 0 else None
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(PASSWORD)
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *words):
+            subprocess.run([programs[-1] / program, "-D", "data", *words], cwd=folder, user=user, check=True)
+
+        run(
+            "initdb",
+            "--no-sync",
+            "-U",
+            "gan",
+            "--auth",
+            "scram-sha-256",
+            "--pwfile",
+            "password",
+            "-E",
+            "UTF8",
+        )
+        run("pg_ctl", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder} -F", "start")
+        try:
+            yield f"postgresql://gan:{PASSWORD}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")

@@ -116,6 +116,23 @@ def test_a_stopped_shrink_goes_on_and_more_time_trains_its_models_further(source
     assert "differs from this one in --max_macs" in cli(*shrink_words(source), status=2).err
 
 
+def test_a_shrink_goes_on_from_another_hosts_model(source, postgres, clock, monkeypatch):
+    flags = QUICK | {"load_path": source, "storage": postgres, "exp_name": "shrink", "finalists": 2}
+    flags |= {"time_budget": "12s", "n_trials": 1}
+
+    def leave_after_the_first_model(monitor, history):
+        if history.ended("model-1"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("ganforge.search.jobs.monitor.Monitor.__call__", leave_after_the_first_model)
+        ganforge.shrink(log_dir="a", **flags)
+    assert not Path("a/shrink/models/model-2").exists()
+    assert ganforge.shrink(log_dir="b", **flags)["trials"] == 2
+    (first,), (fetched, second) = (sorted(Path(host).rglob("checkpoint_best.pth")) for host in "ab")
+    assert first.read_bytes() == fetched.read_bytes() and result_of(second)["train_steps"] > 0
+
+
 def test_a_shrink_outlives_its_source_and_its_folder_can_move(source, tiny_images, cli, clock, monkeypatch):
     own, flags = shutil.copytree(source, "own"), QUICK | {"exp_name": "s", "n_trials": 1}
     # The source goes as soon as the shrink has read it.

@@ -5,12 +5,9 @@ import dataclasses
 import json
 import math
 import os
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import textwrap
 from collections import Counter
 from pathlib import Path
@@ -37,9 +34,9 @@ from ganforge.search.jobs.team import Team
 from ganforge.search.tournament import Tournament
 from ganforge.storage.study import JobRecord
 from tests.forks import Job
-from tests.support import ROOT, require
+from tests.search.conftest import PASSWORD
+from tests.support import ROOT
 
-PASSWORD = "hunter-2-swordfish"
 # A discriminator that logs its passes. A file doom-STAGE-N-WHO makes it kill -9 after N of them.
 MORTAL = """
     import os, pathlib, signal
@@ -103,24 +100,16 @@ def test_after_kill_9_in_a_trial_and_in_a_final_the_same_command_finishes(cli, m
     assert Counter(Path("passes").read_text().split()) == {"trial": 3 * 6 + 3, "final": finals * (6 + 2) + 1}
 
 
-def test_a_killed_worker_is_replaced_and_its_trial_retried(cli, mortal_search):
-    Path("doom-trial-3-self").touch()
-    out, err = cli(*mortal_search, "--workers", 2, "--n_trials", 4)
-    assert "another takes its place" in err
-    assert json.loads(out)["trials"] == {"complete": 4, "pruned": 0, "failed": 0, "running": 0}
-    assert len({trial.user_attrs["key"] for trial in load_trials()}) == 4
-
-
 def test_a_timed_search_uses_every_device_and_outlives_a_killed_worker_rank_and_launch(cli, mortal_search):
     # The first passes time a step, before there are workers.
     Path("doom-trial-20-self").touch()
     Path("doom-final-1-all").touch()
     search = [*mortal_search, "--time_budget", "1h", "--save_iter", 5]
-    _, err = finish(Job(*search, "--nproc", 2), status=-signal.SIGKILL)
+    _, err = finish(Job(*search, "--nproc", 2, forks=True), status=-signal.SIGKILL)
     assert "another takes its place" in err
     Path("doom-final-80-self").touch()
     Path("doom-final-160-all").touch()
-    _, err = finish(Job(*search, "--nproc", 2, "--workers", 1), status=-signal.SIGKILL)
+    _, err = finish(Job(*search, "--nproc", 2, "--workers", 1, forks=True), status=-signal.SIGKILL)
     assert err.count("lost a rank") == 1
     steps = (model := model_of("logs/s"))["step"]
     assert (len(model["rank_states"]), model["train_images"], model["from_scratch"]) == (2, 8 * steps, True)
@@ -128,6 +117,7 @@ def test_a_timed_search_uses_every_device_and_outlives_a_killed_worker_rank_and_
     # With no time left, one process ends the model where it stands. Two ranks make four passes a step.
     summary = json.loads(cli(*search, "--workers", 1, "--time_budget", "1s").out)
     assert summary["trials"] == {"complete": 3, "pruned": 0, "failed": 0, "running": 0}
+    assert len({trial.user_attrs["key"] for trial in load_trials()}) == 3
     assert 25 <= steps <= torch.load(summary["checkpoint"])["step"] <= steps + 3
 
 
@@ -161,43 +151,6 @@ def test_the_bar_follows_a_final_that_a_worker_is_training(tiny_search):
     session.ledger.write("a worker's", JobRecord("finals", step=200))
     monitor(session.ledger.history())
     assert (bar.done, bar.total) == (200, 3000)
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """The URL of a PostgreSQL server of this test's own, on loopback."""
-    programs = [path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")]
-    require(programs, "PostgreSQL (Debian's postgresql package) is not installed")
-    # PostgreSQL refuses to run as root.
-    user = "postgres" if os.geteuid() == 0 else None
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "password").write_text(PASSWORD)
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *words):
-            subprocess.run([programs[-1] / program, "-D", "data", *words], cwd=folder, user=user, check=True)
-
-        run(
-            "initdb",
-            "--no-sync",
-            "-U",
-            "gan",
-            "--auth",
-            "scram-sha-256",
-            "--pwfile",
-            "password",
-            "-E",
-            "UTF8",
-        )
-        run("pg_ctl", "-l", "log", "-o", f"-p {port} -h 127.0.0.1 -k {folder} -F", "start")
-        try:
-            yield f"postgresql://gan:{PASSWORD}@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
 
 
 def test_hosts_with_their_own_disks_share_one_study_and_run_each_final_once(postgres, mortal_search, cli):
