@@ -153,9 +153,8 @@ def _changes_in_trials(trials: Iterable[StoredTrial], plan: SearchPlan) -> list[
     A user's space may be mended, as long as it still gives every earlier trial's choices and genotype.
     """
     for trial in trials:
-        if not (record := trial.record).genotype:
+        if not (record := trial.record).genotype or not (genotype := trial.genotype).values:
             continue
-        genotype = trial.genotype
         if is_built_in(plan.search.space):
             if foreign := _foreign_models(genotype.values, plan):
                 return foreign

@@ -22,6 +22,7 @@ from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.storage.study import StudyRecord
 
+from .jobs.job import Unusable
 from .spaces.auto import NAME as AUTO
 from .spaces.auto import OWN_MODELS
 from .spaces.lookup import space_class
@@ -88,7 +89,10 @@ class SearchPlan:
             proposal |= {
                 name: choose(trial, name, known) for name, known in self.spec.task.recipe_choices.items()
             }
-        return Genotype.from_settings(without(proposal, *self.pinned), f"--space {self.search.space}")
+        try:
+            return Genotype.from_settings(without(proposal, *self.pinned), f"--space {self.search.space}")
+        except UserError as error:
+            return Unusable({}, reason=str(error))
 
     def whole(self, genotype: Genotype) -> Genotype:
         """Return the genotype with the held network and the search's recipe, so that it stands alone."""

@@ -13,7 +13,7 @@ from ganforge.training.task import Inputs
 
 from .identity import check_identity, identity_of
 from .jobs.database import Locks, open_study, silence_optuna
-from .jobs.job import History, StoredTrial
+from .jobs.job import History, StoredTrial, Unusable
 from .jobs.monitor import describe_ending
 from .jobs.runner import Runner
 from .jobs.scheduler import Scheduler, Watch
@@ -65,7 +65,7 @@ class Session(abc.ABC):
         # A user's sampler need not repeat its first proposal.
         stored = None if self.proposer.published else self._first_trial
         first = stored or self.proposer.propose(History({}))
-        return first.genotype if first else self.cheapest
+        return first.genotype if first and first.genotype.values else self.cheapest
 
     def open(self, is_worker: bool = False, **study_options: Any) -> None:
         """Load the extractors, which computes the reference statistics, and open the study."""
@@ -128,7 +128,8 @@ class Session(abc.ABC):
         """Tidy up once the report is written."""
 
     def _check_limits(self) -> Genotype:
-        cheapest = self.proposer.cheapest()
+        if isinstance(cheapest := self.proposer.cheapest(), Unusable):
+            cheapest.refuse()
         size = self.limits.size(cheapest)
         # A user's space may not list its cheapest options first, so there a sample gets its chance.
         ordered = is_built_in(self.plan.search.space) and self.plan.search.space != AUTO

@@ -20,7 +20,8 @@ _TRIALS_FOR_IMPORTANCES = 24
 def tell(plan: SearchPlan, trial: StoredTrial, history: History) -> tuple[str, str]:
     """Return how a trial differs from the best before it, and how their scores compare at equal training."""
     earlier = _based_on(trial, history)
-    if earlier is trial or not (trial.record.genotype and earlier.record.genotype):
+    are_designs = all(each.record.genotype and each.genotype.values for each in (trial, earlier))
+    if earlier is trial or not are_designs:
         return "the starting design" if trial is history.trials[0] else "", ""
     change = describe_change(plan.trial_spec(earlier.genotype), plan.trial_spec(trial.genotype))
     name, own, theirs = trial_key(earlier.number), trial.record, earlier.record

@@ -12,6 +12,7 @@ from optuna.distributions import BaseDistribution
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
+from ganforge.errors import UserError
 from ganforge.metrics.combined import combined_fid
 from ganforge.storage.study import JobRecord, Scores
 
@@ -29,6 +30,19 @@ class Budget:
     # When it must end, by `clock.now`. A job with rungs is scored where it then stands, a run with a
     # `time_budget` is paced to end then, and any other run is pruned without a score.
     deadline: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Unusable(Genotype):
+    """Stands for settings that a space gave and that cannot be, such as a width of 0.
+
+    It has no values, so all are one design: the first fails as a trial, and the rest count as repeats.
+    """
+
+    reason: str = ""
+
+    def refuse(self, *_: object) -> None:
+        raise UserError(self.reason)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from ganforge.config.genotype import Genotype
 
-from ..jobs.job import History, Job, Proposal, trial_key
+from ..jobs.job import History, Job, Proposal, Unusable, trial_key
 from ..tournament import DEFAULT, Entrant, Standings
 
 
@@ -42,6 +42,6 @@ class Propose:
         ]
 
     def _job(self, number: int, place: int, proposal: Proposal) -> Job:
-        return dataclasses.replace(
-            self.job(proposal.genotype, place), key=trial_key(number), proposal=proposal
-        )
+        job = self.job(genotype := proposal.genotype, place)
+        work = genotype.refuse if isinstance(genotype, Unusable) else job.work
+        return dataclasses.replace(job, key=trial_key(number), proposal=proposal, work=work)

@@ -200,6 +200,29 @@ def test_the_manuals_example_of_a_users_space_runs(cli, tiny_search):
     assert "no longer offers" in cli(*tiny_search, "--space", "wider.py", status=2).err
 
 
+def test_settings_that_cannot_be_fail_one_trial_and_the_search_goes_on(cli, tiny_search):
+    space = """
+        class Space:
+            def generator(self, trial):
+                return {"gen_model": "dcgan", "gf_dim": trial.suggest_categorical("width", [2, 0, -1])}
+            def discriminator(self, trial):
+                return {"df_dim": 2}
+            def published(self):
+                return [{"width": 0}]
+            def baselines(self):
+                return {}
+    """
+    Path("space.py").write_text(textwrap.dedent(space))
+    for _launch in range(2):
+        rows = json.loads(cli(*tiny_search, "--space", "space.py").out)["trial_rows"]
+        assert [(row["choice_width"], row["state"]) for row in rows] == [(0, "failed"), (2, "complete")]
+    assert "gf_dim in --space space.py cannot be 0" in trials()[0].user_attrs["reason"]
+
+    # The first options, which size the search, show their mistake at once.
+    Path("typo.py").write_text(textwrap.dedent(space).replace("df_dim", "df_dmi"))
+    assert "df_dmi" in cli(*tiny_search, "--space", "typo.py", status=2).err
+
+
 def test_a_bug_in_a_users_model_stops_the_search_with_its_error(cli, tiny_search):
     model = """
         import torch
