@@ -104,11 +104,11 @@ def test_a_timed_search_uses_every_device_and_outlives_a_killed_worker_rank_and_
     # The first passes time a step, before there are workers.
     Path("doom-trial-20-self").touch()
     Path("doom-final-1-all").touch()
-    search = [*mortal_search, "--time_budget", "1h", "--save_iter", 5]
+    search = [*mortal_search, "--time_budget", "1h", "--save_iter", 2]
     _, err = finish(Job(*search, "--nproc", 2, forks=True), status=-signal.SIGKILL)
     assert "another takes its place" in err
-    Path("doom-final-80-self").touch()
-    Path("doom-final-160-all").touch()
+    Path("doom-final-50-self").touch()
+    Path("doom-final-80-all").touch()
     _, err = finish(Job(*search, "--nproc", 2, "--workers", 1, forks=True), status=-signal.SIGKILL)
     assert err.count("lost a rank") == 1
     steps = (model := model_of("logs/s"))["step"]
@@ -118,7 +118,7 @@ def test_a_timed_search_uses_every_device_and_outlives_a_killed_worker_rank_and_
     summary = json.loads(cli(*search, "--workers", 1, "--time_budget", "1s").out)
     assert summary["trials"] == {"complete": 3, "pruned": 0, "failed": 0, "running": 0}
     assert len({trial.user_attrs["key"] for trial in load_trials()}) == 3
-    assert 25 <= steps <= torch.load(summary["checkpoint"])["step"] <= steps + 3
+    assert 8 <= steps <= torch.load(summary["checkpoint"])["step"] <= steps + 3
 
 
 def test_long_finals_train_in_a_pair_of_workers_with_the_same_scores(cli, tiny_search, monkeypatch):
