@@ -70,6 +70,11 @@ def test_a_wider_generator_starts_from_its_old_feature_map_stretched(model):
     torch.testing.assert_close(new, old.repeat_interleave(2, axis))
 
 
+def test_a_first_layer_that_is_turned_on_its_side_counts_as_new():
+    _, target, new = moved(build_generator, "16x24", gen_model="conv_gen", img_size="24x16")
+    assert set(map(id, new)) == set(map(id, target.l1.parameters()))
+
+
 def test_a_smaller_generator_drops_its_last_stages():
     source, target, _ = moved(build_generator, 8, gen_model="conv_gen", **MODELS["conv_gen"])
     assert all(name.startswith(("stages.1.", "stages.0.3.")) for name in lost(source, target))

@@ -67,7 +67,7 @@ def carry_over(source: nn.Module, target: nn.Module, is_generator: bool) -> list
         elif is_generator and old.dim() == new.dim() == 3:  # A learned constant, or a map of noise.
             new.copy_(_stretched(old, new.shape))
     if is_generator:
-        _stretch_first_layer(source, target)
+        kept -= set(map(id, _stretch_first_layer(source, target)))
     start_power_iteration(target)
     return [weight for weight in target.parameters() if id(weight) not in kept]
 
@@ -106,14 +106,17 @@ def _stretched(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return tensor
 
 
-def _stretch_first_layer(source: nn.Module, target: nn.Module) -> None:
-    """Stretch a linear layer `l1` whose output a generator folds into the three axes of its `bottom`."""
+def _stretch_first_layer(source: nn.Module, target: nn.Module) -> list[Tensor]:
+    """Stretch a linear layer `l1`, whose output is folded into the axes of `bottom`. Return what changed."""
     before, after = (getattr(each, "bottom", None) for each in (source, target))
     if not (isinstance(before, tuple) and isinstance(after, tuple) and hasattr(target, "l1")):
-        return
+        return []
+    changed = []
     for old, new in _pairs(source.get_submodule("l1"), target.get_submodule("l1"), is_generator=True):
         if (len(old), len(new)) == (math.prod(before), math.prod(after)) and old.shape[1:] == new.shape[1:]:
             new.copy_(_stretched(old.unflatten(0, before), (*after, *new.shape[1:])).view(new.shape))
+            changed.append(new)
+    return changed if before != after else []
 
 
 def imitate(teacher: GeneratorInterface, student: GeneratorInterface, weights: list[Tensor]) -> None:
