@@ -1,14 +1,18 @@
-"""Checks a GPU with one command: the GPU tests, a search, a resume, and training and scoring speed.
+"""Checks a GPU with one command: speed and memory first, then the GPU tests, a search and a resume.
 
-python -m benchmarks.gpu_check --out gpu_check.json [--only PART ...] [--seconds N] [--device cpu --small]
+python -m benchmarks.gpu_check --out gpu_check.json [--only PART ...] [--cifar10 FOLDER]
 
-It runs offline on the embedded data, in under eight minutes. Each part has its own process, and all start at
-once. A part that is timed first warms up, and then waits until it can have the machine to itself. The JSON
-file is written again as each part ends, with its `status` (ok, failed, timed out or not finished) and its
-`result`. A part that is not ok also has the end of its `output`. The exit status is 0 if all are ok.
+It runs offline on the embedded data, in stages, and each part has its own process. The timings come within
+three minutes: their parts warm up together, and then each has the machine to itself. The other parts then
+get five minutes, all at once. As each part ends, a line is printed and the JSON file is written again, with
+its `status` (ok, failed, timed out or not finished) and its `result`. A part that is not ok also has the end
+of its `output`. The exit status is 0 if all are ok.
 
 The extractors get random weights, so the speeds are real and the scores mean nothing. Use --only if the GPU's
-memory cannot hold all parts at once.
+memory cannot hold a stage's parts at once. `--device cpu --small` checks the check itself.
+
+`--cifar10` adds the FID on 50,000 images after eight minutes of `--config auto`, and after as long of
+StyleGAN2-ADA's recipe. It downloads the real weights, and CIFAR-10 if FOLDER lacks it.
 """
 
 import argparse
@@ -21,21 +25,22 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ganforge.files import write_json
 
-PARTS = (
-    *("machine", "tests", "model_tests", "compile_tests", "compile_transformer", "search", "resume"),
-    *("train_autogan", "train_transgan", "inception", "train_autogan_compiled"),
-)
-TOTAL_SECONDS = 465
-# The share of the time in which the parts run side by side. The timings get the rest.
-_SHARED = 0.85
+_TIMINGS = ("machine", "train_auto", "train_autogan", "train_transgan", "inception")
+_CHECKS = ("graph_tests", "tests", "model_tests", "compile_tests", "compile_transformer", "search", "resume")
+_CIFAR10 = ("cifar10_auto", "cifar10_stylegan2_ada")
+PARTS = _TIMINGS + _CHECKS
+# The parts that start together, and the seconds that they have.
+STAGES: dict[tuple[str, ...], float] = {_TIMINGS: 180, _CHECKS: 300} | {(name,): 1500 for name in _CIFAR10}
+# The share of the timings' stage in which they may warm up.
+_SHARED = 0.7
 _TAIL = 12_000
-_WEIGHTS_NOTE = "The extractors' weights are random: speeds are real, but no score measures image quality."
+_WEIGHTS_NOTE = "The extractors' weights are random, except on CIFAR-10. No other score measures quality."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +50,8 @@ class Setup:
     device: str
     small: bool
     scratch: Path
-    pipe: Any
+    cifar10: Path | None = None
+    pipe: Any = None
 
     def wait_until_alone(self) -> None:
         """Return once every other part has ended or is waiting too."""
@@ -61,8 +67,9 @@ def _serve(name: str, setup: Setup, cut_off_at: float) -> None:
         os.dup2(log.fileno(), stream)
     # The output of a part that runs out of time then ends with where it was.
     faulthandler.dump_traceback_later(max(cut_off_at - time.time() - 1, 1), file=log)
-    os.environ |= dict.fromkeys(("GANFORGE_CACHE", "HF_HUB_CACHE"), str(setup.scratch / "cache"))
-    os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    if name not in _CIFAR10:
+        os.environ |= dict.fromkeys(("GANFORGE_CACHE", "HF_HUB_CACHE"), str(setup.scratch / "cache"))
+        os.environ |= {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     from benchmarks import gpu_parts
 
     setup.pipe.send(getattr(gpu_parts, name)(setup))
@@ -82,11 +89,11 @@ def _context(device: str) -> Any:
 class _Part:
     """Runs a part in a process, and holds what it has reported so far."""
 
-    def __init__(self, name: str, device: str, small: bool, scratch: Path, cut_off_at: float) -> None:
-        self.name, self._log = name, scratch / f"{name}.log"
+    def __init__(self, name: str, setup: Setup, cut_off_at: float) -> None:
+        self.name, self._log = name, setup.scratch / f"{name}.log"
         self.pipe, far_end = multiprocessing.Pipe()
-        setup = Setup(device, small, scratch, far_end)
-        self._process = _context(device).Process(target=_serve, args=(name, setup, cut_off_at))
+        setup = dataclasses.replace(setup, pipe=far_end)
+        self._process = _context(setup.device).Process(target=_serve, args=(name, setup, cut_off_at))
         self._process.start()
         far_end.close()
         self._status, self._result = "timed out", None
@@ -128,31 +135,36 @@ def _as_they_end(parts: Sequence[_Part], deadline: float) -> Iterator[_Part]:
     yield from busy.values()
 
 
-def _in_turn(parts: Sequence[_Part], cut_off_at: float, deadline: float) -> Iterator[_Part]:
-    yield from _as_they_end(parts, cut_off_at)
-    for part in [part for part in parts if part.is_waiting]:
-        part.take_turn()
-        yield from _as_they_end([part], deadline)
+def _stage(names: Sequence[str], setup: Setup, seconds: float) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Start these parts together, and yield each one's outcome as it ends."""
+    began = time.time()
+    cut_off_at = began + seconds * (_SHARED if set(names) & set(_TIMINGS) else 1)
+    with contextlib.ExitStack() as stack:
+        parts = [_Part(name, setup, cut_off_at) for name in names]
+        for part in parts:
+            stack.callback(part.end)
+        yield from ((part.name, part.end()) for part in _as_they_end(parts, cut_off_at))
+        for part in [part for part in parts if part.is_waiting]:
+            part.take_turn()
+            yield from ((each.name, each.end()) for each in _as_they_end([part], began + seconds))
 
 
 def check(
-    names: Sequence[str], device: str, small: bool, out: Path, seconds: float = TOTAL_SECONDS
+    stages: Mapping[tuple[str, ...], float], device: str, small: bool, out: Path, cifar10: Path | None = None
 ) -> dict[str, Any]:
-    """Run the named parts, within `seconds` in all. Return the report, which is also in `out`."""
-    found: dict[str, Any] = {name: {"status": "not finished"} for name in names}
+    """Run each stage's parts, within its seconds. Return the report, which is also in `out`."""
+    found: dict[str, Any] = {name: {"status": "not finished"} for names in stages for name in names}
     report = {"format_version": 1, "device": device, "small": small, "note": _WEIGHTS_NOTE, "parts": found}
     write_json(out, report)
     began = time.time()
-    cut_off_at = began + _SHARED * seconds
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stack:
-        parts = [_Part(name, device, small, Path(scratch), cut_off_at) for name in found]
-        for part in parts:
-            stack.callback(part.end)
-        for part in _in_turn(parts, cut_off_at, began + seconds):
-            report["seconds"] = spent = time.time() - began
-            found[part.name] = part.end() | {"ended_after_seconds": spent}
-            write_json(out, report)
-            print(f"{part.name}: {found[part.name]['status']} after {spent:.0f} s", flush=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        for names, seconds in stages.items():
+            for name, outcome in _stage(names, Setup(device, small, Path(scratch), cifar10), seconds):
+                report["seconds"] = spent = time.time() - began
+                found[name] = outcome | {"ended_after_seconds": spent}
+                write_json(out, report)
+                summary = (outcome["result"] or {}).get("summary", "")
+                print(f"{name}: {outcome['status']} after {spent:.0f} s. {summary}", flush=True)
     return report
 
 
@@ -161,10 +173,17 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default="gpu_check.json", help="the JSON file to write")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--small", action="store_true", help="shrink every part, to check the check itself")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=str(PARTS))
-    parser.add_argument("--seconds", type=float, default=TOTAL_SECONDS, help="the limit on the whole check")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS, metavar="PART", help=str(PARTS))
+    parser.add_argument("--cifar10", type=Path, metavar="FOLDER", help="also train on CIFAR-10, kept here")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies each stage's time limit")
     flags = parser.parse_args()
-    report = check(flags.only, flags.device, flags.small, flags.out, flags.seconds)
+    wanted = {*flags.only, *(_CIFAR10 if flags.cifar10 else ())}
+    stages = {
+        chosen: flags.patience * seconds
+        for names, seconds in STAGES.items()
+        if (chosen := tuple(name for name in names if name in wanted))
+    }
+    report = check(stages, flags.device, flags.small, flags.out, flags.cifar10)
     return int(any(part["status"] != "ok" for part in report["parts"].values()))
 
 

@@ -1,6 +1,7 @@
 """The parts of `benchmarks.gpu_check`. Each returns its figures, and fails by raising or by `failed`."""
 
 import dataclasses
+import functools
 import os
 import platform
 from collections import Counter
@@ -14,15 +15,17 @@ from filelock import FileLock
 from torch import nn
 
 import ganforge
-from benchmarks import timing
+from benchmarks import timing, training
 from benchmarks.gpu_check import Setup
 from ganforge.console import show_messages
 from ganforge.data.sources import open_images
 from ganforge.files import atomic_write
+from ganforge.training.devices import free_memory, prepare_for_training
 
 Figures = dict[str, Any]
 _TESTS = Path(__file__).resolve().parents[1] / "tests"
 _CUDA_TESTS = str(_TESTS / "training" / "test_cuda.py")
+_CIFAR10_SECONDS = 480
 _TINY = {"img_size": 16, "latent_dim": 8, "gen_batch_size": 4, "dis_batch_size": 4}
 
 
@@ -48,6 +51,7 @@ def _random_weights(setup: Setup, extractor: str) -> Path:
 def machine(setup: Setup) -> Figures:
     device = torch.device(setup.device)
     found = {"machine": timing.machine(device), "python": platform.python_version()}
+    found["summary"] = found["machine"]
     if setup.small:
         return found
     setup.wait_until_alone()
@@ -87,12 +91,17 @@ def _pytest(setup: Setup, name: str, *words: str) -> Figures:
     options += [f"--basetemp={setup.scratch / name}"]
     status = pytest.main([*options, *words], plugins=[tally])
     failed = status != 0 or (setup.device != "cpu" and not tally.counts["passed"])
-    return {"counts": tally.counts, "failures": tally.failures, "seconds": tally.seconds, "failed": failed}
+    summary = ", ".join(f"{count} {outcome}" for outcome, count in tally.counts.items())
+    return vars(tally) | {"summary": summary, "failed": failed}
+
+
+def graph_tests(setup: Setup) -> Figures:
+    return _pytest(setup, "graph_tests", _CUDA_TESTS, "-k", "graph")
 
 
 def tests(setup: Setup) -> Figures:
     files = [_CUDA_TESTS, str(_TESTS / "data" / "test_batches.py")]
-    return _pytest(setup, "tests", *files, "-k", "cuda and not built_in and not compiled")
+    return _pytest(setup, "tests", *files, "-k", "cuda and not (graph or built_in or compiled)")
 
 
 def model_tests(setup: Setup) -> Figures:
@@ -148,14 +157,26 @@ def resume(setup: Setup) -> Figures:
     return {"step": resumed["step"], "largest_weight_difference": difference, "failed": failed}
 
 
-def _compare(ours: timing.Work, peer: timing.Work, images: int, setup: Setup) -> Figures:
-    """Time both sides in this process, so under the same TF32 and cuDNN switches."""
-    device, calls = torch.device(setup.device), 1 if setup.small else 3
-    first = {}
-    if not setup.small:
-        first = {"first_call_seconds": [timing.seconds(work, device) for work in (ours, peer)]}
-        ours()
-        torch.cuda.empty_cache()
+def _warmed_up(side: timing.Side, calls: int, device: torch.device) -> tuple[timing.Work, float | None]:
+    """Set a side up and call it. Return its work, and the most MiB of a GPU that it has added so far."""
+    if device.type != "cuda":
+        return side(), None
+    free_memory(device)
+    torch.cuda.reset_peak_memory_stats()
+    before, work = torch.cuda.memory_reserved(), side()
+    for _ in range(calls):
+        work()
+    # A graph's memory counts as reserved, but no longer as allocated.
+    peak = (torch.cuda.max_memory_reserved() - before) / 2**20
+    free_memory(device)
+    return work, peak
+
+
+def _compare(sides: list[timing.Side], images: int, setup: Setup) -> tuple[Figures, list[Any]]:
+    """Time ours and the peer in this process, so under the same TF32 and cuDNN switches. Return both too."""
+    device, calls = torch.device(setup.device), 1 if setup.small else training.WARM_UP_STEPS
+    # The peer goes first. Ours records on a stream of its own, so it pays for its own cuBLAS workspace too.
+    (peer, peer_mib), (ours, mib) = (_warmed_up(side, calls, device) for side in reversed(sides))
     setup.wait_until_alone()
     found = timing.compare(
         lambda: [ours() for _ in range(calls)],
@@ -163,50 +184,73 @@ def _compare(ours: timing.Work, peer: timing.Work, images: int, setup: Setup) ->
         device,
         rounds=1 if setup.small else 5,
     )
-    figures: Figures = first | {
-        "images_per_second": images * calls / found.ours,
-        "peer_images_per_second": images * calls / found.peer,
-        "timings": dataclasses.asdict(found),
-    }
-    if device.type == "cuda":
-        for name, work in (("working_mib", ours), ("peer_working_mib", peer)):
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-            work()
-            figures[name] = (torch.cuda.max_memory_allocated() - before) / 2**20
-    return figures
+    rate, peer_rate = images * calls / found.ours, images * calls / found.peer
+    memory = f", in {mib:,.0f} MiB against {peer_mib:,.0f}" if mib and peer_mib else ""
+    return {
+        **{"images_per_second": rate, "peer_images_per_second": peer_rate},
+        **{"peak_mib": mib, "peer_peak_mib": peer_mib, "timings": dataclasses.asdict(found)},
+        "summary": f"{rate:,.0f} images/s against {peer_rate:,.0f}: {found}{memory}.",
+    }, [ours, peer]
 
 
-def _train(setup: Setup, work: str, **changes: object) -> Figures:
-    from benchmarks import training
-
+def _train(setup: Setup, work: str) -> Figures:
+    changes: Figures = {"backbone_weights": str(_random_weights(setup, "resnet18"))} if work == "auto" else {}
     if setup.small:
-        changes = {"gen_batch_size": 2, "dis_batch_size": 2, "n_critic": 1, "df_dim": 16}
-        changes |= {"gf_dim": 8} if work == "autogan" else {"gf_dim": 64, "g_depth": "1,1,1", "img_size": 16}
+        changes |= {"gen_batch_size": 2, "dis_batch_size": 2, "n_critic": 1, "df_dim": 16, "gf_dim": 8}
+        changes |= {"gf_dim": 64, "g_depth": "1,1,1", "img_size": 16} if work == "transgan" else {}
+        changes |= {"img_size": 32} if work == "auto" else {}
     spec, device = training.spec_of(work, **changes), torch.device(setup.device)
-    images = spec.steps.n_critic * spec.steps.dis_batch_size
-    return _compare(training.ours(spec, device), training.peer(spec, device), images, setup)
+    prepare_for_training(device)
+    sides: list[timing.Side] = [
+        functools.partial(side, spec, device) for side in (training.ours, training.peer)
+    ]
+    figures, (advance, _) = _compare(sides, spec.steps.n_critic * spec.steps.dis_batch_size, setup)
+    if not (replayer := advance.__self__.replayer):
+        return figures
+    figures["summary"] += f" No CUDA graph: {replayer.failure}" if replayer.failure else ""
+    return figures | {"replayed_steps": replayer.replayed, "failed": not replayer.replayed}
 
 
-def train_autogan(setup: Setup) -> Figures:
-    return _train(setup, "autogan")
-
-
-def train_transgan(setup: Setup) -> Figures:
-    return _train(setup, "transgan")
-
-
-def train_autogan_compiled(setup: Setup) -> Figures:
-    return _train(setup, "autogan", compile=True)
+train_auto, train_autogan, train_transgan = (
+    functools.partial(_train, work=work) for work in ("auto", "autogan", "transgan")
+)
 
 
 def inception(setup: Setup) -> Figures:
     from benchmarks import inception
 
     count, weights = 1 if setup.small else 64, _random_weights(setup, "inception")
-    ours, peer = (
-        side(weights, count, torch.device(setup.device)) for side in (inception.ours, inception.peer)
-    )
-    mine, theirs = (torch.as_tensor(side()) for side in (ours, peer))
+    sides: list[timing.Side] = [
+        functools.partial(side, weights, count, torch.device(setup.device))
+        for side in (inception.ours, inception.peer)
+    ]
+    figures, works = _compare(sides, count, setup)
+    mine, theirs = (work() for work in works)
     error = ((mine - theirs).norm() / theirs.norm()).item()
-    return _compare(ours, peer, count, setup) | {"relative_error": error, "failed": not error < 1e-3}
+    return figures | {"relative_error": error, "failed": not error < 1e-3}
+
+
+def _cifar10(setup: Setup, config: str) -> Figures:
+    """Train without scoring, so that all of the time is training's, and score afterwards."""
+    show_messages()
+    folder, data = setup.scratch / config, {"dataset": "cifar10", "data_path": setup.cifar10}
+    recipe: Figures = {"time_budget": _CIFAR10_SECONDS, "img_size": 32}
+    scoring: Figures = {"feature_extractor": "inception", "extractor_size": 299, "num_eval_imgs": 50_000}
+    if setup.small:  # The folder then holds any images.
+        data["dataset"], recipe = "folder", _TINY | {"max_iter": 1, "gf_dim": 8, "df_dim": 8}
+        scoring = {"feature_extractor": "pixels", "num_eval_imgs": 16}
+    recipe |= data | {"metrics": "none", "device": setup.device, "log_dir": folder}
+    ganforge.train(config, dry_run=True, **recipe)  # Any download comes before the clock starts.
+    run = ganforge.train(config, **recipe)
+    found = ganforge.evaluate(
+        load_path=run["run_dir"],
+        **scoring,
+        metrics="fid",
+        device=setup.device,
+        stats_dir=setup.scratch / "stats",
+    )
+    return found | {"step": run["step"], "summary": f"FID {found['fid']:.2f} after {run['step']:,} steps."}
+
+
+cifar10_auto = functools.partial(_cifar10, config="auto")
+cifar10_stylegan2_ada = functools.partial(_cifar10, config="stylegan2-ada-cifar10")

@@ -1,21 +1,28 @@
-"""The peer: AutoGAN's and TransGAN's work, in the plain PyTorch that one would write first.
+"""The peer: the work of `auto`, AutoGAN and TransGAN, in the plain PyTorch that one would write first.
 
 It has ganforge's weights, and a test shows that it computes the same scores and gradients. It uses contiguous
 tensors, builds and detaches the generator's graph, passes real and generated images separately, and takes the
 discriminator's weight gradients in the generator's step. Its attention is explicit, with the position bias
-gathered on each call.
+gathered on each call. It borrows ganforge's augmentation and Muon.
 """
 
 import math
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
+import torchvision
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import spectral_norm
 
 from ganforge.config.spec import Spec
+from ganforge.metrics.weights import read_weights
+from ganforge.objectives.augment import Augmentation, mirror
+from ganforge.training.muon import Muon
 from models_search.families.transgan.attention import Attention
+from models_search.layers import RewrittenConv
 
 
 class _Cell(nn.Module):
@@ -82,6 +89,49 @@ class AutoGanDiscriminator(nn.Module):
         return self.l5(F.relu(self.block4(self.block3(self.block2(self.block1(x))))).sum((2, 3)))
 
 
+class LightGenerator(nn.Module):
+    """Takes over a `conv_gen`'s layers, and enlarges before it convolves."""
+
+    def __init__(self, ours: Any) -> None:
+        super().__init__()
+        self.ours = ours
+        for layer in ours.modules():
+            if isinstance(layer, RewrittenConv):
+                layer.rewrite = False
+
+    def forward(self, z: Tensor) -> Tensor:
+        x = self.ours.l1(z).unflatten(1, self.ours.bottom).permute(0, 3, 1, 2)
+        return self.ours.stages(x.contiguous()).tanh()
+
+
+class ProjectedDiscriminator(nn.Module):
+    """Puts the heads of a `projected` that has no spectral norm on torchvision's ResNet-18."""
+
+    # The branch on the pixels weighs as much as the four heads together.
+    shares = (1 / 8,) * 4 + (1 / 2,)
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, ours: Any, weights: Path | None) -> None:
+        super().__init__()
+        self.heads, self.pixels = ours.heads, ours.pixels
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                spectral_norm(layer)
+        net = torchvision.models.resnet18()
+        net.load_state_dict(read_weights("resnet18", weights)[0])
+        stem = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool)
+        self.body = nn.ModuleList([stem, net.layer1, net.layer2, net.layer3]).eval().requires_grad_(False)
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
+        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        x, scores = ((images + 1) / 2 - self.mean) / self.std, []
+        for layer, head in zip(self.body, self.heads, strict=True):
+            scores.append(head(x := layer(x)))
+        return [*scores, self.pixels(images)]
+
+
 class _ExplicitAttention(nn.Module):
     """Takes over an unwindowed `Attention`'s weights, and gathers the position bias on each call."""
 
@@ -119,14 +169,22 @@ def training_step(
 ) -> Callable[[], None]:
     """One generator step and its discriminator steps. `images` are floats, already on the device."""
     betas, device = (spec.optimizer.beta1, spec.optimizer.beta2), images.device
-    g_optimizer = torch.optim.Adam(generator.parameters(), spec.optimizer.g_lr, betas)
+    g_kind = Muon if spec.optimizer.optimizer == "muon" else torch.optim.Adam
+    g_optimizer = g_kind(generator.parameters(), spec.optimizer.g_lr, betas)
     d_optimizer = torch.optim.Adam(discriminator.parameters(), spec.optimizer.d_lr, betas)
     averages = [parameter.detach().clone() for parameter in generator.parameters()]
+    augment = Augmentation(spec.objective.diff_aug)
+
+    def mean_of(term: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+        if isinstance(scores := discriminator(augment(batch)), Tensor):
+            return term(scores).mean()
+        pairs = zip(ProjectedDiscriminator.shares, scores, strict=True)
+        return torch.stack([share * term(each).mean() for share, each in pairs]).sum()
 
     def discriminator_loss(real: Tensor, fake: Tensor) -> Tensor:
-        real_scores, fake_scores = discriminator(real), discriminator(fake)
         if spec.objective.loss == "hinge":
-            return F.relu(1 - real_scores).mean() + F.relu(1 + fake_scores).mean()
+            return mean_of(lambda s: F.relu(1 - s), real) + mean_of(lambda s: F.relu(1 + s), fake)
+        real_scores, fake_scores = discriminator(real), discriminator(fake)
         between = fake.lerp(real, torch.rand(len(real), 1, 1, 1, device=device)).requires_grad_()
         (slope,) = torch.autograd.grad(discriminator(between).sum(), between, create_graph=True)
         penalty = 10 * (slope.flatten(1).norm(dim=1) - 1).square().mean()
@@ -142,10 +200,11 @@ def training_step(
     def step() -> None:
         for _ in range(spec.steps.n_critic):
             real = images[torch.randint(len(images), (spec.steps.dis_batch_size,), device=device)]
+            real = mirror(real, torch.rand(len(real), device=device) < 0.5) if spec.data.flip else real
             fake = generator(torch.randn(len(real), spec.networks.latent_dim, device=device)).detach()
             update(discriminator, d_optimizer, discriminator_loss(real, fake))
         fake = generator(torch.randn(spec.steps.gen_batch_size, spec.networks.latent_dim, device=device))
-        update(generator, g_optimizer, -discriminator(fake).mean())
+        update(generator, g_optimizer, mean_of(torch.neg, fake))
         for average, parameter in zip(averages, generator.parameters(), strict=True):
             average.mul_(spec.average.ema).add_(parameter.detach(), alpha=1 - spec.average.ema)
 

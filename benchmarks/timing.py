@@ -126,7 +126,7 @@ def _work_once(device: torch.device) -> None:
 
 def _peak_so_far(device: torch.device) -> float:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**20
+        return torch.cuda.max_memory_reserved(device) / 2**20
     if sys.platform == "linux":
         # Linux's ru_maxrss starts from the parent's size; VmHWM is this process's alone.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10

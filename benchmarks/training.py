@@ -1,6 +1,6 @@
 """Training speed and peak memory, against a plain PyTorch loop that does the same work.
 
-python -m benchmarks.training autogan|transgan [--device cuda] [--compile] [--profile]
+python -m benchmarks.training auto|autogan|transgan [--device cuda] [--compile] [--profile]
 
 Each side has a process of its own, and images are the real ones that the discriminator sees. The peak is a
 large convolution's rate, or for TransGAN a matrix product's, measured in the same run. The share of it counts
@@ -22,6 +22,7 @@ from ganforge.config.resolve import resolve
 from ganforge.config.spec import Spec
 from ganforge.data.sources import open_dataset
 from ganforge.tasks.registry import build_task
+from ganforge.tasks.unconditional.stored import backbone_weights
 from ganforge.training.engine import Engine
 from ganforge.world import World
 from models_search.registry import build_discriminator, build_generator
@@ -34,6 +35,8 @@ _COMMON: dict[str, object] = {
 }
 # As in the plain loop, cuDNN's tuner stays off and the average has no warm-up.
 _COMMON |= {"max_iter": ENDLESS, "ema_warmup": 0.0}
+# A GPU's first steps record their graph.
+WARM_UP_STEPS = 8
 WORK: dict[str, dict[str, object]] = {
     # What `--config auto` first chose for ten minutes on a thousand photographs. It is written out, so that
     # the figures stay comparable as that choice moves on.
@@ -81,6 +84,11 @@ def ours(spec: Spec, device: torch.device) -> timing.Work:
 def plain_networks(spec: Spec) -> tuple[nn.Module, nn.Module]:
     """The peer's networks, with the weights that ganforge's have under the current seed."""
     generator, discriminator = build_generator(spec), build_discriminator(spec)
+    if spec.networks.dis_model == "projected":
+        bare = build_discriminator(spec.replace(d_spectral_norm=False))
+        projected = plain.ProjectedDiscriminator(bare, backbone_weights(spec))
+        projected.load_state_dict(discriminator.state_dict(), strict=False)
+        return plain.LightGenerator(generator), projected
     if spec.networks.gen_model == "ViT_custom_rp":
         return plain.with_explicit_attention(generator), plain.with_explicit_attention(discriminator)
     pair = (
@@ -100,13 +108,15 @@ def peer(spec: Spec, device: torch.device) -> timing.Work:
 
 def main() -> None:
     parser = timing.parser(__doc__)
-    parser.add_argument("work", choices=["autogan", "transgan"])
+    parser.add_argument("work", choices=WORK)
     parser.add_argument("--compile", action="store_true", help="time ganforge with --compile")
     parser.add_argument("--profile", action="store_true", help="also print our costliest operators")
     flags = parser.parse_args()
     spec, device = spec_of(flags.work, compile=flags.compile), flags.device
 
     mine, theirs = (timing.Apart(functools.partial(side, spec, device), device) for side in (ours, peer))
+    for _ in range(WARM_UP_STEPS if device.type == "cuda" else 0):
+        mine()
     found = timing.compare(mine, theirs, device, flags.rounds)
     images = spec.steps.n_critic * spec.steps.dis_batch_size
     print(timing.machine(device))
@@ -116,7 +126,7 @@ def main() -> None:
 
     with _FlopCount() as count:
         ours(spec.replace(compile=False), torch.device("meta"))()
-    peak = (timing.conv_peak if flags.work == "autogan" else timing.matmul_peak)(device)
+    peak = (timing.matmul_peak if flags.work == "transgan" else timing.conv_peak)(device)
     rate = count.flops / found.ours / 1e9
     print(f"{rate:.0f} GFLOP/s really done: {rate / peak:.0%} of this machine's peak of {peak:.0f}")
     if flags.profile:

@@ -4,7 +4,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.gpu_check import PARTS, TOTAL_SECONDS, check
+from benchmarks.gpu_check import PARTS, STAGES, check
 from tests.support import ROOT
 
 
@@ -16,7 +16,10 @@ def test_the_check_runs_every_part_when_shrunk_on_the_cpu(tmp_path):
     parts = report["parts"]
     assert {name: part for name, part in parts.items() if part["status"] != "ok"} == {}
     assert done.returncode == 0 and tuple(parts) == PARTS
-    assert "random" in report["note"] and TOTAL_SECONDS < 8 * 60
+    timings, seconds = next(iter(STAGES.items()))
+    first = done.stdout.splitlines()[: len(timings)]
+    assert "random" in report["note"] and seconds <= 180
+    assert sum("images/s against" in line for line in first) == 4
     assert parts["model_tests"]["result"]["counts"]["skipped"] >= 10
     assert parts["resume"]["result"]["largest_weight_difference"] == 0
     assert parts["train_transgan"]["result"]["images_per_second"] > 0
@@ -41,7 +44,7 @@ def pretended_part(name, setup, cut_off_at):
 
 def outcomes(monkeypatch, names, seconds):
     monkeypatch.setattr("benchmarks.gpu_check._serve", pretended_part)
-    check(names, "cpu", True, Path("check.json"), seconds)
+    check({tuple(names): seconds}, "cpu", True, Path("check.json"))
     return json.loads(Path("check.json").read_text())["parts"]
 
 
