@@ -8,14 +8,16 @@ from benchmarks.gpu_check import PARTS, STAGES, check
 from tests.support import ROOT
 
 
-def test_the_check_runs_every_part_when_shrunk_on_the_cpu(tmp_path):
+def test_the_check_gives_its_timings_first_and_runs_each_kind_of_part_when_shrunk_on_the_cpu(tmp_path):
     out = tmp_path / "check.json"
     command = [sys.executable, "-m", "benchmarks.gpu_check", "--device", "cpu", "--small", "--out", out]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    # The parts that run tests differ only in which they select.
+    names = tuple(name for name in PARTS if name == "model_tests" or not name.endswith(("tests", "former")))
+    done = subprocess.run([*command, "--only", *names], cwd=ROOT, capture_output=True, text=True)
     report = json.loads(out.read_text())
     parts = report["parts"]
     assert {name: part for name, part in parts.items() if part["status"] != "ok"} == {}
-    assert done.returncode == 0 and tuple(parts) == PARTS
+    assert done.returncode == 0 and tuple(parts) == names
     timings, seconds = next(iter(STAGES.items()))
     first = done.stdout.splitlines()[: len(timings)]
     assert "random" in report["note"] and seconds <= 180

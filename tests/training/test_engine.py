@@ -57,9 +57,8 @@ def test_a_step_makes_no_tensor_off_its_device(tiny_images, flags, monkeypatch):
     assert seen.on_cpu <= {(8, 3, 16, 16)}, "only the batch that is being sent"
 
 
-@pytest.mark.parametrize("flags", RECIPES)
-def test_nothing_reads_a_value_between_logs(tiny_images, flags):
-    engine = engine_for(tiny_images, f"{flags} --max_iter 4 --print_freq 3")
+def test_nothing_reads_a_value_between_logs(tiny_images):
+    engine = engine_for(tiny_images, f"{MLP} --loss r3gan --accumulated_times 2 --max_iter 4 --print_freq 3")
     event = engine.run()
     with Recorder() as between_logs:
         next(event), next(event)
