@@ -87,7 +87,8 @@ def _with_checkpoint(layers: Layers) -> tuple[Layers, Values]:
         return layers, {}
     stored = settings_of(checkpoint := read_checkpoint(source))
     inherited = stored if flag == "load_path" else tied_to_weights(stored)
-    size = chosen.get("img_size", own_size := stored.get("img_size"))
+    own_size = stored.get("img_size")
+    size: Any = chosen.get("img_size", own_size)
     if (
         flag == "init_from"
         and own_size not in (None, size)

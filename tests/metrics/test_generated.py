@@ -22,9 +22,9 @@ def test_latents_are_standard_normal_and_never_repeat():
 
 
 def test_quantising_inverts_the_scaling_of_real_images_and_clips():
-    levels = torch.arange(256)
+    levels = torch.arange(256).view(1, 1, 16, 16)
     np.testing.assert_array_equal(quantize(levels / 127.5 - 1), levels)
-    assert quantize(torch.tensor([-3.0, 3.0])).tolist() == [0, 255]
+    assert quantize(torch.tensor([[[[-3.0, 3.0]]]])).flatten().tolist() == [0, 255]
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])

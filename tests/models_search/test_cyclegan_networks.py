@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from ganforge.config.resolve import resolve
+from ganforge.size import Size
 from models_search.families.cyclegan.cyclegan import (
     PatchDiscriminator,
     Translator,
@@ -37,7 +38,7 @@ def test_a_standard_discriminators_score_covers_70_by_70_pixels():
 
 @pytest.mark.parametrize("side", [6, 11, 12, 23, 24, 47, 48])
 def test_the_most_patch_layers_is_exactly_what_runs(side):
-    most, image = most_patch_layers(side), torch.rand(2, 1, side, side)
+    most, image = most_patch_layers(Size(side, 2 * side)), torch.rand(2, 1, side, 2 * side)
     assert PatchDiscriminator(1, 2, most)(image).numel() > 0
     with pytest.raises((RuntimeError, ValueError)):
         PatchDiscriminator(1, 2, most + 1)(image)

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from ganforge.config.resolve import resolve
 from ganforge.config.spec import DEFAULTS
 from ganforge.generator import GeneratorInterface
+from ganforge.size import Size
 from ganforge.storage.design import architecture
 from ganforge.tasks.unconditional.stored import open_generator
 from models_search.families.fastgan import fastgan
@@ -72,7 +73,7 @@ def blurred(x, padding):
 
 @pytest.mark.parametrize("up", [False, True])
 def test_a_styled_convolution_equals_a_demodulated_kernel_for_each_image(up):
-    layer = shaken(stylegan2.StyledConv(4, 5, 6, side=8, up=up))
+    layer = shaken(stylegan2.StyledConv(4, 5, 6, Size(8, 8), up=up))
     x, w, noise = torch.randn(3, 4, *[4 if up else 8] * 2), torch.randn(3, 6), torch.randn(3, 1, 8, 8)
     kernels = layer.weight * (w @ layer.affine.weight.T / 6**0.5 + layer.affine.bias)[:, None, :, None, None]
     kernels = F.normalize(kernels, dim=(2, 3, 4))
@@ -149,7 +150,7 @@ def test_fastgan_has_the_published_widths_gates_and_logits():
     ]
     assert links(generator) == [(4, 1024, 128), (8, 512, 64), (16, 256, 32), (32, 128, 16)]
     assert links(discriminator) == [(256, 16, 128), (128, 32, 256), (64, 64, 512)]
-    assert discriminator.small_side == 128
+    assert discriminator.small_size == (128, 128)
 
 
 def test_fastgans_decoders_aim_for_the_image_and_for_the_quadrant_that_they_are_shown():

@@ -67,7 +67,9 @@ def page(record):
     ]
     Image.new("RGB", (600, 600)).save("model.png")
     statistics = {"importances": {MARKUP: 1.0}, "verdicts": [MARKUP], "front": [0]}
-    report = SearchReport([MARKUP], "model.png", architecture, MARKUP, "FD", trials, **statistics)
+    report = SearchReport(
+        [MARKUP], "model.png", architecture, MARKUP, score_label="FD", trials=trials, **statistics
+    )
     write(leaderboard(), Path("board.html"), report)
     return Path("board.html").read_text(encoding="utf-8")
 

@@ -61,7 +61,7 @@ def test_each_stage_of_conv_gen_can_be_chosen_by_itself():
     choices |= {"width_0": 0.5, "blocks_0": 1, "upsampling_0": "nearest", "norm_0": "group"}
     choices |= {"width_1": 2.0, "blocks_1": 0, "upsampling_1": "shuffle", "norm_1": "batch"}
     found = stages(plan.trial_spec(draw(plan, choices=choices)).args())
-    assert found == [(4, 8, 1, "nearest", "group"), (8, 16, 0, "shuffle", "batch")]
+    assert found == [((4, 4), 8, 1, "nearest", "group"), ((8, 8), 16, 0, "shuffle", "batch")]
 
 
 @pytest.mark.parametrize(("channels", "is_tried"), [(1, True), (3, False)])

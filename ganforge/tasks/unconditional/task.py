@@ -236,7 +236,8 @@ class UnconditionalTask(Task):
         log.info(f"At {self.spec.data.size}, {share:.0%} of the {role}'s weights are the checkpoint's own.")
         if role == "generator" and not self.world.dry_run:
             latent_dim, device = self.spec.networks.latent_dim, self.world.device
-            imitate(*(GeneratorInterface(each, latent_dim, device) for each in (source, target)), new)
+            teacher, student = (GeneratorInterface(each, latent_dim, device) for each in (source, target))
+            imitate(teacher, student, new)
 
     def saved_state(self) -> SavedState:
         networks, epoch = self.spec.networks, getattr(self.averaged["gen"], "training_epoch", 0.0)
