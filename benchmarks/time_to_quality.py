@@ -10,9 +10,12 @@ do not depend on what else the machine is doing. Start-up and scoring are in nob
 A run's time is its steps times the step's. To move to another machine, delete the `StepTime` lines and time
 again: the scores stay true. When a contender changes, delete its scores too.
 
+`first auto` is the design that `--config auto` chose for five minutes at commit 090c7ba. Today's code trains
+it alike but sooner, so its step is timed as `auto` in a checkout of that commit, and the line is copied here.
+
 A published recipe is reported at the best of its three widths under DINOv2, at the longest time that all
 three ran. It keeps its constant rates, and gets the flags in `PUBLISHED` because the runs are so short. The
-stored results are for 1,067 horses and 1,334 zebras at 64 px, and CIFAR-10's test set and the demo set at 32.
+stored results are for 1,067 horses and 1,334 zebras, CIFAR-10's test set and the demo set.
 """
 
 import argparse
@@ -23,10 +26,12 @@ from pathlib import Path
 from unittest import mock
 
 import msgspec
+import numpy as np
 import torch
 
 from ganforge.cli.parser import parse
 from ganforge.config.spec import Spec
+from ganforge.data.batches import Batches
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.training_spec import training_spec
 from ganforge.training.engine import Engine
@@ -35,7 +40,7 @@ from ganforge.training.report import samples
 from ganforge.world import World
 
 RECORDS = Path(__file__).with_suffix(".jsonl")
-SIZES = {"horses": 64, "zebras": 64, "cifar10": 32, "demo": 32}
+SIZES = {"horses": 64, "zebras": 64, "zebras48": 48, "cifar10": 32, "demo": 32}
 JUDGES = {"dinov2@56": "fid", "resnet18@64": "resnet18@64/fid", "pixels": "pixels/fid"}
 _THREADS = 2
 _SCORING = "--feature_extractor dinov2 --extractor_size 56 --judges resnet18@64,pixels --num_eval_imgs 1000"
@@ -47,8 +52,18 @@ PUBLISHED = {
     "stylegan2-ada": (f"--config stylegan2-ada --taper_from 8 --ada_kimg 100 {_SHORT_RUN}", (32, 64, 128)),
     "r3gan": (f"--gen_model r3gan --taper_from 8 {_SHORT_RUN}", (32, 64, 128)),
 }
+FIRST_AUTO = "first auto"
+_FIRST_DEEP = "--gf_dim 24 --latent_dim 128 --backbone_layers 0 1 2 3 --backbone_blocks 2 --g_lr 0.005"
+_FIRST_DESIGNS = {
+    **dict.fromkeys(("horses", "zebras"), f"{_FIRST_DEEP} --df_dim 96"),
+    "zebras48": _FIRST_DEEP,
+    "cifar10": f"{_FIRST_DEEP} -gen_bs 16 -dis_bs 16",
+    "demo": "--gf_dim 16 --stage_upsampling transposed,transposed,shuffle --optimizer adam --g_lr 0.003 "
+    "--d_lr 0.002",
+}
 CONTENDERS = {
     "auto": "--config auto",
+    FIRST_AUTO: "--config auto --stage_growth 2 --precision fp32 --pixel_dim 16 --diff_aug None",
     "released": (
         "--gen_model shared_gan --arch 1 0 1 1 1 0 0 1 1 1 0 1 0 3 --gf_dim 16 --dis_model conv_dis "
         "--df_dim 32 --latent_dim 64 --d_spectral_norm True --init_type false -gen_bs 32 -dis_bs 32 "
@@ -94,6 +109,7 @@ def _append(record: StepTime | Score) -> None:
 
 def _spec(data: str, path: str, contender: str, seconds: int, more: str) -> Spec:
     source = "--dataset demo" if data == "demo" else f"--dataset folder --data_path {shlex.quote(path)}"
+    more += f" {_FIRST_DESIGNS[data]}" * (contender == FIRST_AUTO)
     words = f"{CONTENDERS[contender]} {source} --img_size {SIZES[data]} --time_budget {seconds} {more}"
     flags = parse("train", shlex.split(f"{words} --device cpu")).flags
     # `auto` chooses by the number of threads, and must choose the design that was timed.
@@ -105,10 +121,21 @@ def _design_budget(contender: str, seconds: int) -> int:
     return seconds if contender == "auto" else 0
 
 
-def time_step(spec: Spec) -> float:
-    """Return a step's mean seconds, over whole cycles of lazy penalties and at least four seconds."""
+def time_step(spec: Spec, seconds: int) -> float:
+    """Return a step's mean time in a run of so many seconds. It is quicker once real features are kept."""
     torch.set_num_threads(_THREADS)
-    engine = Engine(build_task(spec, World()))
+    engine = Engine(task := build_task(spec, World()))
+    first = _mean_seconds(engine)
+    filling = task.batches_per_epoch * (1 + spec.data.flip)
+    if spec.networks.dis_model != "projected" or filling * first >= seconds:
+        return first
+    with mock.patch.object(Batches, "indices", return_value=np.arange(spec.steps.dis_batch_size)):
+        later = _mean_seconds(engine)
+    return seconds / (filling + (seconds - filling * first) / later)
+
+
+def _mean_seconds(engine: Engine) -> float:
+    """Time steps over whole cycles of lazy penalties, and at least four seconds."""
     for _ in range(4):
         engine.advance()
     started, steps = time.perf_counter(), 0
@@ -131,9 +158,9 @@ def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[i
 def _time_missing(data: str, path: str, contender: str, budgets: list[int]) -> None:
     for seconds in budgets:
         key = (data, contender, _design_budget(contender, seconds))
-        if key not in _step_times():
+        if key not in _step_times() and contender != FIRST_AUTO:
             spec = _spec(data, path, contender, seconds, "--metrics none --max_iter 1000")
-            _append(StepTime(*key, round(time_step(spec), 4)))
+            _append(StepTime(*key, round(time_step(spec, seconds), 4)))
 
 
 def _step_times() -> dict[tuple[str, str, int], float]:
@@ -156,7 +183,7 @@ def _train_missing(data: str, path: str, contender: str, seed: int, flags: argpa
     fitting = {seconds: round(seconds / step_seconds(data, contender, seconds)) for seconds in flags.seconds}
     steps = {seconds: count for seconds, count in fitting.items() if count not in done}
     # Rates that decay depend on the run's length, so each budget is a run of its own.
-    decaying = contender in ("auto", "released")
+    decaying = contender in ("auto", FIRST_AUTO, "released")
     for run in [{seconds: count} for seconds, count in steps.items()] if decaying else filter(None, [steps]):
         spec = _spec(data, path, contender, max(run), f"{_SCORING} --seed {seed}")
         for seconds, scores in train(spec, run, flags.pictures / f"{data}-{contender}-{seed}"):

@@ -49,7 +49,7 @@ def best_widths(runs: Runs) -> Runs:
 def _cell(runs: list[Score], judge: str) -> str:
     digits = 2 if judge == "pixels" else 0
     spread = f" ± {statistics.stdev(run.scores[judge] for run in runs):,.{digits}f}" if len(runs) > 1 else ""
-    flattered = runs[0].contender == "auto" and judge.startswith("resnet")
+    flattered = runs[0].contender.endswith("auto") and judge.startswith("resnet")
     return f"{_mean(runs, judge):,.{digits}f}{spread}" + "\\*" * flattered
 
 

@@ -39,6 +39,7 @@ ADDED_SETTINGS: Stored = {
     "ada_kimg": 500.0,
     "ema_warmup_unit": "batch",
     "judges": None,
+    "stage_growth": 2.0,
 }
 # The settings that count in the design of a user's model file, whatever their values.
 MODEL_FILE_SETTINGS = tuple(

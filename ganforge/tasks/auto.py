@@ -28,19 +28,25 @@ from models_search.families.stages import stage_sizes
 MODELS = {"gen_model": "conv_gen", "dis_model": "projected"}
 # Operations a second: for each CPU thread, of which small batches can use only a few, and for a GPU.
 _THREAD_SPEED, _MOST_THREADS, _GPU_SPEED = 40e9, 8, 2e12
-# What the light design spends on one real and one generated image: at any size, and for each pixel.
+# What the smallest design spends on one real and one generated image: at any size, and for each pixel.
 _IMAGE_OPERATIONS, _PIXEL_OPERATIONS = 0.15e9, 0.15e6
 _SCORING_SHARE = 0.08
 # Drawing an image takes this share of what training spends on one.
 _DRAWING_SHARE = 0.08
 _INSPECTED_IMAGES = 500
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
-_AUGMENTATIONS = {200: "translation,color", 40: "translation"}
-# The deep design draws whole objects. It pays in the time that the light design takes for so many images,
-# though each image costs this many times as much.
-_DEEP_IMAGES, _DEEP_COST = 20_000, 1.6
-# It suits all images from the large size on, and photographs from the small one, if they get twice the time.
-_SMALL_SIZE, _LARGE_SIZE = 32, 64
+_AUGMENTATIONS = {300: "translation,color", 60: "translation"}
+# The deep discriminator, which runs both blocks of the backbone's layers, makes the generator draw whole
+# objects. It pays from so many training images on.
+_DEEP_IMAGES = 6000
+# It suits all images from the large size on, and photographs from the small one.
+_SMALL_SIZE, _LARGE_SIZE = 32, 48
+# The smallest design serves until the budget affords it so many images. From there, width and batch grow with
+# these powers of the compute, up to the sizes of the published CIFAR-10 recipes.
+_SMALLEST_IMAGES, _WIDTH_POWER, _BATCH_POWER = 50_000, 1 / 4, 1 / 4
+_MOST_WIDTH, _MOST_BATCH = 256, 64
+# From this many times the smallest width, each stage has a second convolution, as those recipes' have.
+_SCALE_FOR_BLOCKS = 3
 # Training makes weights grow, and behind a norm, larger weights turn more slowly at the same rate.
 _FINE_TUNING_RATES = {"g_lr": 0.008, "d_lr": 0.008}
 
@@ -94,16 +100,22 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     per_image = _IMAGE_OPERATIONS + _PIXEL_OPERATIONS * spec.data.size.pixels
     budget: Values = {} if spec.run.time_budget or spec.steps.max_iter else {"time_budget": DEFAULT_BUDGET}
     seconds = spec.replace(**budget).run.budget_seconds or (spec.steps.max_iter or 1) * 16 * per_image / speed
-    # The training images that the light design would get through.
+    # The training images that the smallest design would get through.
     affordable = seconds * speed / per_image
     sample = images.spaced(_INSPECTED_IMAGES)
     deep = _deep_pays(_mean_side(spec), affordable, sample)
-    cost = _DEEP_COST if deep else 1
+    compute = max(affordable / _SMALLEST_IMAGES, 1)
+    width = _smallest_width(spec, deep)
+    scale = min(compute**_WIDTH_POWER, _MOST_WIDTH / width)
+    # The backbone costs the same at any width, and the generator, a fifth of the step, grows with its square.
+    cost = 0.8 + 0.2 * scale**2
     return (
         budget
-        | _networks(spec, affordable, deep)
-        | _recipe(sample, affordable / cost / len(images), deep)
-        | _scoring(len(images), _DRAWING_SHARE * cost * per_image, seconds, speed)
+        | _generator(spec, width, scale)
+        | _discriminator(spec, scale, deep)
+        | _batches(spec, compute, deep)
+        | _recipe(sample, affordable / cost / len(images), scale)
+        | _scoring(len(images), _DRAWING_SHARE * scale**2 * per_image, seconds, speed)
     )
 
 
@@ -113,43 +125,53 @@ def _mean_side(spec: Spec) -> int:
 
 
 def _deep_pays(size: int, affordable: float, sample: np.ndarray) -> bool:
-    if size >= _LARGE_SIZE:
-        return affordable >= _DEEP_IMAGES
-    return size >= _SMALL_SIZE and affordable >= 2 * _DEEP_IMAGES and not _has_plain_backgrounds(sample)
+    suits = size >= _LARGE_SIZE or (size >= _SMALL_SIZE and not _has_plain_backgrounds(sample))
+    return suits and affordable >= _DEEP_IMAGES
 
 
-def _networks(spec: Spec, affordable: float, deep: bool) -> Values:
-    """Return the networks and the batch. Each sixfold rise in compute buys twice the width or batch."""
-    level = min(max(math.floor(math.log(max(affordable, 1) / 50_000, 6)), 0), 3)
-    size, ranks, scale = _mean_side(spec), spec.machine.nproc or 1, 2 ** (level // 2)
-    # On small images, a step's fixed cost makes a batch of 16 hardly slower than one of 8. Classes need it,
-    # or each loses its variety.
-    batch = max(8 * 2 ** ((level + 1) // 2), 16 if size <= 32 or spec.data.has_classes else 0)
-    stages = len(stage_sizes(spec.data.img_size, "--config auto")) - 1
-    light = {
-        **MODELS,
-        **{"gf_dim": 16 * scale, "latent_dim": 64},
-        "stage_upsampling": ",".join(["transposed"] * (stages - 1) + ["shuffle"]),
-        **{"df_dim": 64, "backbone_layers": (0, 1, 2)},
-        **{"pixel_dim": 16 * scale, "d_spectral_norm": True},
-        **dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks)),
-    }
-    if not deep:
-        return light
-    return light | {
-        **{"gf_dim": 24 * scale, "latent_dim": 128, "stage_upsampling": ",".join(["nearest"] * stages)},
-        **{"df_dim": 96 if size >= _LARGE_SIZE else 64, "backbone_layers": (0, 1, 2, 3)},
-        "backbone_blocks": 2,
-    }
+def _smallest_width(spec: Spec, deep: bool) -> int:
+    """Return the last stage's width. It is dearest on large images, and a light step leaves it less time."""
+    size = _mean_side(spec)
+    return 32 if deep and size < _LARGE_SIZE else 24 if deep or size <= _SMALL_SIZE else 16
 
 
-def _recipe(sample: np.ndarray, epochs: float, deep: bool) -> Values:
-    muon = not _has_plain_backgrounds(sample)
+def _eights(width: float) -> int:
+    return 8 * round(width / 8)
+
+
+def _generator(spec: Spec, width: int, scale: float) -> Values:
+    """Return a generator that is narrow early and wide late. At the greatest width, all stages are alike."""
+    stages, gf_dim = len(stage_sizes(spec.data.img_size, "--config auto")) - 1, _eights(width * scale)
     return {
-        **{"loss": "hinge", "share_fakes": True, "beta1": 0.0, "beta2": 0.99},
-        **({"g_lr": 0.005, "d_lr": 0.004} if deep and muon else {"g_lr": 0.003, "d_lr": 0.002}),
-        **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1},
-        "optimizer": "muon" if muon else "adam",
+        **{"gen_model": MODELS["gen_model"], "gf_dim": gf_dim, "latent_dim": 64 if scale < 1.5 else 128},
+        "stage_growth": min(1.4, round((_MOST_WIDTH / gf_dim) ** (1 / 3), 1)),
+        "stage_blocks": (int(scale >= _SCALE_FOR_BLOCKS),),
+        "stage_upsampling": ",".join(["nearest"] * stages),
+    }
+
+
+def _discriminator(spec: Spec, scale: float, deep: bool) -> Values:
+    layers = (0, 1, 2) if not deep else (1, 2, 3) if _mean_side(spec) >= _LARGE_SIZE else (1, 2)
+    return {
+        **{"dis_model": MODELS["dis_model"], "df_dim": _eights(64 * scale**0.5), "d_spectral_norm": True},
+        **{"backbone_layers": layers, "backbone_blocks": 1 + deep, "pixel_dim": _eights(16 * scale)},
+    }
+
+
+def _batches(spec: Spec, compute: float, deep: bool) -> Values:
+    # A light step's fixed cost makes a batch of 16 hardly slower than one of 8 on small images. Classes need
+    # it, or each loses its variety.
+    least = 16 if (_mean_side(spec) <= _SMALL_SIZE and not deep) or spec.data.has_classes else 8
+    batch, ranks = min(max(_eights(8 * compute**_BATCH_POWER), least), _MOST_BATCH), spec.machine.nproc or 1
+    return dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks))
+
+
+def _recipe(sample: np.ndarray, epochs: float, scale: float) -> Values:
+    return {
+        **{"loss": "hinge", "share_fakes": True, "optimizer": "muon", "beta1": 0.0, "beta2": 0.99},
+        # A wider network needs lower rates.
+        **{name: round(rate / scale**0.5, 4) for name, rate in (("g_lr", 0.006), ("d_lr", 0.004))},
+        **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1, "precision": "native"},
         "flip": _looks_the_same_mirrored(sample),
         "diff_aug": next((policy for least, policy in _AUGMENTATIONS.items() if epochs >= least), None),
     }

@@ -1,5 +1,6 @@
 """Holds what several families share: their stages' sizes and widths, and two settings."""
 
+import math
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -49,9 +50,11 @@ def tapered_stages(args: Namespace, width: int, model: str) -> list[tuple[Size, 
     return [(size, max(width >> n, min(width, _NARROWEST))) for size, n in zip(sizes, beyond, strict=True)]
 
 
-def usual_widths(gf_dim: int, count: int) -> list[int]:
-    """Return widths that end at `gf_dim` and double towards the first stage, up to eight times that."""
-    return [gf_dim * 2 ** min(later, 3) for later in reversed(range(count))]
+def usual_widths(gf_dim: int, count: int, growth: float = 2) -> list[int]:
+    """Return widths that end at `gf_dim`, and grow towards the first stage three times at most."""
+    # Convolutions are quickest on multiples of eight channels.
+    step = math.gcd(gf_dim, 8)
+    return [step * round(gf_dim * growth ** min(later, 3) / step) for later in reversed(range(count))]
 
 
 def given_widths(args: Namespace, usual: Sequence[int]) -> list[int]:

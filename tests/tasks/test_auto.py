@@ -5,9 +5,12 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import torch
 
 from ganforge.data import sources
+from ganforge.tasks import auto
 from ganforge.tasks.training_spec import training_spec
+from models_search.families.conv_gen import stages
 
 
 def chosen(tmp_path, lopsided=False, **flags):
@@ -21,12 +24,6 @@ def chosen(tmp_path, lopsided=False, **flags):
 def test_images_that_face_one_way_are_not_mirrored(tmp_path):
     assert chosen(tmp_path).data.flip
     assert not chosen(tmp_path, lopsided=True).data.flip
-
-
-def test_photographs_get_muon_and_clothes_on_black_get_adam(cifar):
-    sets = {"muon": {"data_path": str(cifar / "test")}, "adam": {"dataset": "demo"}}
-    for optimizer, data in sets.items():
-        assert training_spec({"config": "auto"} | data).optimizer.optimizer == optimizer
 
 
 def test_the_more_often_a_set_will_be_seen_the_more_it_is_augmented(tmp_path):
@@ -66,6 +63,18 @@ def test_more_time_buys_a_larger_batch_wider_networks_and_a_better_judge(tmp_pat
     assert short.scoring.feature_extractor == "pixels" != long.scoring.feature_extractor
 
 
+def test_days_on_a_gpu_buy_the_sizes_of_the_published_recipes_and_less_time_never_buys_more(tmp_path):
+    spec = chosen(tmp_path)
+    images, sizes = sources.open_dataset(spec.data), []
+    for budget in ("1m", "10m", "1h", "10h", "3d", "30d"):
+        found = spec.replace(**auto.choose(spec.replace(time_budget=budget), images, torch.device("cuda")))
+        sizes.append(
+            [found.steps.dis_batch_size, *(n for s in stages(found.args()) for n in (s.width, s.blocks))]
+        )
+    assert (np.diff(sizes, axis=0) >= 0).all() and len(np.unique(sizes[:4], axis=0)) == 4
+    assert sizes[-2] == [64, *[256, 1] * 3]
+
+
 def test_each_rank_gets_an_equal_share_of_the_batch(tmp_path):
     assert chosen(tmp_path, nproc=3).steps.dis_batch_size % 3 == 0
 
@@ -81,14 +90,14 @@ def test_the_printed_choice_repeats_the_run_and_leaves_out_what_was_typed(cli, t
 
 def test_large_images_get_the_deep_design_once_there_is_time_for_it(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    cases = [(64, "1m"), (64, "10m"), (16, "10m"), (256, "10m")]
+    cases = [(64, "30s"), (64, "10m"), (16, "10m"), (256, "10m")]
     designs = [chosen(tmp_path, img_size=size, time_budget=budget) for size, budget in cases]
     assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1, 1]
 
 
 def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    designs = [chosen(tmp_path, time_budget=budget) for budget in ("2m", "3m")]
+    designs = [chosen(tmp_path, time_budget=budget) for budget in ("15s", "1m")]
     designs.append(training_spec({"config": "auto", "dataset": "demo", "device": "cpu"}))
     assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1]
 

@@ -23,7 +23,10 @@ class ConvGenSettings(Group):
 
     role = "networks"
     stage_widths: tuple[int, ...] | None = option(
-        None, "channels (default: --gf_dim in the last stage, doubling up to eight times that)"
+        None, "channels (default: --gf_dim in the last stage, and more by --stage_growth before it)"
+    )
+    stage_growth: float = option(
+        2.0, "how many times wider than the next each of the three stages before the last is", least=1, most=4
     )
     stage_blocks: tuple[int, ...] = option((0,), "residual blocks in each stage")
     stage_upsampling: str = option("transposed", f"how each stage doubles the side: {', '.join(UPSAMPLINGS)}")
@@ -45,7 +48,7 @@ def stages(args: Namespace) -> list[Stage]:
     """Return the stages, from the smallest size up to half the image's."""
     sizes = stage_sizes(args.img_size, "conv_gen")[:-1]
     lists = {
-        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sizes)),
+        "stage_widths": args.stage_widths or usual_widths(args.gf_dim, len(sizes), args.stage_growth),
         "stage_blocks": args.stage_blocks,
         "stage_upsampling": listed(args.stage_upsampling, "--stage_upsampling", UPSAMPLINGS),
         # `listed` would take "none" for an empty list.
@@ -70,8 +73,8 @@ def stages(args: Namespace) -> list[Stage]:
 
 
 def _reads(args: Namespace) -> list[str]:
-    shared = [name for name in GENERATOR_SETTINGS if name != "gf_dim" or not args.stage_widths]
-    return [*shared, *names(ConvGenSettings)]
+    unread = ("gf_dim", "stage_growth") if args.stage_widths else ()
+    return [name for name in (*GENERATOR_SETTINGS, *names(ConvGenSettings)) if name not in unread]
 
 
 def _draw(diagram: Diagram, args: Namespace) -> None:
