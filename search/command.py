@@ -121,7 +121,7 @@ def _join(
     session.proposer = dataclasses.replace(session.proposer, own=own)
     session.open(is_worker=True)
     tournament = session.tournament()
-    return session.scheduler, tournament.before("model") if session.plan.is_timed else tournament
+    return session.scheduler, tournament.before("pick") if session.plan.is_timed else tournament
 
 
 def _describe(session: Session, flags: Mapping[str, Any]) -> list[str]:

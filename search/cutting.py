@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
+from typing import Any
 
 from optuna.trial import BaseTrial
 
@@ -12,12 +13,14 @@ from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
 from ganforge.metrics.combined import PERCEPTUAL
+from ganforge.ranking.search_report import TrialSummary
 from ganforge.seeds import derive_seed
 from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
+from ganforge.storage.study import JobRecord
 from ganforge.tasks.limits import GeneratorCost
 from ganforge.tasks.unconditional.cuts import Cuts, widths_of
 
-from .jobs.job import Attempt, History, Job
+from .jobs.job import Attempt, History, Job, StoredTrial
 from .jobs.runner import Runner
 from .jobs.runs import parent_checkpoint
 from .sizes import Sizes, Widths, widths_in
@@ -27,6 +30,14 @@ from .tournament import Standings
 
 # A trial makes each width up to this many times larger or smaller than even scaling would.
 _WIDEST_CHANGE = 2.0
+# A cut's brief training swings widely, which the pull of its parent and a long average both damp.
+AFTER_A_CUT = {"ema_warmup": 0.4, "distill_weight": 5.0}
+_ON_TRIALS = (
+    "Each is a cut with no training. Its score is how far its images are from those that its parent draws "
+    "from the same latents, so it compares only with the other cuts of about its size."
+)
+# Makes the checkpoint that a job begins from, or None if there is nothing to make it of.
+First = Callable[[Runner, Spec], Checkpoint | None]
 
 
 def genotype_of(spec: Spec, widths: Widths) -> Genotype:
@@ -64,18 +75,17 @@ class CutTrials:
 
     def best(self, history: History) -> Generator[Job, None, Genotype | None]:
         """Yield the trials' jobs, and return the widths that are best so far."""
-        own = [trial for trial in history.trials if trial.record.stage == self.stage]
-        even: Values = {f"width_{at}": 1.0 for at in range(len(self.most))}
+        even: Values = {f"scale_{at}": 1.0 for at in range(len(self.most))}
         seed = derive_seed(self.spec.run.random_seed, self.stage)
         proposer = Proposer(self.spec[SearchSettings], seed, self._suggest, lambda genotype: True, [even])
         # Their own standings, so that the trials do not take the place of the tournament's entrants.
-        standings, propose = Standings([]), Propose(proposer.propose, self._job, self.wanted)
-        yield from propose(dataclasses.replace(history, trials=own), standings)
+        standings = Standings([])
+        yield from Propose(proposer.propose, self._job, self.wanted, stage=self.stage)(history, standings)
         return standings.entrants[0].genotype if standings.entrants else None
 
     def _suggest(self, trial: BaseTrial) -> Genotype:
         shape = [
-            width * trial.suggest_float(f"width_{at}", 1 / _WIDEST_CHANGE, _WIDEST_CHANGE, log=True)
+            width * trial.suggest_float(f"scale_{at}", 1 / _WIDEST_CHANGE, _WIDEST_CHANGE, log=True)
             for at, width in enumerate(widths_in(self.spec))
         ]
         return genotype_of(self.spec, self.sizes.largest(shape, self.most, self.limits) or (1,) * len(shape))
@@ -89,19 +99,51 @@ class CutTrials:
         attempt.scored(0, {PERCEPTUAL: cuts.distance(cuts.cut(widths))})
 
 
-def starting_from(first: Callable[[Runner, Spec], Checkpoint], job: Job) -> Job:
-    """Return a run's job that begins from the checkpoint which `first` makes, such as `Cuts.checkpoint`'s.
+def starting_from(first: First, job: Job) -> Job:
+    """Return a job that begins from the checkpoint which `first` makes, such as `Cuts.checkpoint`'s.
 
     `first` may read the job's `parent`. A run that has begun goes on from its own checkpoint.
     """
     return dataclasses.replace(job, work=functools.partial(_train_from, first))
 
 
-def _train_from(
-    first: Callable[[Runner, Spec], Checkpoint], runner: Runner, job: Job, attempt: Attempt
-) -> None:
+def _train_from(first: First, runner: Runner, job: Job, attempt: Attempt) -> None:
     start = job.folder / "start.pth"
-    if not parent_checkpoint(job.folder):
-        write_checkpoint(first(runner, job.spec), start)
-    runner(dataclasses.replace(job, work=None, parent=start), attempt)
+    if not parent_checkpoint(job.folder) and (checkpoint := first(runner, job.spec)):
+        write_checkpoint(checkpoint, start)
+    runner(dataclasses.replace(job, work=None, parent=start if start.exists() else job.parent), attempt)
     start.unlink(missing_ok=True)
+
+
+def is_a_cut(record: JobRecord) -> bool:
+    return PERCEPTUAL in record.scores
+
+
+def describe_cut(record: JobRecord, history: History) -> str:
+    """Describe a cut that is the best so far. The many others get no words."""
+    if history.of(record.stage).ranked[0].record is not record:
+        return ""
+    return f"{_describe_widths(record)}: perceptual distance {record.scores[PERCEPTUAL]:.3f}"
+
+
+def trials_of_cuts(trials: Sequence[StoredTrial]) -> dict[str, Any]:
+    """Return the fields of a `SearchReport` that list these trials."""
+    rows = [
+        TrialSummary(
+            trial.number,
+            "complete" if trial.record.scores else "failed",
+            _describe_widths(trial.record),
+            trial.record.reason or "",
+            trial.score,
+            step=0,
+            macs=trial.record.macs,
+            params=trial.record.params,
+        )
+        for trial in trials
+    ]
+    return {"score_label": "perceptual distance", "trials": rows, "on_trials": _ON_TRIALS}
+
+
+def _describe_widths(record: JobRecord) -> str:
+    (widths,) = (record.genotype or {})["model"].values()
+    return f"widths {', '.join(map(str, widths))}"

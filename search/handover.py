@@ -36,11 +36,14 @@ class ScoredRun:
         return combined_fid({"fid": self.result.scores["fid"], **(judges if by_all_judges else {})})
 
 
+def by_all_judges(session: Session, models: Sequence[ScoredRun]) -> bool:
+    """Say whether the judges' scores count. All are ranked on one scale, so that holds for all or none."""
+    return session.plan.is_timed or any(model.result.flattered_by for model in models)
+
+
 def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
     """Return the best of those that fit the size limits, still exist, and neither copy nor have collapsed."""
-    plan = session.plan
-    # All are scored on one scale, so the judges count for every model or for none.
-    by_all_judges = plan.is_timed or any(model.result.flattered_by for model in models)
+    plan, by_all = session.plan, by_all_judges(session, models)
 
     def standing(model: ScoredRun) -> tuple[bool, bool, bool, bool, float]:
         (entrant, job, _), result = model.entry, model.result
@@ -51,7 +54,7 @@ def best_model(session: Session, models: Sequence[ScoredRun]) -> ScoredRun:
             bool(result.disqualified),
             # A published baseline lacks the networks that the user asked to keep.
             bool(plan.search.hold) and entrant.is_baseline and entrant.name != DEFAULT,
-            model.score(by_all_judges),
+            model.score(by_all),
         )
 
     return min(models, key=standing)

@@ -68,7 +68,7 @@ def stored_study(plan: SearchPlan) -> StudyRecord | None:
 
 def _begins_anew(record: StudyRecord, plan: SearchPlan) -> bool:
     """A study that had no time to search has no trials to compare with, so more time starts it again."""
-    if not record.time_plan or record.time_plan.unit or "time_budget" not in plan.pinned:
+    if not record.time_plan or record.time_plan.searches or "time_budget" not in plan.pinned:
         return False
     before = plan.spec.replace(time_budget=record.time_plan.time_budget)
     return (plan.spec.run.budget_seconds or 0) > (before.run.budget_seconds or 0)

@@ -22,10 +22,10 @@ from ganforge.errors import UserError
 from ganforge.files import expanded
 from ganforge.storage.study import StudyRecord
 
-from .jobs.job import Unusable
 from .spaces.auto import NAME as AUTO
 from .spaces.auto import OWN_MODELS
 from .spaces.lookup import space_class
+from .spaces.unusable import Unusable
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial

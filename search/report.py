@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ganforge.config.catalog import DEFAULT_TASK
 from ganforge.config.record import as_command, program
 from ganforge.errors import Diverged, UserError
 from ganforge.ranking.cells import describe_scores, visible
 from ganforge.ranking.gathering import gather
 from ganforge.ranking.output import write
-from ganforge.ranking.search_report import SearchReport, TrialSummary
+from ganforge.ranking.search_report import FrontReport, SearchReport, TrialSummary
 from ganforge.storage.best_model import write_best_model
 from ganforge.tasks.launch import flags_to_repeat
 
-from .handover import ScoredRun, best_model
+from .cutting import trials_of_cuts
+from .front import TrainedModel, report_front, trained_models
+from .handover import ScoredRun, best_model, by_all_judges
 from .jobs.job import History, StoredTrial
 from .jobs.runs import has_result
 from .plan import SearchPlan
@@ -43,47 +46,56 @@ class Report:
 
 def conclude(session: Session, standings: Standings) -> Report:
     """Hand over the best model, write the page, and return the few lines that end the terminal's output."""
-    plan, history = session.plan, session.scheduler.history()
+    plan, everything = session.plan, session.scheduler.history()
+    history = everything.of("trials")
+    # The page lists the trials from scratch, or else the cuts. Their scores are of two kinds.
+    cuts = () if history.trials else everything.trials
     runs, mishaps = _split_runs(standings, history)
-    assert standings.pick
-    plan.whole(standings.pick.genotype).write(best_arch := plan.folder / "best_arch.json")
+    pick = standings.model.entrant if standings.model else standings.pick
+    assert pick
+    plan.whole(pick.genotype).write(best_arch := plan.folder / "best_arch.json")
     model = best_model(session, runs)
     write_best_model(plan.folder, model.checkpoint)
 
-    # The model that trained on had far more compute than the finals, so it is not ranked among them.
-    finals = [run for run in runs if run.entry is not standings.model]
+    # The models that trained on had far more compute than the finals, so they are not ranked among them.
+    finals = [run for run in runs if all(run.entry is not each for each in standings.trained_on)]
     tables = gather([run.entry.job.folder for run in finals or runs])
-    remarks = session.remarks(standings, history)
-    gains, verdicts = judge_pick(session, standings, history, finals) if history.trials else (remarks, [])
+    gains, verdicts = judge_pick(session, standings, history, finals) if history.trials else ([], [])
+    on_front, trained = _trained_front(session, runs, model)
     result = model.result
     report = SearchReport(
         summary=[
             f"The model is {result.name}, at step {result.step:,}: {describe_scores(result)}.",
             *gains,
+            *session.findings(standings, everything),
             *_on_flaws(model, runs),
             *mishaps,
         ],
         samples=str(model.samples or ""),
         winner=result.architecture,
         command=_command(plan, result.step or 1) if model.checkpoint else "",
+        trained=trained,
         score_label=score_label(session.inputs.protocol),
         trials=[_summary(plan, trial, history) for trial in history.trials],
         front=[trial.number for trial in _front(history)],
-        verdicts=[*verdicts, *remarks] if history.trials else [],
+        verdicts=[*verdicts, *session.remarks(standings, history)],
         importances=importances(history),
     )
+    report = dataclasses.replace(report, **trials_of_cuts(cuts)) if cuts else report
     page = plan.folder / "leaderboard.html"
     write([dataclasses.replace(table, has_verdicts=False) for table in tables], page, report)
 
-    states = Counter(_STATES[record.state] for record in history.records.values() if record.stage == "trials")
+    stages = ("trials", "cuts")
+    states = Counter(_STATES[record.state] for record in history.records.values() if record.stage in stages)
     summary: dict[str, Any] = {"run_dir": str(plan.folder), "best_arch": str(best_arch)}
     summary["checkpoint"] = model.checkpoint and str(model.checkpoint)
     summary["trials"] = {state: states[state] for state in _STATES.values()}
-    summary["trial_rows"] = _trial_rows(history)
-    lines = []
+    summary["trial_rows"] = _trial_rows(everything)
+    summary["front"] = [each.to_json() for each in on_front]
+    lines = [*(each.description for each in trained.models), ""] if trained else []
     if plan.search.multi_objective:
         summary["front"] = points = _write_front(plan, history)
-        lines += [f"The front of {report.score_label} against MACs:"]
+        lines = [f"The front of {report.score_label} against MACs:"]
         lines += [*(f"  {p['fid']:8.2f}  {p['macs']:>15,}  {p['arch']}" for p in points), ""]
     lines += [*map(visible, report.summary), "", f"The page, with every trial: {page}"]
     if model.checkpoint:
@@ -96,6 +108,22 @@ def conclude(session: Session, standings: Standings) -> Report:
     else:
         lines += [f"The model was deleted, or trained on another host. The pick's design is in {best_arch}."]
     return Report(summary, "\n".join(lines))
+
+
+def _trained_front(
+    session: Session, runs: Sequence[ScoredRun], model: ScoredRun
+) -> tuple[list[TrainedModel], FrontReport | None]:
+    """Return the model and the cheaper ones that no other beats, and the page's section if there are any."""
+    plan, by_all = session.plan, by_all_judges(session, runs)
+    if plan.spec.run.task != DEFAULT_TASK or not model.checkpoint:
+        return [], None
+    sound = [run for run in runs if run.checkpoint and not run.result.disqualified]
+    cheaper = sorted(
+        (run for run in sound if run.score(by_all) > model.score(by_all)), key=lambda run: run.score(by_all)
+    )
+    models = trained_models(front([model, *cheaper], lambda run: run.result.macs), plan.spec, by_all)
+    label = score_label(session.final_inputs.protocol, by_all)
+    return models, report_front(models, models, label, plan.folder) if len(models) > 1 else None
 
 
 def _split_runs(standings: Standings, history: History) -> tuple[list[ScoredRun], list[str]]:
@@ -168,6 +196,7 @@ def _trial_rows(history: History) -> list[dict[str, Any]]:
         record = trial.record
         row: dict[str, Any] = {
             "trial": trial.number,
+            "kind": "cut" if record.stage == "cuts" else "training",
             "state": record.state,
             "score": trial.score,
             **record.scores,

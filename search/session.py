@@ -11,9 +11,10 @@ from ganforge.storage.study import JobRecord
 from ganforge.training.devices import precision_on
 from ganforge.training.task import Inputs
 
+from .cutting import describe_cut, is_a_cut
 from .identity import check_identity, identity_of
 from .jobs.database import Locks, open_study, silence_optuna
-from .jobs.job import History, StoredTrial, Unusable
+from .jobs.job import History, StoredTrial
 from .jobs.monitor import describe_ending
 from .jobs.runner import Runner
 from .jobs.scheduler import Scheduler, Watch
@@ -26,11 +27,12 @@ from .spaces.lookup import is_built_in
 from .spaces.own_sampler import OwnSampler
 from .spaces.proposals import Proposer
 from .spaces.samplers import directions
+from .spaces.unusable import Unusable
 from .start import team_of
 from .story import tell
 from .tournament import Standings, Tournament
 
-# Runs every stage before the model in so many new processes.
+# Runs the stages that workers share in so many new processes.
 Share = Callable[[int], None]
 
 
@@ -86,7 +88,8 @@ class Session(abc.ABC):
                 self.ledger, plan, identity_of(plan, self.inputs, self.final_inputs, precision), joining
             )
             self.clock = StudyClock(self.ledger)
-            self._first_trial = next((t for t in self.ledger.history().trials if t.record.genotype), None)
+            trials = self.ledger.history().of("trials").trials
+            self._first_trial = next((t for t in trials if t.record.genotype), None)
             if not joining:
                 self.ledger.note(objects=self.objects.names)
                 self.start_clock()
@@ -96,7 +99,10 @@ class Session(abc.ABC):
 
     def describe(self, record: JobRecord, history: History) -> str:
         """Say how a job ended. A trial's line begins with what it changed, and what that did."""
+        if is_a_cut(record):
+            return describe_cut(record, history)
         ending = describe_ending(record, (self.final_inputs if record.result else self.inputs).protocol)
+        history = history.of("trials")
         trial = next((each for each in reversed(history.trials) if each.record is record), None)
         return f"{': '.join(filter(None, tell(self.plan, trial, history)))} ({ending})" if trial else ending
 
@@ -123,6 +129,10 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def remarks(self, standings: Standings, history: History) -> list[str]:
         """Return sentences for the report on how the search went."""
+
+    def findings(self, standings: Standings, history: History) -> list[str]:
+        """Return sentences on what was changed after the pick was made."""
+        return []
 
     def finish(self) -> None:  # noqa: B027
         """Tidy up once the report is written."""

@@ -46,7 +46,7 @@ def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values],
         # Its batch gives each rank of the model that trains on enough images.
         parts = FEWEST_IMAGES * team_of(plan, runner).size if plan.is_timed else None
         chosen = auto.choose(plan.spec.replace(nproc=parts), images, runner.world.device)
-        values |= {name: value for name, value in chosen.items() if name in DESIGN_SETTINGS}
+        values |= {name: value for name, value in chosen.items() if name in {*DESIGN_SETTINGS, "precision"}}
         sized = runner.inputs(plan.spec.replace(metrics="none")).sized
         while values["gf_dim"] > 2 and not SizeLimits(replan(values), sized).allows(Genotype({})):
             values["gf_dim"] = values["gf_dim"] * 3 // 4

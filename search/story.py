@@ -1,4 +1,4 @@
-"""Says what each trial changed, what that did, and which choices mattered."""
+"""Says what a search changed, what that did, and which choices mattered."""
 
 import math
 import warnings
@@ -7,11 +7,12 @@ import optuna
 
 from ganforge.metrics.combined import combined_fid
 from ganforge.protocol import AnyProtocol
-from ganforge.ranking.changes import describe_change, describe_effect
+from ganforge.ranking.changes import NO_CHANGE, describe_change, describe_effect
 
 from .jobs.job import History, StoredTrial, trial_key
 from .plan import SearchPlan
 from .spaces.proposals import by_rank
+from .tournament import Standings
 
 # With fewer scored trials, importances are mostly noise.
 _TRIALS_FOR_IMPORTANCES = 24
@@ -31,6 +32,26 @@ def tell(plan: SearchPlan, trial: StoredTrial, history: History) -> tuple[str, s
         score, before = (combined_fid(dict(record.rungs)[max(steps)]) for record in (own, theirs))
         return change, describe_effect(score, before, name)
     return f"{name} with {change}", ""
+
+
+def tell_changes(plan: SearchPlan, standings: Standings, history: History) -> list[str]:
+    """Say what the race and the cuts found, and how the model differs from the design before them."""
+    assert standings.pick and standings.model
+    before, lines = plan.trial_spec(standings.pick.genotype), []
+    for rival in standings.race[1:]:
+        change, kept = describe_change(before, plan.trial_spec(rival.entrant.genotype)), standings.race[0]
+        effect = "it had no score"
+        if max(rival.score, kept.score) < math.inf:
+            effect = describe_effect(rival.score, kept.score, "no change")
+        lines.append(f"In the race, with {change}: {effect}.")
+    if len(cuts := history.of("cuts").ranked) > 1:
+        even = min(cuts, key=lambda trial: trial.number)
+        effect = describe_effect(cuts[0].score, even.score, "narrowing evenly")
+        lines.append(f"The best of {len(cuts)} cuts was {effect}.")
+    change = describe_change(before, plan.trial_spec(standings.model.entrant.genotype))
+    if change == NO_CHANGE:
+        return [*lines, "The model kept the design that it began with."]
+    return [*lines, f"The model went on with {change}. Only `ganforge compare` can show what that gained."]
 
 
 def _based_on(trial: StoredTrial, history: History) -> StoredTrial:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ganforge.config.genotype import Genotype
+from ganforge.metrics.combined import combined_fid
 from ganforge.storage.study import JobRecord
 
 from .jobs.job import History, Job
@@ -53,6 +54,11 @@ class Entry(NamedTuple):
     job: Job
     record: JobRecord | None
 
+    @property
+    def score(self) -> float:
+        """Its last scores as one number, which is infinite if it has none."""
+        return combined_fid(self.record.scores if self.record else {})
+
 
 class Correlation(NamedTuple):
     """Says how well the scores at one rung predicted those at a later one, among so many `entrants`."""
@@ -70,18 +76,29 @@ class Standings:
     # Those who are still in it.
     entrants: list[Entrant]
     correlations: list[Correlation] = dataclasses.field(default_factory=list)
-    # The design that is recommended, and the run that trains it on.
+    # The best of the entrants.
     pick: Entrant | None = None
+    # The design that the model will have, and the job whose weights it will go on from.
+    leader: Entry | None = None
+    # The jobs in which discriminators met, and the widths of the best cut.
+    race: list[Entry] = dataclasses.field(default_factory=list)
+    shape: tuple[int, ...] | None = None
+    # The run that trains the leader on, and those that train cheaper cuts of it.
     model: Entry | None = None
+    cheaper: list[Entry] = dataclasses.field(default_factory=list)
     # The job to start now, and whether any stage has work left.
     next_job: Job | None = None
     is_over: bool = False
 
     @property
+    def trained_on(self) -> list[Entry]:
+        return [*filter(None, [self.model]), *self.cheaper]
+
+    @property
     def runs(self) -> list[Entry]:
-        """Return the finals and the model, as far as they have ended."""
+        """Return the finals and the models, as far as they have ended."""
         finals = [entry for entrant in self.entrants for entry in entrant.finals]
-        return [entry for entry in (*finals, self.model) if entry and entry.record]
+        return [entry for entry in (*finals, *self.trained_on) if entry.record]
 
 
 Stage = Callable[[History, Standings], Iterable[Job]]

@@ -7,7 +7,7 @@ from ganforge.ranking.changes import NO_CHANGE, describe_change, describe_effect
 from ganforge.ranking.table import Row
 from ganforge.ranking.verdict import compare
 
-from .handover import ScoredRun
+from .handover import ScoredRun, by_all_judges
 from .jobs.job import History
 from .session import Session
 from .story import score_label
@@ -32,7 +32,7 @@ def judge_pick(
         gains = [f"The search's pick is {pick.name}: the starting design with {changes[pick]}."]
         gains += ["The starting design's trial had no score, so it had no final."] * (not start)
 
-    by_all = plan.is_timed or any(run.result.flattered_by for run in finals)
+    by_all = by_all_judges(session, finals)
     rows = {
         each: _row(each.name, [run for run in finals if run.entry.entrant is each], by_all)
         for each in entrants
@@ -61,6 +61,6 @@ def judge_pick(
     return gains, verdicts
 
 
-def _row(name: str, runs: Sequence[ScoredRun], by_all_judges: bool) -> Row:
-    scored = (dataclasses.replace(run.result, scores={"fid": run.score(by_all_judges)}) for run in runs)
+def _row(name: str, runs: Sequence[ScoredRun], by_all: bool) -> Row:
+    scored = (dataclasses.replace(run.result, scores={"fid": run.score(by_all)}) for run in runs)
     return Row(name, tuple(scored))

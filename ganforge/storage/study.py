@@ -68,12 +68,22 @@ class TimePlan(msgspec.Struct):
     time_budget: str
     # The seconds that were left when the first job began.
     available: float
-    # The work in one trial, or None if there is no time to search, and the starting design's steps in it.
+    # The work in one trial from scratch, or None if there are none, and the starting design's steps in it.
     unit: float | None
     unit_steps: int
     step_seconds: float
     workers: int
     finalists: int
+    # Whether it searches from trained weights, and the work that each discriminator gets in their race.
+    from_weights: bool = False
+    race_unit: float | None = None
+    # How many cheaper models it ends with, and the share of the time that they get in all.
+    cheaper_models: int = 0
+    cheaper_share: float = 0.0
+
+    @property
+    def searches(self) -> bool:
+        return bool(self.unit or self.from_weights)
 
 
 class ComparisonTerms(msgspec.Struct):

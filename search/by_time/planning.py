@@ -1,11 +1,11 @@
-"""Sizes the trials of a search by time, from the speed of its starting design."""
+"""Chooses the stages of a search by time and sizes them, from the speed of its starting design."""
 
 import math
 
 import torch
 
 from ganforge.config.genotype import Genotype
-from ganforge.config.groups.training import ENDLESS, RunSettings
+from ganforge.config.groups.training import ENDLESS
 from ganforge.ranking.cells import duration
 from ganforge.storage.study import TimePlan
 from ganforge.tasks.registry import build_task
@@ -16,7 +16,9 @@ from ganforge.training.engine import Engine
 from ..jobs.runner import Runner
 from ..jobs.work import step_work
 from ..plan import SearchPlan
+from ..spaces.auto import NAME as AUTO
 from . import shares
+from .changes import challengers, may_be_reshaped
 
 # Shorter trials than this, in steps of the starting design, say nothing about a design.
 _FEWEST_STEPS = 64
@@ -28,57 +30,95 @@ _DEAR_TRIAL = 1 / 80
 _SECOND_TIMING_SECONDS, _SECONDS_WORTH_TIMING_AGAIN = 3, 60
 # Small networks train sooner side by side, once that is worth the start of a process.
 _SECONDS_WORTH_WORKERS, _MOST_WORKERS = 200, 4
+# The steps that a budget must afford for a search from trained weights, and for trials from scratch as well.
+_STEPS_FOR_WEIGHTS, _STEPS_FOR_BOTH = 1000, 200_000
+# Only trials from scratch read these settings, so whoever gives one gets such trials.
+_FOR_SCRATCH = {"max_iter", "rungs", "reduction", "pruner", "finalists", "final_seeds", "timeout", "hold"}
+# The cheaper models of the front. Each needs some steps to recover from its cut, and is scored three times.
+_CHEAPER_MODELS, _STEPS_AFTER_A_CUT, _SCORINGS_AFTER_A_CUT = 2, 150, 3
 
 
-def plan_time(plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool) -> TimePlan:
+def plan_time(
+    plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool, has_sampler: bool
+) -> TimePlan:
     """Time a few steps of the starting design, and divide the seconds that are `left`."""
     spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=ENDLESS)
     engine = Engine(task := build_task(spec, runner.world, runner.inputs(spec)))
-    on_cpu = runner.world.device.type == "cpu"
+    on_cpu, asked_workers = runner.world.device.type == "cpu", plan.search.workers or runner.workers
     side_by_side = may_spawn and on_cpu and left >= _SECONDS_WORTH_WORKERS
-    workers = (
-        plan.search.workers
-        or runner.workers
-        or (min(torch.get_num_threads(), _MOST_WORKERS) if side_by_side else 1)
-    )
+    workers = asked_workers or (min(torch.get_num_threads(), _MOST_WORKERS) if side_by_side else 1)
     # Workers on one CPU share its time, and each GPU adds its own.
     seconds = max(left, 0) * (1 if on_cpu else min(workers, max(gpu_count(spec.machine), 1)))
     fewest = min(_FEWEST_STEPS, plan.typed("max_iter", math.inf))
     step_seconds = costs.step_seconds(engine)
     if _trial_steps(seconds / step_seconds) < fewest and left > _SECONDS_WORTH_TIMING_AGAIN:
         step_seconds = min(step_seconds, costs.step_seconds(engine, _SECOND_TIMING_SECONDS))
-    steps = _trial_steps(seconds / step_seconds)
+    steps, own_steps = _trial_steps(seconds / step_seconds), left / step_seconds
+
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
-    enough = steps >= fewest and plan.study.start.get("feature_extractor") != "pixels"
+    can_judge = plan.study.start.get("feature_extractor") != "pixels"
+    from_weights = can_judge and plan.search.space == AUTO and own_steps >= _STEPS_FOR_WEIGHTS
+    is_asked = has_sampler or bool(plan.pinned & _FOR_SCRATCH) or (asked_workers or 1) > 1
+    from_scratch = can_judge and steps >= fewest
+    from_scratch &= not from_weights or is_asked or own_steps >= _STEPS_FOR_BOTH
+    racer_steps = shares.RACER * own_steps
+    races = from_weights and racer_steps >= _FEWEST_STEPS and bool(challengers(plan, default))
+    work = step_work(task) if from_scratch or races else 0
+    cheaper = (0, 0.0)
+    if from_weights and may_be_reshaped(plan, spec):
+        scoring = plan.final_spec(default).scoring
+        per_image = costs.drawing_seconds(task) + costs.extractor_seconds(scoring, runner.world.device)
+        cheaper = _cheaper_models(step_seconds, scoring.num_eval_imgs * per_image, left)
     steps = min(steps, plan.typed("max_iter", math.inf))
     return TimePlan(
         time_budget=str(plan.spec.run.time_budget),
         available=left,
-        unit=steps * step_work(task) if enough else None,
+        unit=steps * work if from_scratch else None,
         unit_steps=steps,
         step_seconds=step_seconds,
-        workers=workers if enough else 1,
+        workers=workers if from_scratch else 1,
         finalists=plan.typed("finalists", 1 if steps * step_seconds > _DEAR_TRIAL * seconds else 2),
+        from_weights=from_weights,
+        race_unit=racer_steps * work if races else None,
+        cheaper_models=cheaper[0],
+        cheaper_share=cheaper[1],
     )
+
+
+def _cheaper_models(step_seconds: float, scoring_seconds: float, left: float) -> tuple[int, float]:
+    """Return how many cheaper models there is time for, and their share of it."""
+    least_share = (_STEPS_AFTER_A_CUT * step_seconds + _SCORINGS_AFTER_A_CUT * scoring_seconds) / left
+    count = min(int(shares.CHEAPER / least_share), _CHEAPER_MODELS)
+    return count, count * max(least_share, shares.CHEAPER / _CHEAPER_MODELS / 2)
 
 
 def _trial_steps(affordable_steps: float) -> int:
     return math.floor(_TRIAL_SCALE * math.pow(affordable_steps, _TRIAL_POWER))
 
 
-def budget_seconds(time_plan: TimePlan) -> float:
-    return RunSettings(time_budget=time_plan.time_budget).budget_seconds or 0
-
-
 def describe(time_plan: TimePlan) -> str:
     """Say how the time will be spent."""
+    if not time_plan.searches:
+        return _why_no_search(time_plan)
+    start, trials, finals = (
+        duration(share * time_plan.available) for share in (shares.START, shares.TRIALS, shares.SEEDS)
+    )
+    sentences = [f"The starting design trains for {start}."]
     if time_plan.unit:
-        trials, finals = (duration(share * time_plan.available) for share in (shares.TRIALS, shares.SEEDS))
-        return (
+        sentences = [
             f"Trials for up to {trials}, each with the compute of {time_plan.unit_steps:,} steps of the "
-            f"starting design. The best train on and meet it in finals, until about {finals}. "
-            "The pick then trains on for the rest."
-        )
+            f"starting design. The best train on and meet it in finals, until about {finals}."
+        ]
+    sentences += ["Discriminators then race from its weights."] * bool(time_plan.race_unit)
+    sentences += ["Cuts of its generator look for a better shape."] * time_plan.from_weights
+    sentences += ["The best then trains on for the rest."]
+    if count := time_plan.cheaper_models:
+        last = duration(time_plan.cheaper_share * time_plan.available)
+        sentences += [f"The last {last} go to {count} cheaper model{'s' * (count > 1)}."]
+    return " ".join(sentences)
+
+
+def _why_no_search(time_plan: TimePlan) -> str:
     if time_plan.unit_steps >= _FEWEST_STEPS:
         return (
             f"{time_plan.time_budget} is too little time to search, because scoring so many real images "
@@ -86,7 +126,7 @@ def describe(time_plan: TimePlan) -> str:
             "larger --time_budget or fewer images."
         )
     steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER)
-    enough = max(steps * time_plan.step_seconds, 1.5 * budget_seconds(time_plan))
+    enough = max(steps * time_plan.step_seconds, 1.5 * shares.budget_seconds(time_plan))
     return (
         f"{time_plan.time_budget} is too little time to search, at {time_plan.step_seconds:.2g} s a step, so "
         f"it all goes to training the default design. For a search, try --time_budget "

@@ -18,9 +18,10 @@ from ..jobs.scheduler import Watch
 from ..jobs.study_clock import REPORT_SECONDS
 from ..session import Session, Share
 from ..stages.promote import PREDICTIVE
+from ..story import tell_changes
 from ..tournament import Standings, Tournament
-from .planning import budget_seconds, describe, plan_time
-from .shares import TimeShares
+from .planning import describe, plan_time
+from .shares import TimeShares, budget_seconds
 from .stages import ByTime
 
 
@@ -33,7 +34,8 @@ class TimedSession(Session):
             self.time_plan = study.time_plan
             return f"Continuing, after {study.spent:.0f} s of its time."
         left = (self.plan.spec.run.budget_seconds or 0) - study.spent - (clock.now() - started)
-        self.time_plan = plan_time(self.plan, self.default, self.runner, left, may_spawn)
+        has_sampler = bool(self.objects.sampler or self.objects.callbacks)
+        self.time_plan = plan_time(self.plan, self.default, self.runner, left, may_spawn, has_sampler)
         return describe(self.time_plan)
 
     def start_clock(self) -> None:
@@ -45,16 +47,18 @@ class TimedSession(Session):
         else:
             time_plan.available = max(budget_seconds(time_plan) - (clock.now() - self._started), 0)
         self.ledger.note(time_plan=time_plan)
-        kept = min(record.spent, self._seconds_in_model()) if record.time_plan else 0
+        kept = min(record.spent, self._seconds_saved()) if record.time_plan else 0
         self.clock.most = budget_seconds(time_plan)
         self.clock.set(kept + clock.now() - self._started)
 
-    def _seconds_in_model(self) -> float:
-        """Return the study's time at its model's newest whole save. What was trained after that is redone."""
-        if not (model := self.tournament().standings(self.scheduler.history()).model):
+    def _seconds_saved(self) -> float:
+        """Return the study's time at its long run's newest whole save. What came after that is redone."""
+        standings = self.tournament().standings(self.scheduler.history())
+        job = standings.model.job if standings.model else standings.next_job
+        if not (job and job.spec.run.time_budget):
             return math.inf
-        self.ledger.files.fetch(model.job.folder)
-        if (run := run_in(model.job.folder)) and (save := run.newest_save()):
+        self.ledger.files.fetch(job.folder)
+        if (run := run_in(job.folder)) and (save := run.newest_save()):
             return read_checkpoint(save.path).task_state(SavedPace).spent_seconds
         chosen_at = self.ledger.record().chosen_at
         return math.inf if chosen_at is None else chosen_at
@@ -68,17 +72,15 @@ class TimedSession(Session):
             self.plan, self.time_plan, lambda: self.clock.moment(self.clock.most - REPORT_SECONDS)
         )
         baselines = baselines_like(self.plan, self.limits, self.default) if self.time_plan.unit else {}
-        return ByTime(self.plan, shares, self.proposer, self.default, baselines, record.about).tournament()
+        classes = len(self.inputs.classes)
+        stages = ByTime(self.plan, shares, self.proposer, self.default, baselines, record.about, classes)
+        return stages.tournament()
 
     def run(self, tournament: Tournament, share: Share, watch: Watch) -> None:
-        # The model gets all of one process's threads.
-        choosing, workers = (
-            tournament.before("model"),
-            self.plan.search.workers or self.runner.workers or self.time_plan.workers,
-        )
-        if workers > 1 and not choosing.standings(self.scheduler.history()).is_over:
+        workers = self.plan.search.workers or self.runner.workers or self.time_plan.workers
+        if workers > 1 and not tournament.before("pick").standings(self.scheduler.history()).is_over:
             share(workers)
-        self.scheduler.run(choosing, watch)
+        self.scheduler.run(tournament.before("model"), watch)
         if self.ledger.record().chosen_at is None:
             self.ledger.note(chosen_at=self.clock.spent)
         model = tournament.standings(self.scheduler.history()).model
@@ -93,8 +95,6 @@ class TimedSession(Session):
         return max(self.clock.most - self.clock.spent, 0)
 
     def remarks(self, standings: Standings, history: History) -> list[str]:
-        if not self.time_plan.unit:
-            return [describe(self.time_plan)]
         steps = self.time_plan.unit_steps
         return [
             f"After the compute of {a * steps:,.0f} default steps, scores correlated at {r:.2f} with those "
@@ -103,6 +103,11 @@ class TimedSession(Session):
             for a, b, r, n in standings.correlations
             if r is not None
         ]
+
+    def findings(self, standings: Standings, history: History) -> list[str]:
+        if not self.time_plan.searches:
+            return [describe(self.time_plan)]
+        return tell_changes(self.plan, standings, history) if self.time_plan.from_weights else []
 
     def finish(self) -> None:
         # Nothing continues from a trial once the model is trained.

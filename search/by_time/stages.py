@@ -1,6 +1,7 @@
 """The stages of a search by time, in which every job continues an earlier one.
 
-All jobs but the last train at a constant rate, so that each is the beginning of any longer run.
+It may begin with trials from scratch, and may go on from trained weights, as its `TimePlan` says. All jobs
+before the model train at a constant rate, so that each is the beginning of any longer run.
 """
 
 import dataclasses
@@ -18,8 +19,9 @@ from ..jobs.job import Budget, History, Job
 from ..plan import SearchPlan
 from ..spaces.proposals import Proposer
 from ..stages import EnterBaselines, Pick, Promote, Propose, Seeds, Select, TrainOn, TuneRates
-from ..tournament import DEFAULT, Entrant, Stage, Standings, Tournament
-from .shares import PROBES, STOP_FINALS, STOP_TRIALS, TimeShares
+from ..tournament import DEFAULT, Entrant, Entry, Stage, Standings, Tournament
+from .from_weights import FromWeights, at_a_constant_rate
+from .shares import PROBES, STOP_FINALS, STOP_TRIALS, TimeShares, budget_seconds
 
 _MOST_SEEDS = 5
 
@@ -33,11 +35,23 @@ class ByTime:
     baselines: Mapping[str, Genotype] = dataclasses.field(default_factory=dict)
     # See `StudyRecord.about`.
     about: str | None = None
+    # The number of the images' classes.
+    classes: int = 0
 
     def tournament(self) -> Tournament:
         plan, shares = self.plan, self.shares
-        ending: dict[str, Stage] = {"pick": _pick, "model": TrainOn(self._model)}
-        if not shares.time_plan.unit:  # There is no time to search.
+        ending: dict[str, Stage] = {"pick": self._pick, "model": TrainOn(self._model)}
+        if shares.time_plan.from_weights:
+            heirs = FromWeights(plan, shares, self.classes)
+            ending = {
+                "pick": self._pick,
+                "start": heirs.start,
+                "race": heirs.race,
+                "cuts": heirs.reshape,
+                "model": TrainOn(lambda leader: heirs.continuing(self._model(leader))),
+                "cheaper": heirs.cheapen,
+            }
+        if not shares.time_plan.unit:
             return Tournament(ending, [Entrant(DEFAULT, self.default)])
         keep, rungs = shares.time_plan.finalists, plan.typed("rungs", math.inf)
         reduction = 1 if plan.search.pruner == "none" else plan.search.reduction
@@ -59,7 +73,7 @@ class ByTime:
 
     def _to_rungs(self, key: str, genotype: Genotype, units: Sequence[float]) -> Job:
         budget = Budget(units, self.shares.time_plan.unit, self.shares.moment(STOP_TRIALS))
-        spec = _at_a_constant_rate(self.plan.trial_spec(genotype), ENDLESS)
+        spec = _for_steps(self.plan.trial_spec(genotype), ENDLESS)
         return Job(key, spec, budget, save_to=self._checkpoint(genotype))
 
     def _trial(self, genotype: Genotype, place: int) -> Job:
@@ -84,35 +98,39 @@ class ByTime:
         )
         parent = None if index else self._checkpoint(entrant.genotype)
         budget = Budget(deadline=self.shares.moment(STOP_FINALS))
-        return Job(f"final_{folder.name}", _at_a_constant_rate(spec, steps), budget, parent)
+        return Job(f"final_{folder.name}", _for_steps(spec, steps), budget, parent)
 
-    def _model(self, pick: Entrant, final: Job | None) -> Job:
-        """Return the run that trains on, with its own schedule of rates, until the time is up."""
-        searched = self.shares.time_plan.unit
-        name = f"{pick.name}-continued" if searched else DEFAULT
+    def _pick(self, history: History, standings: Standings) -> Iterable[Job]:
+        """Pick the best finalist, which then leads from its best final, or else from its trial."""
+        Pick(by_all_judges=True)(history, standings)
+        for entrant in standings.entrants:
+            # One that has begun to train on stays the pick, or that time would be lost.
+            if any(key.startswith(f"model_{entrant.name}-continued_") for key in history.records):
+                standings.pick = entrant
+        if pick := standings.pick:
+            scored = [final for final in pick.finals if final.score < math.inf]
+            trial = Entry(pick, self._to_rungs("", pick.genotype, [1]), None)
+            standings.leader = min(scored, key=lambda final: final.score, default=trial)
+        return ()
+
+    def _model(self, leader: Entry) -> Job:
+        """Return the run that trains on, with its own schedule of rates, until its time is up."""
+        time_plan = self.shares.time_plan
+        name = "searched" if time_plan.from_weights else DEFAULT
+        name = f"{leader.entrant.name}-continued" if time_plan.unit else name
         about = self.about or digest(self.plan.study.start)
+        seconds, deadline = self.shares.ending(1 - time_plan.cheaper_share)
         spec = self.plan.final_spec(
-            pick.genotype,
+            leader.entrant.genotype,
             exp_name=name,
-            random_seed=(final.spec if final else self.plan.spec).run.random_seed,
+            random_seed=leader.job.spec.run.random_seed,
             log_dir=str(self.plan.folder / "model" / f"{name}_{about[:8]}"),
-            time_budget=self.shares.time_plan.time_budget,
+            time_budget=f"{seconds:.3f}s" if time_plan.cheaper_share else time_plan.time_budget,
             val_iter=ENDLESS,
         )
-        parent = final.folder if final else self._checkpoint(pick.genotype) if searched else None
-        budget = Budget(deadline=self.shares.moment(1))
-        return Job(f"model_{name}_{spec.run.budget_seconds:g}", spec, budget, parent)
+        parent = leader.job.output if time_plan.searches else None
+        return Job(f"model_{name}_{budget_seconds(time_plan):g}", spec, Budget(deadline=deadline), parent)
 
 
-def _pick(history: History, standings: Standings) -> Iterable[Job]:
-    """Pick the best finalist. One that has begun to train on stays the pick, or that time would be lost."""
-    for entrant in standings.entrants:
-        if any(key.startswith(f"model_{entrant.name}-continued_") for key in history.records):
-            standings.pick = entrant
-            return ()
-    return Pick(by_all_judges=True)(history, standings)
-
-
-def _at_a_constant_rate(spec: Spec, steps: int) -> Spec:
-    policy = "constant" if spec.optimizer.effective()["lr_policy"] == "linear" else spec.optimizer.lr_policy
-    return spec.replace(max_iter=steps, val_iter=steps, lr_policy=policy, lr_decay=False)
+def _for_steps(spec: Spec, steps: int) -> Spec:
+    return at_a_constant_rate(spec).replace(max_iter=steps, val_iter=steps)

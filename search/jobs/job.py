@@ -12,7 +12,6 @@ from optuna.distributions import BaseDistribution
 from ganforge.config.genotype import Genotype
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
-from ganforge.errors import UserError
 from ganforge.metrics.combined import combined_fid
 from ganforge.storage.study import JobRecord, Scores
 
@@ -30,19 +29,8 @@ class Budget:
     # When it must end, by `clock.now`. A job with rungs is scored where it then stands, a run with a
     # `time_budget` is paced to end then, and any other run is pruned without a score.
     deadline: float | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Unusable(Genotype):
-    """Stands for settings that a space gave and that cannot be, such as a width of 0.
-
-    It has no values, so all are one design: the first fails as a trial, and the rest count as repeats.
-    """
-
-    reason: str = ""
-
-    def refuse(self, *_: object) -> None:
-        raise UserError(self.reason)
+    # Whether `rungs` count from the parent's step, and not from the start.
+    after_parent: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,6 +169,10 @@ class History:
 
     def has_begun(self, *stages: str) -> bool:
         return any(record.stage in stages for record in self.records.values())
+
+    def of(self, stage: str) -> "History":
+        """Return the history without other stages' trials, whose scores are of another kind."""
+        return dataclasses.replace(self, trials=[each for each in self.trials if each.record.stage == stage])
 
     @functools.cached_property
     def ranked(self) -> list[StoredTrial]:

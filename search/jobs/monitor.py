@@ -16,7 +16,7 @@ from .job import History
 class Monitor:
     """Prints a line for each job that ends, and moves a bar.
 
-    `left` estimates the work that remains, in any unit. `describe` says how a job ended.
+    `left` estimates the work that remains, in any unit. `describe` says how a job ended, if that is news.
     """
 
     def __init__(
@@ -35,7 +35,8 @@ class Monitor:
         for key, record in history.records.items():
             if key not in self._told and record.has_ended:
                 self._told.add(key)
-                log.info(visible(f"{record.title}: {self._describe(record, history)}"))
+                if ending := self._describe(record, history):
+                    log.info(visible(f"{record.title}: {ending}"))
         left = self._left(history)
         self._total = max(self._total, left)
         self._bar.update(self._total - left, self._total)
@@ -58,6 +59,8 @@ def ranking_score(scores: Scores) -> tuple[str, float]:
 def describe_ending(record: JobRecord, protocol: AnyProtocol | None) -> str:
     """Say how a job ended, with its scores under `protocol` and under any judges."""
     if not (scores := record.scores):
+        if record.result and record.result.get("step"):
+            return f"step {record.result['step']:,}"
         return (
             record.state
             if record.state == "diverged" or not record.reason

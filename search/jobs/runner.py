@@ -110,7 +110,6 @@ class Runner:
         if budget.unit:
             record.step_work = step_work(task)
             steps_per_unit = budget.unit / record.step_work
-        rungs = sorted({max(round(rung * steps_per_unit), 1) for rung in budget.rungs})
         if checkpoint := (parent := _parent(job)) and read_checkpoint(parent):
             load_networks(task, checkpoint)
         engine, compiling = Engine(task), 0.0
@@ -118,6 +117,8 @@ class Runner:
             restore(engine, checkpoint)
             engine.scored_at = -1
         first_step = engine.step
+        begun = first_step * budget.after_parent
+        rungs = sorted({begun + max(round(rung * steps_per_unit), 1) for rung in budget.rungs})
         for event in engine.run(score_at=rungs):
             if job.spec.machine.compile and event.step == first_step + 1:
                 compiling = engine.clock.total("train")

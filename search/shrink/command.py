@@ -22,6 +22,7 @@ from ganforge.storage.study import JobRecord
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.unconditional.stored import backbone_weights
 
+from ..cutting import describe_cut, is_a_cut
 from ..jobs.database import Locks, database_errors, open_study
 from ..jobs.job import History
 from ..jobs.ledger import Ledger
@@ -118,7 +119,6 @@ def _hand_over_early(plan: ShrinkPlan) -> None:
 
 
 def _describe(record: JobRecord, history: History) -> str:
-    if record.genotype and record.scores:
-        (widths,), (distance,) = record.genotype["model"].values(), record.scores.values()
-        return f"widths {', '.join(map(str, widths))}: perceptual distance {distance:.3f}"
+    if is_a_cut(record):
+        return describe_cut(record, history)
     return describe_ending(record, record.result and Protocol(**record.result["protocol"]))

@@ -8,10 +8,11 @@ from ganforge.errors import Diverged, UserError
 from ganforge.protocol import AnyProtocol
 from ganforge.ranking.gathering import gather
 from ganforge.ranking.output import write
-from ganforge.ranking.search_report import SearchReport, TrialSummary
+from ganforge.ranking.search_report import SearchReport
 from ganforge.storage.best_model import write_best_model
 from ganforge.tasks.limits import limits_of
 
+from ..cutting import trials_of_cuts
 from ..front import TrainedModel, front_of, report_front, trained_models
 from ..handover import ScoredRun
 from ..jobs.job import History
@@ -21,11 +22,6 @@ from ..story import score_label
 from ..tournament import Entrant, Entry, Standings
 from .plan import ShrinkPlan
 from .source_score import SOURCE, source_job
-
-_ON_TRIALS = (
-    "Each is a cut with no training. Its score is how far its images are from those that its parent draws "
-    "from the same latents, so it compares only with the other cuts for the same model."
-)
 
 
 def conclude(
@@ -64,9 +60,7 @@ def conclude(
         samples=str(best.samples or ""),
         winner=best.result.architecture,
         trained=trained,
-        score_label="perceptual distance",
-        trials=_trials(history),
-        on_trials=_ON_TRIALS,
+        **trials_of_cuts(history.trials),
     )
     write(gather([plan.folder / "models"]), page := plan.folder / "leaderboard.html", report)
 
@@ -91,20 +85,4 @@ def _scored_runs(standings: Standings) -> list[ScoredRun]:
         ScoredRun.of(each)
         for each in standings.runs
         if (each.record and each.record.result) or has_result(each.job)
-    ]
-
-
-def _trials(history: History) -> list[TrialSummary]:
-    return [
-        TrialSummary(
-            trial.number,
-            "complete" if trial.record.scores else "failed",
-            f"widths {', '.join(str(width) for each in trial.genotype.values.values() for width in each)}",
-            trial.record.reason or f"a cut for {trial.record.stage}",
-            trial.score,
-            step=0,
-            macs=trial.record.macs,
-            params=trial.record.params,
-        )
-        for trial in history.trials
     ]

@@ -15,18 +15,18 @@ from ganforge.tasks import auto
 from ganforge.tasks.limits import LIMITS
 from ganforge.tasks.unconditional.cuts import widths_of
 
+from ..cutting import AFTER_A_CUT
 from .source import SourceModel
 
 _SEARCH_FLAGS = {*LIMITS, "n_trials", "finalists", "sampler", "startup_trials", "storage"}
 _SCORING = set(names(ScoreSettings)) - {"stats_dir", "eval_batch_size"}
 _DISCRIMINATOR = ("dis_model", "df_dim", "d_spectral_norm", "pixel_dim", "backbone_layers", "backbone_blocks")
 # However the source was trained, each model here is a short run in one process, whose rates decay to zero.
-# So brief a game still swings widely, which the pull of the source and a long average both damp.
 _SHORT_RUN = {
     **{name: DEFAULTS[name] for name in names(RunSettings, AverageSettings) if name != "random_seed"},
     **dict.fromkeys(("max_iter", "schedule", "lr_decay_end", "distill_from")),
     **{"lr_decay": False, "lr_policy": "linear", "lr_decay_start": 0.6, "lr_target": 0.0},
-    **{"time_budget": DEFAULT_BUDGET, "val_iter": ENDLESS, "ema_warmup": 0.4, "distill_weight": 5.0},
+    **{"time_budget": DEFAULT_BUDGET, "val_iter": ENDLESS, **AFTER_A_CUT},
 }
 _ONE_PROCESS = (
     "nproc",

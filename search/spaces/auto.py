@@ -84,7 +84,7 @@ class AutoSpace(Space):
             name: [choose(trial, f"{name}_{stage}", options) for stage in range(self._stages)]
             for name, options in _STAGE_CHOICES.items()
         }
-        usual = usual_widths(gf_dim, self._stages)
+        usual = usual_widths(gf_dim, self._stages, self.settings.stage_growth)
         return {
             "stage_upsampling": ",".join(chosen["upsampling"]),
             "stage_blocks": chosen["blocks"],
@@ -127,21 +127,12 @@ class AutoSpace(Space):
 
     def changes(self) -> list[Values]:
         start = self._start
-        wider = min((width for width in self.settings.g_widths if width >= 2 * start["gf_dim"]), default=None)
         # A head on the backbone's stem alone makes a step cheap, so it leads short trials. On gray images it
         # stays ahead, but on colour ones it ends behind.
         stem = {"discriminator": "projected", "deepest_layer": max(start["deepest_layer"] - 2, 0)}
-        # A short search gets through only a few. So two that nearly always help share a trial, and then come
-        # the discriminators, which gain most where the images are unlike photographs.
+        # The sampler proposes all the rest. These come first because they gain most on unusual images.
         return [
-            {"g_lr": 2 * start["g_lr"], "d_lr": 2 * start["d_lr"], "upsampling": "nearest"},
             {"discriminator": "conv_dis"},
             *[stem] * (self.settings.channels == 1),
             {"optimizer": "adam" if start["optimizer"] == "muon" else "muon"},
-            {"gf_dim": wider or start["gf_dim"]},
-            {"diff_aug": "translation" if start["diff_aug"] == "None" else "None"},
-            {"upsampling": "transposed"},
-            {"generator": "dcgan"},
-            {"batch": 2 * start["batch"]},
-            {"pixel_dim": self._scaled("pixel_dim", 2)[0]},
         ]

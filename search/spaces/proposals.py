@@ -24,8 +24,8 @@ from .samplers import LeaningSampler, directions, make_sampler, neighbour
 _SAMPLER_TRIES = 5
 _NEAR_TRIES = 20
 _RANDOM_TRIES = 500
-# One proposal in this many is the sampler's, wherever that leads.
-_FRESH_EVERY = 4
+# One proposal in this many changes the best trial a little. The others are the sampler's.
+_NEAR_EVERY = 3
 # After this many proposals over the budget, every choice is as cheap as it can be.
 _TRIES_TO_LEAN_FULLY = 25
 # The sampler learns from so many of the best trials and of the latest, so that it does not slow down.
@@ -41,7 +41,7 @@ class Proposer:
     suggest: Callable[[BaseTrial], Genotype]
     allows: Callable[[Genotype], bool]
     published: Sequence[Values] = ()
-    # Unless this is None, most proposals are near the best trial, and these changes to it are tried first.
+    # Unless this is None, some proposals are near the best trial, and these changes to it are tried first.
     changes: Sequence[Values] | None = None
     # The numbers of trials at which nothing new could be found. Finding that out takes many drafts.
     _exhausted_at: set[int] = dataclasses.field(default_factory=set)
@@ -99,7 +99,7 @@ class Proposer:
     def _near(
         self, order: Sequence[StoredTrial], history: Sequence[StoredTrial], seed: int
     ) -> Iterator[Proposal]:
-        """Draft changes to the best trial: the space's own, then random ones. Every few, leave it be."""
+        """Draft changes to the best trial: the space's own, and now and then random ones."""
         scratch = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
         # A choice that the best trial did not face takes the starting design's value.
         start = self.published[0] if self.published else {}
@@ -107,7 +107,7 @@ class Proposer:
         for change in self.changes or ():
             if not any(change.items() <= trial.params.items() for trial in history):
                 yield self._draft(scratch, best | change)
-        if order and len(history) % _FRESH_EVERY:
+        if order and not len(history) % _NEAR_EVERY:
             # The runner-up may have gained by another change, and the two gains may add up.
             for other in order[1:2]:
                 alike = {name for name in start if best[name] == start[name]}

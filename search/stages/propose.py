@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from ganforge.config.genotype import Genotype
 
-from ..jobs.job import History, Job, Proposal, Unusable, trial_key
+from ..jobs.job import History, Job, Proposal, trial_key
+from ..spaces.unusable import Unusable
 from ..tournament import DEFAULT, Entrant, Standings
 
 
@@ -19,8 +20,11 @@ class Propose:
     wanted: Callable[[History], bool]
     # The design that goes by the name `default`.
     default: Genotype | None = None
+    # Its own name in the tournament.
+    stage: str = "trials"
 
     def __call__(self, history: History, standings: Standings) -> Iterator[Job]:
+        history = history.of(self.stage)
         for place, trial in enumerate(history.trials):
             if not trial.record.has_ended:
                 again = Proposal(trial.genotype, trial.params, trial.distributions, trial.record.based_on)

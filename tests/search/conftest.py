@@ -54,6 +54,7 @@ def clock(monkeypatch):
         advance(engine)
 
     monkeypatch.setattr(Engine, "advance", timed_step)
+    monkeypatch.setattr("ganforge.search.front.latency_ms", lambda generator: 1e-3)
     # Counting the work takes steps too, which at this size would be most of them.
     monkeypatch.setattr("ganforge.search.jobs.runner.step_work", lambda task: 1.0)
     monkeypatch.setattr("ganforge.search.by_time.planning.step_work", lambda task: 1.0)

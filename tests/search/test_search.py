@@ -7,7 +7,7 @@ import shutil
 import sys
 import textwrap
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import ANY, Mock
 
 import numpy as np
 import optuna
@@ -102,7 +102,9 @@ def test_the_same_name_continues_the_study_and_anything_incomparable_is_refused(
     cli, tiny_search, tiny_images
 ):
     first = json.loads(cli(*tiny_search).out)
-    assert first.keys() == {"run_dir", "best_arch", "checkpoint", "trials", "trial_rows"}
+    assert first.keys() == {"run_dir", "best_arch", "checkpoint", "trials", "trial_rows", "front"}
+    assert first["front"][0]["checkpoint"] == first["checkpoint"]
+    first["front"] = [each | {"latency_ms": ANY} for each in first["front"]]
     before = finals()
     assert json.loads(cli(*tiny_search).out) == first
     assert sum(json.loads(cli(*tiny_search, "--n_trials", 4).out)["trials"].values()) == len(trials()) == 4

@@ -50,10 +50,10 @@ def test_there_are_no_importances_that_give_nothing_to_the_largest_change(monkey
 
 @pytest.fixture
 def told(cli, timed, clock, monkeypatch):
-    """Runs a timed search under two judges, in which higher rates score better. Gives its text and page."""
+    """Runs a timed search under two judges, in which `conv_dis` scores better. Gives its text and page."""
 
     def scores(task, fresh=False):
-        fid = 0.3 / task.spec.optimizer.g_lr + task.spec.run.random_seed % 2
+        fid = (50 if task.spec.networks.dis_model == "conv_dis" else 100) + task.spec.run.random_seed % 2
         return {"fid": fid, "resnet18@32/fid": 4 * fid}
 
     def run():
@@ -67,7 +67,7 @@ def told(cli, timed, clock, monkeypatch):
 
 def test_under_two_judges_a_pair_of_designs_has_one_verdict_and_a_trial_says_what_it_did(told):
     text, page = told()
-    assert "pick is trial-1: the starting design with twice the learning rates" in text
+    assert "pick is trial-1: the starting design with a conv_dis discriminator" in text
     assert "Against the default: 50% better than default in equal finals" in text
     assert len(re.findall(r"\bp [=<] 0", text + page)) == 1 and "within noise of" not in page
     places = [page.index(part) for part in ("<img", "50% better than trial 0", "95% interval")]

@@ -69,7 +69,7 @@ def test_only_a_counted_search_advises_on_slow_scoring(cli, timed, clock, monkey
 def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, clock):
     plan = json.loads(cli(*timed, "--time_budget", "1h", "--dry_run").out)["plan"]
     assert (
-        "Trials for up to 10.8 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
+        "design trains for 9.0 min" in plan and "--dis_model projected" in plan and not Path("logs").exists()
     )
 
     began, result = clock.now, cli(*timed, "--time_budget", "30s")
@@ -85,7 +85,7 @@ def test_with_too_little_time_it_says_so_and_trains_the_default(cli, timed, cloc
     assert "--judges was" in cli(*timed, "--judges", "resnet18@32", status=2).err
 
 
-@pytest.mark.parametrize(("slow_steps", "verdict"), [(5, "Trials for up to"), (100, "too little time")])
+@pytest.mark.parametrize(("slow_steps", "verdict"), [(5, "design trains for"), (100, "too little time")])
 def test_a_stall_while_steps_are_timed_does_not_cancel_the_search(
     cli, timed, clock, monkeypatch, slow_steps, verdict
 ):

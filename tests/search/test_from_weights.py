@@ -1,0 +1,122 @@
+"""Searches from trained weights, on real images, against a clock that only training moves."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import ganforge
+from ganforge.config.genotype import Genotype
+from ganforge.loading import read_checkpoint
+from ganforge.search.by_time import planning
+from ganforge.search.by_time.changes import challengers, may_be_reshaped
+from ganforge.search.command import prepare
+from ganforge.search.plan import make_plan
+from ganforge.storage.study import StudyRecord
+from ganforge.tasks.training_spec import training_spec
+from ganforge.tasks.unconditional.cuts import Cuts
+from ganforge.tasks.unconditional.heirs import heir_of
+from ganforge.tasks.unconditional.stored import open_generator
+from ganforge.tasks.unconditional.task import UnconditionalTask
+from models_search.registry import build_generator, measure
+from tests.search.conftest import START
+
+BUDGET = 100
+
+
+@pytest.fixture
+def search(timed, monkeypatch):
+    """The flags of a search that has time for every stage."""
+    for name, steps in {"_STEPS_FOR_WEIGHTS": 50, "_FEWEST_STEPS": 2, "_STEPS_AFTER_A_CUT": 3}.items():
+        monkeypatch.setattr(planning, name, steps)
+    return [*timed, "--img_size", 16, "--time_budget", f"{BUDGET}s", "--n_trials", 4]
+
+
+def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with_a_front(
+    cli, search, clock, monkeypatch
+):
+    # A plain discriminator wins the race, and any generator scores by how few weights it has.
+    def evaluate(task, fresh=False):
+        weights = sum(each.numel() for each in task.networks["gen"].parameters())
+        return {"fid": (1 if task.spec.networks.dis_model == "conv_dis" else 2) * 1e6 / weights}
+
+    monkeypatch.setattr(UnconditionalTask, "evaluate", evaluate)
+    began, printed = clock.now, ""
+    for seconds in (10, 20, 50):
+        clock.stop_at = began + seconds
+        printed += cli(*search, status=130).err
+    ended = cli(*search)
+    summary, printed = json.loads(ended.out), printed + ended.err
+    assert clock.now - began == pytest.approx(BUDGET, rel=0.12) and "from the start" not in printed
+    assert (
+        [row["kind"] for row in summary["trial_rows"]]
+        == ["cut"] * 4
+        == ["cut"] * summary["trials"]["complete"]
+    )
+
+    model = read_checkpoint(summary["checkpoint"])
+    assert model.step > 0.65 * BUDGET and model.settings["dis_model"] == "conv_dis"
+    pick = training_spec({"arch": summary["best_arch"], "img_size": 16})
+    assert pick.networks.dis_model == "conv_dis"
+    front = summary["front"]
+    assert measure(build_generator(pick), pick.networks.latent_dim)[1] == front[0]["macs"]
+    assert front[0]["checkpoint"] == summary["checkpoint"]
+    assert [each["macs"] / front[0]["macs"] for each in front] == pytest.approx([1, 0.5, 0.25], abs=0.04)
+    for each in front:
+        opened = open_generator({"load_path": each["checkpoint"]}).generator
+        assert measure(opened.network, opened.latent_dim) == (each["params"], each["macs"])
+    assert "cut-2" in Path("logs/s/leaderboard.html").read_text()
+
+    finished = clock.now
+    assert json.loads(cli(*search).out)["checkpoint"] == summary["checkpoint"] and clock.now == finished
+
+
+@pytest.mark.parametrize(
+    ("flags", "from_weights", "from_scratch"),
+    [
+        ({"time_budget": "10m"}, False, False),
+        ({"time_budget": "1h"}, True, False),
+        ({"time_budget": "1h", "workers": 2}, True, True),
+        ({"time_budget": "1h", "final_seeds": 2}, True, True),
+        ({"time_budget": "100h"}, True, True),
+        ({"time_budget": "1h", "space": "autogan", "g_widths": [4], "d_widths": [4]}, False, True),
+    ],
+)
+def test_trials_from_scratch_need_spare_workers_a_long_budget_or_a_request(
+    tiny_images, clock, flags, from_weights, from_scratch
+):
+    session = prepare({"data_path": str(tiny_images), "img_size": 8, "feature_extractor": "pixels"} | flags)
+    session.plan_work(clock.now, may_spawn=False)
+    assert (session.time_plan.from_weights, bool(session.time_plan.unit)) == (from_weights, from_scratch)
+
+
+@pytest.mark.parametrize(
+    ("flags", "rivals", "reshaped"),
+    [
+        ({}, {"plain", "other_layers"}, True),
+        ({"gf_dim": 8}, {"plain", "other_layers"}, False),
+        ({"stage_widths": [8, 8]}, {"plain", "other_layers"}, False),
+        ({"dis_model": "projected"}, set(), True),
+        ({"backbone_size": 16}, {"plain"}, True),
+    ],
+)
+def test_what_the_user_gave_is_left_alone(flags, rivals, reshaped):
+    plan = make_plan({"img_size": 16, "time_budget": "1h"} | flags, StudyRecord(start=START))
+    assert challengers(plan, Genotype({})).keys() == rivals
+    assert may_be_reshaped(plan, plan.trial_spec(Genotype({}))) == reshaped
+
+
+def test_a_wider_heir_draws_its_parents_pictures_and_keeps_the_discriminator(tiny_images):
+    flags = {"gen_model": "conv_gen", "gf_dim": 4, "df_dim": 4, "img_size": 16, "latent_dim": 8}
+    run = ganforge.train(data_path=tiny_images, max_iter=3, metrics="none", **flags)
+    stored = open_generator({"load_path": run["run_dir"]})
+    parent, spec = read_checkpoint(stored.checkpoint.path), stored.spec.replace(stage_widths=(11, 7))
+    heir = heir_of(parent, spec, lambda: Cuts(stored))
+
+    wider = build_generator(spec).eval()
+    wider.load_state_dict(heir.networks["gen"])
+    z = torch.randn(4, 8)
+    torch.testing.assert_close(wider(z), stored.generator.network(z), atol=1e-3, rtol=0)
+    assert heir.step == 3 and heir.networks["dis"] is parent.networks["dis"]
+    assert heir.optimizers.keys() == {"dis"}
