@@ -25,20 +25,13 @@ import torch
 
 import ganforge
 from benchmarks.kept import Kept
-from benchmarks.search_live import compared
+from benchmarks.scores import JUDGES, compared, judged
 from ganforge.data.sources import open_images
 
-_JUDGE: dict[str, Any] = {
-    "feature_extractor": "dinov2",
-    "extractor_size": 56,
-    "num_eval_imgs": 1000,
-    "judges": "pixels",
-}
-_JUDGES = {"fid": "DINOv2", "pixels/fid": "pixels"}
 _ARMS = ("scratch", "grown")
 
 
-def _measured(folder: Path, images: str, seed: int, legs: dict[int, float]) -> dict[str, Any]:
+def _measured(folder: Path, images: str, seed: int, legs: dict[int, int]) -> dict[str, Any]:
     """Train for so many seconds at each size in turn, and return the scores, the steps and the seconds."""
     shutil.rmtree(folder, ignore_errors=True)
     for size in legs:  # Neither arm pays for decoding, which only the first run at a size would.
@@ -46,17 +39,15 @@ def _measured(folder: Path, images: str, seed: int, legs: dict[int, float]) -> d
     common: dict[str, Any] = {"dataset": "folder", "data_path": images, "log_dir": folder, "metrics": "none"}
     started, runs = time.process_time(), list[dict[str, Any]]()
     for size, seconds in legs.items():
-        own = {
+        own: dict[str, Any] = {
             "img_size": size,
             "time_budget": f"{seconds}s",
             "init_from": runs[-1]["run_dir"] if runs else None,
         }
         runs.append(ganforge.train(config="auto", exp_name=f"{size}px", random_seed=seed, **common | own))
     spent = time.process_time() - started
-    judged = ganforge.evaluate(
-        load_path=runs[-1]["run_dir"], log_dir=folder / "judged", metrics="fid", **_JUDGE
-    )
-    scores = {"fid": judged["fid"], "pixels/fid": judged["judges"]["pixels"]["fid"]}
+    found = judged(runs[-1]["run_dir"], folder)
+    scores = {judge: found[judge] for judge in JUDGES}
     return scores | {"seconds": spent, "steps": [run["step"] for run in runs]}
 
 
@@ -78,11 +69,11 @@ def report(kept: Kept, repeats: list[int], seconds: int, share: float) -> None:
     rows = [
         {arm: found[key] for arm in _ARMS if (key := _key(arm, n, seconds, share)) in found} for n in repeats
     ]
-    print("", f"| {kept.problem} | {' | '.join(_JUDGES.values())} |", "|---|--:|--:|", sep="\n")
+    print("", f"| {kept.problem} | {' | '.join(JUDGES.values())} |", "|---|--:|--:|", sep="\n")
     for arm in _ARMS:
-        cells = (", ".join(f"{row[arm][judge]:.4g}" for row in rows if arm in row) for judge in _JUDGES)
+        cells = (", ".join(f"{row[arm][judge]:.4g}" for row in rows if arm in row) for judge in JUDGES)
         print(f"| {arm} | {' | '.join(cells)} |")
-    print(f"| grown against scratch | {' | '.join(compared(rows, 'grown', 'scratch', j) for j in _JUDGES)} |")
+    print(f"| grown against scratch | {' | '.join(compared(rows, 'grown', 'scratch', j) for j in JUDGES)} |")
 
 
 def main() -> None:

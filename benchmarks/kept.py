@@ -25,3 +25,12 @@ class Kept:
             with self.path.open("a", encoding="utf-8") as file:
                 file.write(line + "\n")
         return self.found()[key]
+
+    def repeats(self) -> list[dict[str, Any]]:
+        """Return each repeat's measurements by their arm, from keys such as `0 search`."""
+        rows: dict[str, dict[str, Any]] = {}
+        for key, value in self.found().items():
+            repeat, _, arm = key.partition(" ")
+            if arm:
+                rows.setdefault(repeat, {})[arm] = value
+        return list(rows.values())

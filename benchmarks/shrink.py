@@ -1,25 +1,25 @@
 """Compares `ganforge shrink` with its source, and with two simpler ways to a generator of the same cost.
 
-    python -m benchmarks.shrink NAME=IMAGES,SIZE ... [--seconds 240] [--repeats 0 1 2] [--deep]
+    python -m benchmarks.shrink NAME=IMAGES,SIZE NAME=RUN ... [--seconds 300] [--repeats 0 1 2]
+
+A problem's `source` is trained once on IMAGES, by `--config auto` for SECONDS, or else is the trained RUN.
+If that has `{repeat}` in its path, each repeat has its own. Otherwise the repeats differ only in their seeds.
+Each other arm gets half of the source's time, for a quarter of its MACs:
+
+- `shrink`: the command as it is. Its time also pays for the trials and for any cheaper models.
+- `even`: the source narrowed evenly, and then cut and trained as `shrink` does, for all of the time.
+- `scratch`: those same widths, trained from new weights by the source's recipe, with no time lost to scoring.
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
-little. Measurements are kept in --out as they end, and the same command continues. `--report` only prints
-what is there. Each repeat trains a `source` by `--config auto` for SECONDS. Each other arm gets half that
-time, for a quarter of its MACs:
-
-- `shrink`: the command as it is. Its time also pays for the trials and for the front's cheaper models.
-- `even`: the source narrowed evenly, and then cut and trained as `shrink` does, for all of the time.
-- `scratch`: those same widths, trained from new weights by the source's recipe.
-
-All are judged by DINOv2, by which none of them chooses and which no discriminator has seen.
+little. A RUN's time is the training time that it stored, so it should have been trained in that way too.
+All are judged by DINOv2, by which no arm chooses and which no discriminator has seen. Measurements are kept
+in --out as they end, and the same command continues. `--report` only prints what is there.
 """
 
 import argparse
-import json
 import shutil
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -28,93 +28,90 @@ import torch
 
 import ganforge
 from benchmarks.kept import Kept
-from benchmarks.search_live import compared
-from ganforge.storage.saves import find_checkpoint
+from benchmarks.scores import JUDGES, compared, judged
+from ganforge.metrics.affordable import RESNET_32
 
-_JUDGE: dict[str, Any] = {
-    "feature_extractor": "dinov2",
-    "extractor_size": 56,
-    "num_eval_imgs": 1000,
-    "judges": "pixels",
-}
-_JUDGES = {"fid": "DINOv2", "pixels/fid": "pixels"}
-# What `--config auto` changes for photographs when it has more time.
-_DEEP = {
-    **{"gf_dim": 24, "latent_dim": 128, "stage_upsampling": "nearest", "g_lr": 0.005, "d_lr": 0.004},
-    **{"df_dim": 96, "backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2},
-}
+Measured = dict[str, Any]
+# What a shrink of a few minutes chooses by. A long one would afford DINOv2, which is the judge here.
+_OWN_SCORING = RESNET_32._replace(images=400).settings() | {"metrics": "fid", "judges": "pixels"}
 _ARMS = ("source", "shrink", "even", "scratch")
 
 
-def _measured(folder: Path, make: Callable[..., dict[str, Any]], **settings: Any) -> dict[str, Any]:
-    """Make a model in an empty folder, and return its scores, its cost and the seconds that it took."""
+def _made(folder: Path, make: Callable[..., dict[str, Any]], **settings: Any) -> Measured:
+    """Make a model in an empty folder, and judge it. `seconds` is the time that making it took."""
     shutil.rmtree(folder, ignore_errors=True)
     started = time.process_time()
     made = make(log_dir=str(folder), **settings)
-    seconds, checkpoint = time.process_time() - started, find_checkpoint(made["run_dir"])
-    result = json.loads((checkpoint.parents[1] / "result.json").read_text(encoding="utf-8"))
-    judged = ganforge.evaluate(load_path=checkpoint, log_dir=folder / "judged", **_JUDGE)
-    return {
-        **{"fid": judged["fid"], "pixels/fid": judged["judges"]["pixels"]["fid"], "seconds": seconds},
-        **{name: result[name] for name in ("macs", "step", "train_steps")},
-        "widths": result["architecture"].get("stage_widths"),
-        "trials": made.get("trials"),
-        "checkpoint": str(checkpoint),
-    }
+    seconds = time.process_time() - started
+    return judged(made["run_dir"], folder) | {"seconds": seconds, "trials": made.get("trials")}
 
 
-def measure(kept: Kept, repeat: int, images: str, size: int, seconds: int, deep: bool) -> None:
-    def arm(name: str, make: Callable[..., dict[str, Any]], **settings: Any) -> dict[str, Any]:
-        folder = Path("logs", f"shrink_{kept.problem}_{seconds}_{repeat}_{name}")
-        made = partial(_measured, folder, make, random_seed=500 + repeat, **settings)
-        return kept(f"{seconds} {repeat} {name}", made)
+def _source(kept: Kept, given: str, seconds: int, repeat: int, home: Path) -> Measured:
+    images, _, size = given.rpartition(",")
+    if images and not Path(given).exists():
+        settings = {"dataset": "folder", "data_path": images, "img_size": size, "metrics": "none"}
+        settings |= {"config": "auto", "time_budget": f"{seconds}s"}
+        return kept("source", lambda: _made(home / "source", ganforge.train, random_seed=500, **settings))
+    run = given.replace("{repeat}", str(repeat))
+    return kept("source" if run == given else f"{repeat} source", lambda: judged(run, home))
 
-    data = {"dataset": "folder", "data_path": images, "img_size": size}
-    design = _DEEP if deep else {}
-    source = arm("source", ganforge.train, config="auto", time_budget=f"{seconds}s", **data, **design)
-    half = {"time_budget": f"{seconds / 2}s"}
-    terms = half | {"load_path": source["checkpoint"], "max_macs": source["macs"] / 4}
-    arm("shrink", ganforge.shrink, **terms)
+
+def measure(kept: Kept, given: str, seconds: int, repeat: int) -> None:
+    terms = {"source": given, "seconds": seconds}
+    if (earlier := kept("terms", lambda: terms)) != terms:
+        raise SystemExit(f"{kept.path} has {kept.problem} with {earlier}. Choose another --out or name.")
+    home = Path("logs", f"{kept.path.stem}_{kept.problem}")
+    source = _source(kept, given, seconds, repeat, home)
+    half = f"{source['train_seconds'] / 2:.0f}s"
+
+    def arm(name: str, make: Callable[..., dict[str, Any]], **settings: Any) -> Measured:
+        settings |= {"random_seed": 501 + repeat, "time_budget": half}
+        return kept(f"{repeat} {name}", lambda: _made(home / f"{name}_{repeat}", make, **settings))
+
+    cutting = {"load_path": source["checkpoint"], "max_macs": source["macs"] / 4, **_OWN_SCORING}
+    arm("shrink", ganforge.shrink, **cutting)
     # The first trial narrows evenly.
-    even = arm("even", ganforge.shrink, n_trials=1, finalists=1, **terms)
-    # Its own score is the cheapest, to leave it the most time to train.
-    recipe = {"config": Path(source["checkpoint"]).parents[1] / "config.yaml", "metrics": "none"}
-    arm("scratch", ganforge.train, stage_widths=even["widths"], **recipe, **half)
+    even = arm("even", ganforge.shrink, n_trials=1, finalists=1, **cutting)
+    recipe = {"config": Path(source["checkpoint"]).parents[1] / "config.yaml", "max_iter": None}
+    arm("scratch", ganforge.train, metrics="none", **recipe, **even["widths"])
 
 
-def report(name: str, found: dict[str, Any], seconds: int) -> None:
-    repeats = sorted({key.split()[1] for key in found if key.startswith(f"{seconds} ")})
-    rows = [{arm: found[key] for arm in _ARMS if (key := f"{seconds} {n} {arm}") in found} for n in repeats]
-    print("", f"| {name} | {' | '.join(_JUDGES.values())} |", "|---|--:|--:|", sep="\n")
-    for arm in _ARMS:
-        cells = (", ".join(f"{row[arm][judge]:.4g}" for row in rows if arm in row) for judge in _JUDGES)
-        print(f"| {arm} | {' | '.join(cells)} |")
-    for rival in ("source", "even", "scratch"):
-        print(
-            f"| shrink against {rival} | {' | '.join(compared(rows, 'shrink', rival, j) for j in _JUDGES)} |"
-        )
+def _rows(kept: Kept) -> list[dict[str, Measured]]:
+    shared = {name: value for name, value in kept.found().items() if name == "source"}
+    return [shared | row for row in kept.repeats()]
+
+
+def report(problems: dict[str, list[dict[str, Measured]]]) -> None:
+    columns = problems | {"all": [row for rows in problems.values() for row in rows]}
+    for judge, title in JUDGES.items():
+        print("", f"| {title} | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns), sep="\n")
+        for arm in _ARMS:
+            cells = [
+                ", ".join(f"{r[arm][judge]:.4g}" for r in rows if arm in r) for rows in problems.values()
+            ]
+            print(f"| {arm} | {' | '.join(cells)} | |")
+        for rival in ("source", "even", "scratch"):
+            cells = [compared(rows, "shrink", rival, judge) for rows in columns.values()]
+            print(f"| shrink against {rival} | {' | '.join(cells)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES,SIZE")
-    parser.add_argument("--seconds", type=int, default=240)
+    parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES,SIZE|NAME=RUN")
+    parser.add_argument("--seconds", type=int, default=300, help="for a source that is trained here")
     parser.add_argument("--repeats", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
-    parser.add_argument(
-        "--deep", action="store_true", help="give the source auto's deep design at any budget"
-    )
     parser.add_argument("--report", action="store_true")
     flags = parser.parse_args()
 
     torch.set_num_threads(1)
-    for name, _, source in (word.partition("=") for word in flags.problems):
-        kept = Kept(flags.out, name + "-deep" * flags.deep)
-        images, _, size = source.rpartition(",")
-        with mock.patch("ganforge.clock.now", time.process_time):
-            for repeat in () if flags.report else flags.repeats:
-                measure(kept, repeat, images, int(size), flags.seconds, flags.deep)
-        report(kept.problem, kept.found(), flags.seconds)
+    problems = {name: given for name, _, given in (word.partition("=") for word in flags.problems)}
+    # Every problem gets its first repeat before any gets a second, so a stopped benchmark is balanced.
+    with mock.patch("ganforge.clock.now", time.process_time):
+        for repeat in () if flags.report else flags.repeats:
+            for name, given in problems.items():
+                measure(Kept(flags.out, name), given, flags.seconds, repeat)
+    report({name: _rows(Kept(flags.out, name)) for name in problems})
 
 
 if __name__ == "__main__":
