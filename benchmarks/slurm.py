@@ -251,10 +251,12 @@ def check_search(nodes: dict[str, subprocess.Popen]) -> bool:
     batch.suffer()
     results = batch.results()
     print(f"  trials: {results[0]['trials']}")
-    model = Path(results[0]["checkpoint"]).relative_to(Path("own_disk").resolve())
-    ends = [path.parents[len(model.parts)] for path in Path().glob(f"127.*/disk/{model}")]
-    copies = [(node / "disk" / model).read_bytes() for node in ends]
-    return len(results) == len(copies) == 2 and len(set(copies)) == 1 and not results[0]["trials"]["failed"]
+    # The search may hand over a final, which earlier nodes hold too. Only the last two have this file.
+    copies = [
+        path.read_bytes() for path in Path().glob("127.*/disk/search/model/*/*/Model/checkpoint_best.pth")
+    ]
+    agree = len(set(copies)) == len({each["checkpoint"] for each in results}) == 1
+    return len(results) == len(copies) == 2 and agree and not results[0]["trials"]["failed"]
 
 
 def main() -> None:
