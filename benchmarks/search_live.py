@@ -1,6 +1,6 @@
 """Compares the model that `ganforge search` hands over with that of `--config auto`, in the same time.
 
-    python -m benchmarks.search_live NAME=IMAGES,SIZE[,MAX_MACS] ... [--seconds 150] [--repeats 0 1 2]
+    python -m benchmarks.search_live NAME=IMAGES,SIZE[,MAX_MACS] ... [--seconds 130] [--repeats 0 1 2]
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
 little. Measurements are kept in --out as they end, and the same command continues. `--report` only prints
@@ -107,7 +107,7 @@ def report(problems: dict[str, list[dict[str, Any]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES,SIZE[,MAX_MACS]")
-    parser.add_argument("--seconds", type=int, default=150)
+    parser.add_argument("--seconds", type=int, default=130)
     parser.add_argument("--repeats", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     parser.add_argument("--report", action="store_true")
