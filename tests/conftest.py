@@ -17,6 +17,9 @@ from hypothesis import settings
 
 from tests.support import SHARED, require, shared_folder
 
+# Otherwise `--config auto` would train in bf16 on some processors, and the tests would differ among them.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
+
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
