@@ -12,6 +12,7 @@ again: the scores stay true. When a contender changes, delete its scores too.
 
 `first auto` is the design that `--config auto` chose for five minutes at commit 090c7ba. Today's code trains
 it alike but sooner, so its step is timed as `auto` in a checkout of that commit, and the line is copied here.
+The two `auto`s' lines are the medians of three timings, made in turn, since one can be off by a quarter.
 
 A published recipe is reported at the best of its three widths under DINOv2, at the longest time that all
 three ran. It keeps its constant rates, and gets the flags in `PUBLISHED` because the runs are so short. The
@@ -32,17 +33,22 @@ import torch
 from ganforge.cli.parser import parse
 from ganforge.config.spec import Spec
 from ganforge.data.batches import Batches
+from ganforge.data.sources import open_dataset
+from ganforge.generator import GeneratorInterface
+from ganforge.metrics.generated import draw_from
+from ganforge.metrics.memorization import check_memorization
 from ganforge.tasks.registry import build_task
 from ganforge.tasks.training_spec import training_spec
 from ganforge.training.engine import Engine
 from ganforge.training.journal import write_picture
 from ganforge.training.report import samples
+from ganforge.training.task import Task
 from ganforge.world import World
 
 RECORDS = Path(__file__).with_suffix(".jsonl")
 SIZES = {"horses": 64, "zebras": 64, "zebras48": 48, "cifar10": 32, "demo": 32}
 JUDGES = {"dinov2@56": "fid", "resnet18@64": "resnet18@64/fid", "pixels": "pixels/fid"}
-_THREADS = 2
+_THREADS, _CHECKED_IMAGES = 2, 1000
 _SCORING = "--feature_extractor dinov2 --extractor_size 56 --judges resnet18@64,pixels --num_eval_imgs 1000"
 # The published batches, averages and pace of ADA are for runs a thousand times as long, and would spoil
 # these. R3GAN's schedules would not leave their first values, which are those of `--gen_model r3gan`.
@@ -63,7 +69,10 @@ _FIRST_DESIGNS = {
 }
 CONTENDERS = {
     "auto": "--config auto",
-    FIRST_AUTO: "--config auto --stage_growth 2 --precision fp32 --pixel_dim 16 --diff_aug None",
+    FIRST_AUTO: (
+        "--config auto --stage_growth 2 --stage_norm batch --precision fp32 --pixel_dim 16 --diff_aug None "
+        "--lr_decay_start 0.6"
+    ),
     "released": (
         "--gen_model shared_gan --arch 1 0 1 1 1 0 0 1 1 1 0 1 0 3 --gf_dim 16 --dis_model conv_dis "
         "--df_dim 32 --latent_dim 64 --d_spectral_norm True --init_type false -gen_bs 32 -dis_bs 32 "
@@ -94,6 +103,8 @@ class Score(msgspec.Struct, tag=True):
     seed: int
     steps: int
     scores: dict[str, float]
+    # The share of samples that `eval --memorization` counts as copies, and the share of real images.
+    copies: tuple[float, float] | None = None
 
 
 def read_records() -> list[StepTime | Score]:
@@ -145,14 +156,22 @@ def _mean_seconds(engine: Engine) -> float:
     return (time.perf_counter() - started) / steps
 
 
-def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[int, dict[str, float]]]:
-    """Train to the last of `steps`, which gives each budget's. Yields each budget and its scores."""
+def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[int, dict[str, float], Task]]:
+    """Train to the last of `steps`, which gives each budget's. Yields each budget, its scores and the task."""
     engine = Engine(build_task(spec.replace(max_iter=max(steps.values())), World()))
     budgets = {step: seconds for seconds, step in steps.items()}
     for event in engine.run(score_at=budgets):
         if event.scores:
             write_picture(samples(engine.task)["samples"], Path(f"{pictures}-{budgets[event.step]}s.png"))
-            yield budgets[event.step], {judge: round(event.scores[key], 2) for judge, key in JUDGES.items()}
+            scores = {judge: round(event.scores[key], 2) for judge, key in JUDGES.items()}
+            yield budgets[event.step], scores, engine.task
+
+
+def _copies(task: Task) -> tuple[float, float]:
+    generator = GeneratorInterface(task.averaged["gen"], task.spec.networks.latent_dim)
+    images = open_dataset(task.spec.data)
+    found, _ = check_memorization(draw_from(generator, 0), _CHECKED_IMAGES, images, None, generator.device)
+    return found.copy_rate, found.held_out_rate
 
 
 def _time_missing(data: str, path: str, contender: str, budgets: list[int]) -> None:
@@ -186,8 +205,8 @@ def _train_missing(data: str, path: str, contender: str, seed: int, flags: argpa
     decaying = contender in ("auto", FIRST_AUTO, "released")
     for run in [{seconds: count} for seconds, count in steps.items()] if decaying else filter(None, [steps]):
         spec = _spec(data, path, contender, max(run), f"{_SCORING} --seed {seed}")
-        for seconds, scores in train(spec, run, flags.pictures / f"{data}-{contender}-{seed}"):
-            _append(Score(data, contender, seconds, seed, run[seconds], scores))
+        for seconds, scores, task in train(spec, run, flags.pictures / f"{data}-{contender}-{seed}"):
+            _append(Score(data, contender, seconds, seed, run[seconds], scores, _copies(task)))
 
 
 def main() -> None:

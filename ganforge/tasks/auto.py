@@ -147,6 +147,7 @@ def _generator(spec: Spec, width: int, scale: float) -> Values:
         "stage_growth": min(1.4, round((_MOST_WIDTH / gf_dim) ** (1 / 3), 1)),
         "stage_blocks": (int(scale >= _SCALE_FOR_BLOCKS),),
         "stage_upsampling": ",".join(["nearest"] * stages),
+        "stage_norm": "modulated",
     }
 
 
@@ -171,7 +172,7 @@ def _recipe(sample: np.ndarray, epochs: float, scale: float) -> Values:
         **{"loss": "hinge", "share_fakes": True, "optimizer": "muon", "beta1": 0.0, "beta2": 0.99},
         # A wider network needs lower rates.
         **{name: round(rate / scale**0.5, 4) for name, rate in (("g_lr", 0.006), ("d_lr", 0.004))},
-        **{"lr_policy": "linear", "lr_decay_start": 0.6, "ema_warmup": 0.1, "precision": "native"},
+        **{"lr_policy": "linear", "lr_decay_start": 0.2, "ema_warmup": 0.1, "precision": "native"},
         "flip": _looks_the_same_mirrored(sample),
         "diff_aug": next((policy for least, policy in _AUGMENTATIONS.items() if epochs >= least), None),
     }

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from models_search.layers.modulation import ModulatedNorm
+
 
 def _zeros(n_classes: int, width: int) -> nn.Embedding:
     return nn.Embedding.from_pretrained(torch.zeros(n_classes, width), freeze=False)
@@ -39,14 +41,14 @@ def centred(z: Tensor, centres: nn.Module | None, label: Tensor | None) -> Tenso
 def condition_norms(network: nn.Module, n_classes: int) -> None:
     """Give each norm a scale and a shift for each class (de Vries et al. 2017), which `through` applies."""
     for layer in list(network.modules()) if n_classes else ():
-        if isinstance(layer, _BatchNorm | nn.GroupNorm):
-            width = layer.num_features if isinstance(layer, _BatchNorm) else layer.num_channels
+        if isinstance(layer, _BatchNorm | nn.GroupNorm | ModulatedNorm):
+            width = layer.num_channels if isinstance(layer, nn.GroupNorm) else layer.num_features
             layer.by_class = _zeros(n_classes, 2 * width)
 
 
-def through(layer: nn.Module, x: Tensor, label: Tensor | None) -> Tensor:
+def through(layer: nn.Module, x: Tensor, label: Tensor | None, style: Tensor | None = None) -> Tensor:
     """Pass N×C×H×W through a layer, and then through its classes' scales and shifts, if it has any."""
-    x = layer(x)
+    x = layer(x, style) if isinstance(layer, ModulatedNorm) else layer(x)
     if (by_class := getattr(layer, "by_class", None)) is None:
         return x
     scale, shift = by_class(label).to(x.dtype)[:, :, None, None].chunk(2, 1)

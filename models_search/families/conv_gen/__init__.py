@@ -13,7 +13,7 @@ from ganforge.size import Size
 from models_search.families.stages import stage_sizes, usual_widths
 
 UPSAMPLINGS = ("transposed", "nearest", "bilinear", "shuffle")
-NORMS = ("batch", "group", "none")
+NORMS = ("batch", "group", "modulated", "none")
 _MOST_BLOCKS, _MOST_WIDTH = 16, 2**14
 
 

@@ -1,5 +1,6 @@
 """A light generator: one upsampling convolution for each doubling, and residual blocks where asked."""
 
+import functools
 import math
 from argparse import Namespace
 from typing import Any
@@ -10,6 +11,7 @@ from models_search.families.conv_gen import stages
 from models_search.layers import UpConv3x3
 from models_search.layers.conditioning import centred, centres_unless_normed, condition_norms, through
 from models_search.layers.cutting import Channels
+from models_search.layers.modulation import ModulatedNorm
 from models_search.layers.spectral import add_spectral_norm
 
 
@@ -21,25 +23,33 @@ def _doubling(kind: str, inputs: int, outputs: int) -> nn.Module:
     return UpConv3x3(inputs, outputs, kind)
 
 
-def _activated(width: int, norm: str, gated: bool) -> list[nn.Module]:
+def _norm(kind: str, width: int, style_width: int) -> nn.Module:
+    if kind == "modulated":
+        return ModulatedNorm(style_width, width)
+    if kind == "group":
+        return nn.GroupNorm(math.gcd(width, 4), width)
+    return nn.BatchNorm2d(width) if kind == "batch" else nn.Identity()
+
+
+def _activated(width: int, norm: str, gated: bool, style_width: int) -> list[nn.Module]:
     """Return a norm and an activation that leave `width` channels. A gate takes in twice as many."""
     inputs = width * (2 if gated else 1)
-    norms = {"batch": nn.BatchNorm2d(inputs), "group": nn.GroupNorm(math.gcd(inputs, 4), inputs)}
-    return [norms.get(norm, nn.Identity()), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
+    return [_norm(norm, inputs, style_width), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
 
 
 class ConditionedSequence(nn.Sequential):
-    """Runs layers in turn, and hands the classes on to their norms."""
+    """Runs layers in turn, and hands the classes and the styles on to their norms."""
 
-    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, label: Tensor | None = None, style: Tensor | None = None) -> Tensor:
         for layer in self:
-            x = layer(x, label) if isinstance(layer, ConditionedSequence) else through(layer, x, label)
+            is_nested = isinstance(layer, ConditionedSequence)
+            x = layer(x, label, style) if is_nested else through(layer, x, label, style)
         return x
 
 
 class Residual(ConditionedSequence):
-    def forward(self, x: Tensor, label: Tensor | None = None) -> Tensor:
-        return x + super().forward(x, label)
+    def forward(self, x: Tensor, label: Tensor | None = None, style: Tensor | None = None) -> Tensor:
+        return x + super().forward(x, label, style)
 
 
 class Generator(nn.Module):
@@ -57,14 +67,16 @@ class Generator(nn.Module):
         self.stages = ConditionedSequence()
         following = [gain * stage.width for stage in plan[1:]] + [args.channels]
         for (_, width, blocks, upsampling, norm), outputs in zip(plan, following, strict=True):
-            layers = _activated(width, norm, gated)
+            activated = functools.partial(_activated, width, norm, gated, args.latent_dim)
+            layers = activated()
             for _ in range(blocks):
-                layers.append(
-                    Residual(nn.Conv2d(width, gain * width, 3, padding=1), *_activated(width, norm, gated))
-                )
+                layers.append(Residual(nn.Conv2d(width, gain * width, 3, padding=1), *activated()))
             self.stages.append(ConditionedSequence(*layers, _doubling(upsampling, width, outputs)))
         condition_norms(self, args.n_classes)
         self.centres = centres_unless_normed([stage.norm for stage in plan], args.n_classes, args.latent_dim)
+        self.to_style = None
+        if any(stage.norm == "modulated" for stage in plan):
+            self.to_style = nn.Sequential(nn.Linear(args.latent_dim, args.latent_dim), nn.ReLU())
         if args.g_spectral_norm:
             add_spectral_norm(self)
 
@@ -72,7 +84,8 @@ class Generator(nn.Module):
         z = centred(z, self.centres, label)
         # In this order the linear layer's output already has its channels last.
         x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
-        return self.stages(x, label).tanh().contiguous()
+        style = None if self.to_style is None else self.to_style(z)
+        return self.stages(x, label, style).tanh().contiguous()
 
     def channel_groups(self) -> list[Channels]:
         """Return one group for each stage. Its residual blocks add to the channels that they read."""
