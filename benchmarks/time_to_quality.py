@@ -157,7 +157,7 @@ def _mean_seconds(engine: Engine) -> float:
 
 
 def train(spec: Spec, steps: dict[int, int], pictures: Path) -> Iterator[tuple[int, dict[str, float], Task]]:
-    """Train to the last of `steps`, which gives each budget's. Yields each budget, its scores and the task."""
+    """Train to the last of `steps`, which gives each budget's. Yield each budget, its scores and the task."""
     engine = Engine(build_task(spec.replace(max_iter=max(steps.values())), World()))
     budgets = {step: seconds for seconds, step in steps.items()}
     for event in engine.run(score_at=budgets):

@@ -13,6 +13,7 @@ from ganforge.config.groups.search import SearchSettings
 from ganforge.config.option import Values
 from ganforge.config.spec import Spec
 from ganforge.metrics.combined import PERCEPTUAL
+from ganforge.ranking.changes import describe_effect
 from ganforge.ranking.search_report import TrialSummary
 from ganforge.seeds import derive_seed
 from ganforge.storage.checkpoint import Checkpoint, write_checkpoint
@@ -32,12 +33,22 @@ from .tournament import Standings
 _WIDEST_CHANGE = 2.0
 # A cut's brief training swings widely, which the pull of its parent and a long average both damp.
 AFTER_A_CUT = {"ema_warmup": 0.4, "distill_weight": 5.0}
+# With fewer steps than this, a model does not recover from its cut.
+_STEPS_AFTER_A_CUT = 200
+# A run scores three times, and has this much else to do.
+_SCORINGS_IN_A_RUN, _SECONDS_AROUND_A_RUN = 3, 3.0
 _ON_TRIALS = (
     "Each is a cut with no training. Its score is how far its images are from those that its parent draws "
     "from the same latents, so it compares only with the other cuts of about its size."
 )
 # Makes the checkpoint that a job begins from, or None if there is nothing to make it of.
 First = Callable[[Runner, Spec], Checkpoint | None]
+
+
+def seconds_after_a_cut(step_seconds: float, scoring_seconds: float, steps: int | None = None) -> float:
+    """Return the time of a cut's run: one of so many `steps`, or else the shortest that is worth making."""
+    around = _SCORINGS_IN_A_RUN * scoring_seconds + _SECONDS_AROUND_A_RUN
+    return around + (steps or _STEPS_AFTER_A_CUT) * step_seconds
 
 
 def genotype_of(spec: Spec, widths: Widths) -> Genotype:
@@ -128,12 +139,14 @@ def describe_cut(record: JobRecord, history: History) -> str:
 
 def trials_of_cuts(trials: Sequence[StoredTrial]) -> dict[str, Any]:
     """Return the fields of a `SearchReport` that list these trials."""
+    # Each stage's first cut narrows evenly.
+    even = {trial.record.stage: trial for trial in reversed(trials)}
     rows = [
         TrialSummary(
             trial.number,
             "complete" if trial.record.scores else "failed",
-            _describe_widths(trial.record),
-            trial.record.reason or "",
+            f"{trial.record.stage}: " * (len(even) > 1) + _describe_widths(trial.record),
+            _effect(trial, even[trial.record.stage]),
             trial.score,
             step=0,
             macs=trial.record.macs,
@@ -142,6 +155,12 @@ def trials_of_cuts(trials: Sequence[StoredTrial]) -> dict[str, Any]:
         for trial in trials
     ]
     return {"score_label": "perceptual distance", "trials": rows, "on_trials": _ON_TRIALS}
+
+
+def _effect(cut: StoredTrial, even: StoredTrial) -> str:
+    if not (cut.record.scores and even.record.scores):
+        return cut.record.reason or ""
+    return "it narrows evenly" if cut is even else describe_effect(cut.score, even.score, "narrowing evenly")
 
 
 def _describe_widths(record: JobRecord) -> str:

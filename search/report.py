@@ -65,7 +65,7 @@ def conclude(session: Session, standings: Standings) -> Report:
     result = model.result
     report = SearchReport(
         summary=[
-            f"The model is {result.name}, at step {result.step:,}: {describe_scores(result)}.",
+            f"The model is the run named {result.name}, at step {result.step:,}: {describe_scores(result)}.",
             *gains,
             *session.findings(standings, everything),
             *_on_flaws(model, runs),

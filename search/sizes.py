@@ -16,6 +16,8 @@ from ganforge.tasks.unconditional.cuts import widths_of, with_widths
 from models_search.registry import build_generator, measure
 
 Widths = tuple[int, ...]
+# Convolutions are quickest on multiples of so many channels.
+_QUICK = 8
 
 
 def widths_in(spec: Spec) -> Widths:
@@ -71,6 +73,11 @@ class Sizes:
         if fitting and limits.latency_ms < math.inf and is_too_slow(fitting - 1):
             fitting = bisect.bisect(range(fitting), False, key=is_too_slow)
         return widths(fitting - 1) if fitting else None
+
+    def rounded(self, widths: Widths, limits: GeneratorCost) -> Widths:
+        """Return the nearest widths that train quickly, if those fit the limits. Small ones stay."""
+        near = tuple(_QUICK * round(each / _QUICK) if each > 2 * _QUICK else each for each in widths)
+        return near if GeneratorCost(*self.counts(near), 0).is_within(limits) else widths
 
 
 def _terms(widths: Sequence[int]) -> np.ndarray:

@@ -181,6 +181,19 @@ def test_a_transparent_rectangle_is_trained_scored_sampled_projected_and_exporte
     assert torch.export.load("model.pt2").module()(torch.zeros(3, 4)).shape == (3, 4, 16, 24)
 
 
+def test_a_transparent_rectangle_is_searched_shrunk_and_compared(cli):
+    data = f"--data_path {saved(sprites())} {SHAPE} {SCORED} --json".split()
+    small = f"{SMALL.removeprefix('--gf_dim 4')} --dis_model conv_dis --g_widths 4".split()
+    search = cli("search", *data, *small, *"--n_trials 1 --final_seeds 1 --final_iter 2".split())
+    found = json.loads(search.out)["checkpoint"]
+    brief = f"{SCORED} --max_iter 1 --n_trials 2 --finalists 1 --json".split()
+    cut = json.loads(cli("shrink", "--load_path", found, *brief).out)["checkpoint"]
+    for model in (found, cut):
+        assert ganforge.load_generator(model)(torch.zeros(2, 4)).shape == (2, 4, 16, 24)
+    compared = cli("compare", "dcgan", "conv_gen", *data, *SMALL.split(), "--seeds", 1, "--workers", 1)
+    assert {"dcgan", "conv_gen"} <= {row["name"] for row in json.loads(compared.out)["rows"]}
+
+
 def test_no_loss_sees_the_colours_that_a_generator_hides(train):
     hiding = """
 import torch

@@ -28,7 +28,9 @@ def front_chart(report: FrontReport) -> Chart:
     ]
     best = sorted((model.macs, model.score) for model in report.models if model.is_on_front)
     line, legend = Line(stairs(best), "front"), [("front", "Pareto front, within the limits")]
-    return Chart("The trained models", "generator MACs", report.score_label, dots, [line], legend, log_x=True)
+    # The score's name can be too long for an axis.
+    title = f"The trained models, scored by {report.score_label}"
+    return Chart(title, "generator MACs", "score", dots, [line], legend, log_x=True)
 
 
 def _curves(table: Table) -> Chart:

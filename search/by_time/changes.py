@@ -35,7 +35,7 @@ def may_be_reshaped(plan: SearchPlan, spec: Spec) -> bool:
     described, typed = widths_of(spec), _typed(plan)
     if not described or plan.search.hold in ("generator", "both") or spec.networks.g_spectral_norm:
         return False
-    return not typed & {"gf_dim", described.setting}
+    return not typed & {"gf_dim", "stage_growth", described.setting}
 
 
 def _typed(plan: SearchPlan) -> set[str]:

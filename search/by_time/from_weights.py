@@ -97,11 +97,13 @@ class FromWeights:
             history
         )
         standings.shape = widths_from(best) if best else None
-        limits = limits_of(spec)._replace(macs=macs)
+        limits = limits_of(spec)
         # Timings differ from host to host, and all must agree on the model.
         if standings.shape and limits.latency_ms == math.inf:
-            widths = sizes.largest(standings.shape, tuple(2 * each for each in widths), limits) or widths
-            standings.leader = leader._replace(entrant=_with_widths(leader.entrant, spec, widths))
+            most = tuple(2 * each for each in widths)
+            found = sizes.largest(standings.shape, most, limits._replace(macs=macs)) or widths
+            if (found := sizes.rounded(found, limits)) != widths:
+                standings.leader = leader._replace(entrant=_with_widths(leader.entrant, spec, found))
 
     def continuing(self, job: Job) -> Job:
         """Return the model's job, made to begin from its parent's weights whatever its design now is."""
@@ -139,8 +141,9 @@ class FromWeights:
         )
 
     def _sizes_of(self, spec: Spec) -> Sizes:
-        sizes = Sizes(spec.replace(n_classes=self.classes), len(widths_in(spec)))
-        return self._sizes.setdefault(spec.networks.gen_model, sizes)
+        if (name := spec.networks.gen_model) not in self._sizes:
+            self._sizes[name] = Sizes(spec.replace(n_classes=self.classes), len(widths_in(spec)))
+        return self._sizes[name]
 
     def _cuts_of(self, parent: Path) -> Cuts:
         if parent not in self._cuts:

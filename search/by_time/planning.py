@@ -13,6 +13,7 @@ from ganforge.training import costs
 from ganforge.training.devices import gpu_count
 from ganforge.training.engine import Engine
 
+from ..cutting import seconds_after_a_cut
 from ..jobs.runner import Runner
 from ..jobs.work import step_work
 from ..plan import SearchPlan
@@ -34,14 +35,18 @@ _SECONDS_WORTH_WORKERS, _MOST_WORKERS = 200, 4
 _STEPS_FOR_WEIGHTS, _STEPS_FOR_BOTH = 1000, 200_000
 # Only trials from scratch read these settings, so whoever gives one gets such trials.
 _FOR_SCRATCH = {"max_iter", "rungs", "reduction", "pruner", "finalists", "final_seeds", "timeout", "hold"}
-# The cheaper models of the front. Each needs some steps to recover from its cut, and is scored three times.
-_CHEAPER_MODELS, _STEPS_AFTER_A_CUT, _SCORINGS_AFTER_A_CUT = 2, 150, 3
+# A new discriminator needs so many steps to show anything.
+_FEWEST_RACE_STEPS = 128
+_CHEAPER_MODELS = 2
 
 
 def plan_time(
-    plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool, has_sampler: bool
+    plan: SearchPlan, default: Genotype, runner: Runner, left: float, may_spawn: bool, has_objects: bool
 ) -> TimePlan:
-    """Time a few steps of the starting design, and divide the seconds that are `left`."""
+    """Time a few steps of the starting design, and divide the seconds that are `left`.
+
+    `has_objects` says that the caller gave Optuna's own sampler or callbacks.
+    """
     spec = plan.trial_spec(default).replace(metrics="none", compile=False, max_iter=ENDLESS)
     engine = Engine(task := build_task(spec, runner.world, runner.inputs(spec)))
     on_cpu, asked_workers = runner.world.device.type == "cpu", plan.search.workers or runner.workers
@@ -58,11 +63,11 @@ def plan_time(
     # Pixels cannot see shapes. If the budget affords no other extractor, it affords no choice.
     can_judge = plan.study.start.get("feature_extractor") != "pixels"
     from_weights = can_judge and plan.search.space == AUTO and own_steps >= _STEPS_FOR_WEIGHTS
-    is_asked = has_sampler or bool(plan.pinned & _FOR_SCRATCH) or (asked_workers or 1) > 1
+    is_asked = has_objects or bool(plan.pinned & _FOR_SCRATCH) or (asked_workers or 1) > 1
     from_scratch = can_judge and steps >= fewest
     from_scratch &= not from_weights or is_asked or own_steps >= _STEPS_FOR_BOTH
     racer_steps = shares.RACER * own_steps
-    races = from_weights and racer_steps >= _FEWEST_STEPS and bool(challengers(plan, default))
+    races = from_weights and racer_steps >= _FEWEST_RACE_STEPS and bool(challengers(plan, default))
     work = step_work(task) if from_scratch or races else 0
     cheaper = (0, 0.0)
     if from_weights and may_be_reshaped(plan, spec):
@@ -87,7 +92,7 @@ def plan_time(
 
 def _cheaper_models(step_seconds: float, scoring_seconds: float, left: float) -> tuple[int, float]:
     """Return how many cheaper models there is time for, and their share of it."""
-    least_share = (_STEPS_AFTER_A_CUT * step_seconds + _SCORINGS_AFTER_A_CUT * scoring_seconds) / left
+    least_share = seconds_after_a_cut(step_seconds, scoring_seconds) / left
     count = min(int(shares.CHEAPER / least_share), _CHEAPER_MODELS)
     return count, count * max(least_share, shares.CHEAPER / _CHEAPER_MODELS / 2)
 
@@ -96,10 +101,10 @@ def _trial_steps(affordable_steps: float) -> int:
     return math.floor(_TRIAL_SCALE * math.pow(affordable_steps, _TRIAL_POWER))
 
 
-def describe(time_plan: TimePlan) -> str:
+def describe(plan: SearchPlan, default: Genotype, time_plan: TimePlan) -> str:
     """Say how the time will be spent."""
     if not time_plan.searches:
-        return _why_no_search(time_plan)
+        return _why_no_search(plan, time_plan)
     start, trials, finals = (
         duration(share * time_plan.available) for share in (shares.START, shares.TRIALS, shares.SEEDS)
     )
@@ -110,7 +115,8 @@ def describe(time_plan: TimePlan) -> str:
             f"starting design. The best train on and meet it in finals, until about {finals}."
         ]
     sentences += ["Discriminators then race from its weights."] * bool(time_plan.race_unit)
-    sentences += ["Cuts of its generator look for a better shape."] * time_plan.from_weights
+    reshapes = time_plan.from_weights and may_be_reshaped(plan, plan.trial_spec(default))
+    sentences += ["Cuts of its generator look for a better shape."] * reshapes
     sentences += ["The best then trains on for the rest."]
     if count := time_plan.cheaper_models:
         last = duration(time_plan.cheaper_share * time_plan.available)
@@ -118,15 +124,16 @@ def describe(time_plan: TimePlan) -> str:
     return " ".join(sentences)
 
 
-def _why_no_search(time_plan: TimePlan) -> str:
-    if time_plan.unit_steps >= _FEWEST_STEPS:
+def _why_no_search(plan: SearchPlan, time_plan: TimePlan) -> str:
+    for_scratch = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER)
+    needed = time_plan.step_seconds * (_STEPS_FOR_WEIGHTS if plan.search.space == AUTO else for_scratch)
+    if time_plan.available >= needed:
         return (
             f"{time_plan.time_budget} is too little time to search, because scoring so many real images "
             "would take too much of it. It all goes to training the default design. For a search, give a "
             "larger --time_budget or fewer images."
         )
-    steps = (_FEWEST_STEPS / _TRIAL_SCALE) ** (1 / _TRIAL_POWER)
-    enough = max(steps * time_plan.step_seconds, 1.5 * shares.budget_seconds(time_plan))
+    enough = max(needed, 1.5 * shares.budget_seconds(time_plan))
     return (
         f"{time_plan.time_budget} is too little time to search, at {time_plan.step_seconds:.2g} s a step, so "
         f"it all goes to training the default design. For a search, try --time_budget "

@@ -34,9 +34,9 @@ class TimedSession(Session):
             self.time_plan = study.time_plan
             return f"Continuing, after {study.spent:.0f} s of its time."
         left = (self.plan.spec.run.budget_seconds or 0) - study.spent - (clock.now() - started)
-        has_sampler = bool(self.objects.sampler or self.objects.callbacks)
-        self.time_plan = plan_time(self.plan, self.default, self.runner, left, may_spawn, has_sampler)
-        return describe(self.time_plan)
+        has_objects = bool(self.objects.sampler or self.objects.callbacks)
+        self.time_plan = plan_time(self.plan, self.default, self.runner, left, may_spawn, has_objects)
+        return describe(self.plan, self.default, self.time_plan)
 
     def start_clock(self) -> None:
         record = self.ledger.record()
@@ -106,7 +106,7 @@ class TimedSession(Session):
 
     def findings(self, standings: Standings, history: History) -> list[str]:
         if not self.time_plan.searches:
-            return [describe(self.time_plan)]
+            return [describe(self.plan, self.default, self.time_plan)]
         return tell_changes(self.plan, standings, history) if self.time_plan.from_weights else []
 
     def finish(self) -> None:

@@ -17,6 +17,7 @@ from ganforge.training.costs import extractor_seconds, step_seconds
 from ganforge.training.engine import Engine
 from ganforge.world import World
 
+from ..cutting import seconds_after_a_cut
 from ..jobs.study_clock import REPORT_SECONDS
 from ..sizes import Sizes, Widths, widths_in
 
@@ -24,10 +25,6 @@ from ..sizes import Sizes, Widths, widths_in
 _MODELS = 3
 # The share of the time for all those after the first. Under a limit, the first is what was asked for.
 _LATER_SHARE, _LATER_SHARE_UNDER_LIMIT = 0.5, 0.16
-# A later model that would get fewer steps than this is left out: it would not recover from its cut.
-_FEWEST_STEPS = 200
-# A run scores three times, and has this much else to do.
-_SCORINGS_IN_A_RUN, _SECONDS_AROUND_A_RUN = 3, 3.0
 
 
 class PlannedFront(NamedTuple):
@@ -61,16 +58,15 @@ def plan_front(
     wanted = [macs for macs in halved if macs >= fewest_macs]
 
     scoring, step = _scoring_seconds(source, spec), _step_seconds(with_widths(spec, first), source)
-    around = _SCORINGS_IN_A_RUN * scoring + _SECONDS_AROUND_A_RUN
     budget = spec.run.budget_seconds or 1
-    least_share = (around + _FEWEST_STEPS * step) / budget
+    least_share = seconds_after_a_cut(step, scoring) / budget
     later_share = _LATER_SHARE if has_room else _LATER_SHARE_UNDER_LIMIT
     later = wanted[: int(later_share / least_share)]
     if len(later) < len(wanted):
         enough = math.ceil(least_share * budget * len(wanted) / later_share / 60)
         log.info(f"There is time for {1 + len(later)} of {1 + len(wanted)} models. All would need {enough}m.")
     shares = [max(later_share / len(wanted), least_share) for _ in later]
-    fewest_seconds = scoring + around + step + REPORT_SECONDS
+    fewest_seconds = scoring + seconds_after_a_cut(step, scoring, steps=1) + REPORT_SECONDS
     return PlannedFront(first, [most, *later], [1 - sum(shares), *shares], fewest_seconds)
 
 

@@ -17,7 +17,7 @@ _RATE_RANGE = 5
 _STAGE_CHOICES: dict[str, tuple[Any, ...]] = {
     "upsampling": ("transposed", "nearest", "shuffle"),
     "blocks": (0, 1),
-    "norm": ("batch", "group"),
+    "norm": ("batch", "group", "modulated"),
     "width": (0.5, 1.0, 2.0),
 }
 

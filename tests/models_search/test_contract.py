@@ -48,6 +48,7 @@ PAIRS = {
     "stylegan2": ("stylegan2", "stylegan2", {"gf_dim": 12, "df_dim": 12, "taper_from": 8}),
     "fastgan": ("fastgan", "fastgan", {}),
     "conv_gen": ("conv_gen", "conv_dis", {"stage_blocks": (1, 0), "stage_upsampling": "nearest,transposed"}),
+    "conv_gen modulated": ("conv_gen", "conv_dis", {"stage_norm": "modulated", "stage_blocks": (1, 0)}),
     "conv_gen relu": ("conv_gen", "conv_dis", OTHER_STAGES | {"g_spectral_norm": True}),
 }
 WITHOUT_TANH = (VIT_G, "r3gan", "stylegan2")

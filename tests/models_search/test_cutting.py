@@ -65,8 +65,9 @@ def test_a_cut_to_the_same_or_larger_widths_draws_the_teachers_images(name, clas
     assert teacher.error([2] * len(teacher.widths)) > 0.05
 
 
-def test_group_norm_is_widened_exactly_by_a_whole_factor():
-    teacher = Teacher("conv_gen", stage_norm="group")
+@pytest.mark.parametrize(("norm", "classes"), [("group", 0), ("modulated", 0), ("modulated", 3)])
+def test_a_norm_over_channels_is_widened_exactly_by_a_whole_factor(norm, classes):
+    teacher = Teacher("conv_gen", classes, stage_norm=norm)
     assert teacher.error([2 * width for width in teacher.widths]) < 1e-3
 
 

@@ -1,6 +1,7 @@
 """Searches from trained weights, on real images, against a clock that only training moves."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,15 @@ import torch
 
 import ganforge
 from ganforge.config.genotype import Genotype
+from ganforge.config.resolve import resolve
 from ganforge.loading import read_checkpoint
 from ganforge.search.by_time import planning
 from ganforge.search.by_time.changes import challengers, may_be_reshaped
 from ganforge.search.command import prepare
 from ganforge.search.plan import make_plan
+from ganforge.search.sizes import Sizes
 from ganforge.storage.study import StudyRecord
+from ganforge.tasks.limits import GeneratorCost
 from ganforge.tasks.training_spec import training_spec
 from ganforge.tasks.unconditional.cuts import Cuts
 from ganforge.tasks.unconditional.heirs import heir_of
@@ -28,8 +32,9 @@ BUDGET = 100
 @pytest.fixture
 def search(timed, monkeypatch):
     """The flags of a search that has time for every stage."""
-    for name, steps in {"_STEPS_FOR_WEIGHTS": 50, "_FEWEST_STEPS": 2, "_STEPS_AFTER_A_CUT": 3}.items():
-        monkeypatch.setattr(planning, name, steps)
+    monkeypatch.setattr(planning, "_STEPS_FOR_WEIGHTS", 50)
+    monkeypatch.setattr(planning, "_FEWEST_RACE_STEPS", 2)
+    monkeypatch.setattr(planning, "seconds_after_a_cut", lambda step, scoring: 3 * step)
     return [*timed, "--img_size", 16, "--time_budget", f"{BUDGET}s", "--n_trials", 4]
 
 
@@ -66,7 +71,8 @@ def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with
     for each in front:
         opened = open_generator({"load_path": each["checkpoint"]}).generator
         assert measure(opened.network, opened.latent_dim) == (each["params"], each["macs"])
-    assert "cut-2" in Path("logs/s/leaderboard.html").read_text()
+    page = Path("logs/s/leaderboard.html").read_text()
+    assert "cut-2" in page and page.count(" narrowing evenly</td>") == 3
 
     finished = clock.now
     assert json.loads(cli(*search).out)["checkpoint"] == summary["checkpoint"] and clock.now == finished
@@ -96,6 +102,7 @@ def test_trials_from_scratch_need_spare_workers_a_long_budget_or_a_request(
     [
         ({}, {"plain", "other_layers"}, True),
         ({"gf_dim": 8}, {"plain", "other_layers"}, False),
+        ({"stage_growth": 2}, {"plain", "other_layers"}, False),
         ({"stage_widths": [8, 8]}, {"plain", "other_layers"}, False),
         ({"dis_model": "projected"}, set(), True),
         ({"backbone_size": 16}, {"plain"}, True),
@@ -105,6 +112,21 @@ def test_what_the_user_gave_is_left_alone(flags, rivals, reshaped):
     plan = make_plan({"img_size": 16, "time_budget": "1h"} | flags, StudyRecord(start=START))
     assert challengers(plan, Genotype({})).keys() == rivals
     assert may_be_reshaped(plan, plan.trial_spec(Genotype({}))) == reshaped
+
+
+def test_the_plan_names_only_the_stages_that_will_run_and_its_advice_suffices(cli, timed, clock):
+    def plan(*flags):
+        return json.loads(cli(*timed, "--dry_run", "--time_budget", *flags).out)["plan"]
+
+    advised = re.search(r"try --time_budget (\d+)m", plan("5m"))[1]
+    assert int(advised) < 20 and "Cuts of" in plan(f"{advised}m")
+    assert "Cuts of" not in plan(f"{advised}m", "--gf_dim", 4)
+
+
+def test_widths_are_rounded_to_quick_ones_unless_that_breaks_a_limit():
+    sizes = Sizes(resolve({"gen_model": "conv_gen", "img_size": 16, "latent_dim": 4}), 2)
+    assert sizes.rounded((47, 11), GeneratorCost()) == (48, 11)
+    assert sizes.rounded((47, 11), GeneratorCost(macs=sizes.counts((47, 11))[1])) == (47, 11)
 
 
 def test_a_wider_heir_draws_its_parents_pictures_and_keeps_the_discriminator(tiny_images):

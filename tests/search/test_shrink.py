@@ -51,7 +51,7 @@ def source(tiny_images, tmp_path_factory):
 def known_speed(monkeypatch):
     """Planning takes no steps to learn that one takes a second, and a later model needs only two."""
     monkeypatch.setattr("ganforge.search.shrink.shares.step_seconds", lambda engine: 1.0)
-    monkeypatch.setattr("ganforge.search.shrink.shares._FEWEST_STEPS", 2)
+    monkeypatch.setattr("ganforge.search.cutting._STEPS_AFTER_A_CUT", 2)
 
 
 def files_in(folder):
@@ -181,7 +181,7 @@ def test_a_cut_that_training_only_harms_is_handed_over_as_it_was(source, clock):
     ],
 )
 def test_a_short_budget_gets_fewer_models(source, clock, monkeypatch, flags, seconds):
-    monkeypatch.setattr("ganforge.search.shrink.shares._FEWEST_STEPS", 97)
+    monkeypatch.setattr("ganforge.search.cutting._STEPS_AFTER_A_CUT", 97)
     plan = make_plan({"load_path": str(source), **SCORING, **flags})
     assert [share * plan.budget for share in plan.record.shares] == pytest.approx(seconds)
 

@@ -5,10 +5,12 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import pytest
 import torch
 
 from ganforge.data import sources
-from ganforge.tasks import auto
+from ganforge.errors import UserError
+from ganforge.tasks import auto, limits
 from ganforge.tasks.training_spec import training_spec
 from models_search.families.conv_gen import stages
 
@@ -73,6 +75,13 @@ def test_days_on_a_gpu_buy_the_sizes_of_the_published_recipes_and_less_time_neve
         )
     assert (np.diff(sizes, axis=0) >= 0).all() and len(np.unique(sizes[:4], axis=0)) == 4
     assert sizes[-2] == [64, *[256, 1] * 3]
+
+
+def test_the_generator_narrows_until_it_is_quick_enough_or_else_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "latency_of", lambda spec: spec.networks.gf_dim)
+    assert 6 <= chosen(tmp_path, max_latency=8.5).networks.gf_dim <= 8
+    with pytest.raises(UserError, match=r"narrowest generator.*--max_latency"):
+        chosen(tmp_path, max_latency=0.5)
 
 
 def test_each_rank_gets_an_equal_share_of_the_batch(tmp_path):
