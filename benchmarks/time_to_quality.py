@@ -71,7 +71,7 @@ CONTENDERS = {
     "auto": "--config auto",
     FIRST_AUTO: (
         "--config auto --stage_growth 2 --stage_norm batch --precision fp32 --pixel_dim 16 --diff_aug None "
-        "--lr_decay_start 0.6"
+        "--lr_decay_start 0.6 --last_activation tanh"
     ),
     "released": (
         "--gen_model shared_gan --arch 1 0 1 1 1 0 0 1 1 1 0 1 0 3 --gf_dim 16 --dis_model conv_dis "

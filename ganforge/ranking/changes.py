@@ -17,6 +17,7 @@ _CHOICES = {
     "stage_upsampling": "{} upsampling",
     "stage_norm": "{} norm",
     "stage_activation": "{} activations",
+    "last_activation": "{a} {} output",
     "d_block": "{} discriminator blocks",
 }
 # Amounts, which read as "twice the generator's width".

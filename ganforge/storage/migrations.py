@@ -40,6 +40,7 @@ ADDED_SETTINGS: Stored = {
     "ema_warmup_unit": "batch",
     "judges": None,
     "stage_growth": 2.0,
+    "last_activation": "tanh",
 }
 # The settings that count in the design of a user's model file, whatever their values.
 MODEL_FILE_SETTINGS = tuple(

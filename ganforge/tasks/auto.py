@@ -103,7 +103,8 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     # The training images that the smallest design would get through.
     affordable = seconds * speed / per_image
     sample = images.spaced(_INSPECTED_IMAGES)
-    deep = _deep_pays(_mean_side(spec), affordable, sample)
+    is_plain = _has_plain_backgrounds(sample)
+    deep = _deep_pays(_mean_side(spec), affordable, is_plain)
     compute = max(affordable / _SMALLEST_IMAGES, 1)
     width = _smallest_width(spec, deep)
     scale = min(compute**_WIDTH_POWER, _MOST_WIDTH / width)
@@ -111,7 +112,7 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     cost = 0.8 + 0.2 * scale**2
     return (
         budget
-        | _generator(spec, width, scale)
+        | _generator(spec, width, scale, is_plain)
         | _discriminator(spec, scale, deep)
         | _batches(spec, compute, deep)
         | _recipe(sample, affordable / cost / len(images), scale)
@@ -124,8 +125,8 @@ def _mean_side(spec: Spec) -> int:
     return math.isqrt(spec.data.size.pixels)
 
 
-def _deep_pays(size: int, affordable: float, sample: np.ndarray) -> bool:
-    suits = size >= _LARGE_SIZE or (size >= _SMALL_SIZE and not _has_plain_backgrounds(sample))
+def _deep_pays(size: int, affordable: float, is_plain: bool) -> bool:
+    suits = size >= _LARGE_SIZE or (size >= _SMALL_SIZE and not is_plain)
     return suits and affordable >= _DEEP_IMAGES
 
 
@@ -139,7 +140,7 @@ def _eights(width: float) -> int:
     return 8 * round(width / 8)
 
 
-def _generator(spec: Spec, width: int, scale: float) -> Values:
+def _generator(spec: Spec, width: int, scale: float, is_plain: bool) -> Values:
     """Return a generator that is narrow early and wide late. At the greatest width, all stages are alike."""
     stages, gf_dim = len(stage_sizes(spec.data.img_size, "--config auto")) - 1, _eights(width * scale)
     return {
@@ -148,6 +149,8 @@ def _generator(spec: Spec, width: int, scale: float) -> Values:
         "stage_blocks": (int(scale >= _SCALE_FOR_BLOCKS),),
         "stage_upsampling": ",".join(["nearest"] * stages),
         "stage_norm": "modulated",
+        # On photographs, a tanh sticks at its ends, which leaves white and black blots.
+        "last_activation": "tanh" if is_plain or spec.data.channels == 4 else "linear",
     }
 
 
@@ -172,7 +175,7 @@ def _recipe(sample: np.ndarray, epochs: float, scale: float) -> Values:
         **{"loss": "hinge", "share_fakes": True, "optimizer": "muon", "beta1": 0.0, "beta2": 0.99},
         # A wider network needs lower rates.
         **{name: round(rate / scale**0.5, 4) for name, rate in (("g_lr", 0.006), ("d_lr", 0.004))},
-        **{"lr_policy": "linear", "lr_decay_start": 0.2, "ema_warmup": 0.1, "precision": "native"},
+        **{"lr_policy": "linear", "lr_decay_start": 0.4, "ema_warmup": 0.1, "precision": "native"},
         "flip": _looks_the_same_mirrored(sample),
         "diff_aug": next((policy for least, policy in _AUGMENTATIONS.items() if epochs >= least), None),
     }

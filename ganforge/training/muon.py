@@ -18,24 +18,32 @@ _FEWEST_ROWS = 5
 
 def orthogonalized(matrices: list[Tensor]) -> list[Tensor]:
     """Return matrices with the same singular vectors, and singular values brought close to each other."""
-    return [_from_unit_norm(matrix) for matrix in torch._foreach_div(matrices, _norms(matrices).unbind())]
+    scaled = torch._foreach_div(matrices, _norms(matrices).unbind())
+    is_tall = [len(matrix) > matrix.shape[1] for matrix in matrices]
+    wide = [matrix.T if tall else matrix for matrix, tall in zip(scaled, is_tall, strict=True)]
+    # Iterating on the small Gram matrices saves most of the work, and those of one size share each operator.
+    for rows in dict.fromkeys(map(len, wide)):
+        places = [place for place, matrix in enumerate(wide) if len(matrix) == rows]
+        factors = _inverse_roots(torch.stack([wide[place] @ wide[place].T for place in places]))
+        for place, factor in zip(places, factors.unbind(), strict=True):
+            wide[place] = factor @ wide[place]
+    return [matrix.T if tall else matrix for matrix, tall in zip(wide, is_tall, strict=True)]
 
 
 def _norms(matrices: list[Tensor]) -> Tensor:
     return torch.stack(torch._foreach_norm(matrices)).clamp_(min=1e-20)
 
 
-def _from_unit_norm(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return _from_unit_norm(matrix.T).T
-    # Iterating on the small Gram matrix saves most of the work, but needs more digits than TF32 has.
-    gram = (matrix @ matrix.T).to(torch.float64 if matrix.is_cuda else matrix.dtype)
+def _inverse_roots(grams: Tensor) -> Tensor:
+    """Approximate the inverse square roots of N×R×R Gram matrices whose traces are 1."""
+    # The iteration needs more digits than TF32 has.
+    gram = grams.to(torch.float64 if grams.is_cuda else grams.dtype)
     factors: list[Tensor] = []
     for a, b, c in _POLYNOMIALS:
         gram = factors[-1] @ gram @ factors[-1] if factors else gram
-        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
-        factors[-1].diagonal().add_(a)
-    return functools.reduce(torch.mm, reversed(factors)).to(matrix.dtype) @ matrix
+        factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(a)
+    return functools.reduce(torch.bmm, reversed(factors)).to(grams.dtype)
 
 
 class Muon(torch.optim.Adam):

@@ -1,4 +1,4 @@
-"""The modulated norm, against its formula."""
+"""The modulated norm, against its formula, and the generator that `auto` builds from it."""
 
 import torch
 
@@ -24,3 +24,14 @@ def test_a_modulated_generator_draws_a_latent_alike_in_any_batch_and_every_norm_
     images.square().sum().backward()
     norms = [layer for layer in generator.modules() if isinstance(layer, ModulatedNorm)]
     assert len(norms) == 4 and all(each.weight.grad.any() for each in (*norms, generator.to_style[0]))
+
+
+def test_a_linear_output_learns_beyond_the_range_and_is_clamped_for_use():
+    generator = build_generator(
+        resolve({"gen_model": "conv_gen", "img_size": 8, "last_activation": "linear"})
+    )
+    bias, z = generator.stages[-1][-1].bias, torch.randn(2, 64)
+    torch.nn.init.constant_(bias, 20)
+    generator(z).mean().backward()
+    torch.testing.assert_close(bias.grad, torch.full((3,), 1 / 3))
+    assert generator.eval()(z).eq(1).all()

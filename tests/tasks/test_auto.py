@@ -109,6 +109,7 @@ def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, 
     designs = [chosen(tmp_path, time_budget=budget) for budget in ("15s", "1m")]
     designs.append(training_spec({"config": "auto", "dataset": "demo", "device": "cpu"}))
     assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1]
+    assert [spec.value("last_activation") for spec in designs] == ["linear", "linear", "tanh"]
 
 
 def test_a_run_opens_its_images_once_and_a_resumed_one_chooses_nothing(cli, tiny_images, monkeypatch):

@@ -32,6 +32,9 @@ class ConvGenSettings(Group):
     stage_upsampling: str = option("transposed", f"how each stage doubles the side: {', '.join(UPSAMPLINGS)}")
     stage_norm: str = option("batch", f"each stage's norm: {', '.join(NORMS)}")
     stage_activation: Literal["glu", "relu"] = option("glu", "the activation; glu gates half the channels")
+    last_activation: Literal["tanh", "linear"] = option(
+        "tanh", "what gives the image: tanh keeps plain backgrounds flat, and linear cannot saturate"
+    )
 
 
 class Stage(NamedTuple):
@@ -88,7 +91,7 @@ def _draw(diagram: Diagram, args: Namespace) -> None:
             f"{stage.upsampling} ↑",
             style="resize",
         )
-    diagram.then(f"image, {Size.of(args.img_size)}", "tanh", style="end")
+    diagram.then(f"image, {Size.of(args.img_size)}", args.last_activation, style="end")
 
 
 _RECIPE = {"dis_model": "conv_dis", "d_spectral_norm": True, "beta2": 0.99, "latent_dim": 64}

@@ -53,7 +53,10 @@ class Residual(ConditionedSequence):
 
 
 class Generator(nn.Module):
-    """Maps N×latent_dim to N×C×H×W in [-1, 1]. No feature map is larger than half the image's side."""
+    """Maps N×latent_dim to N×C×H×W in [-1, 1]. No feature map is larger than half the image's side.
+
+    A linear output may leave that range in training, so that the discriminator can push it back.
+    """
 
     uses_all_parameters = True
 
@@ -74,7 +77,7 @@ class Generator(nn.Module):
             self.stages.append(ConditionedSequence(*layers, _doubling(upsampling, width, outputs)))
         condition_norms(self, args.n_classes)
         self.centres = centres_unless_normed([stage.norm for stage in plan], args.n_classes, args.latent_dim)
-        self.to_style = None
+        self.has_tanh, self.to_style = args.last_activation == "tanh", None
         if any(stage.norm == "modulated" for stage in plan):
             self.to_style = nn.Sequential(nn.Linear(args.latent_dim, args.latent_dim), nn.ReLU())
         if args.g_spectral_norm:
@@ -85,7 +88,10 @@ class Generator(nn.Module):
         # In this order the linear layer's output already has its channels last.
         x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
         style = None if self.to_style is None else self.to_style(z)
-        return self.stages(x, label, style).tanh().contiguous()
+        images = self.stages(x, label, style).contiguous()
+        if self.has_tanh:
+            return images.tanh()
+        return images if self.training else images.clamp(-1, 1)
 
     def channel_groups(self) -> list[Channels]:
         """Return one group for each stage. Its residual blocks add to the channels that they read."""
