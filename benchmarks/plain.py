@@ -101,14 +101,14 @@ class LightGenerator(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         x = self.ours.l1(z).unflatten(1, self.ours.bottom).permute(0, 3, 1, 2)
-        return self.ours.stages(x.contiguous()).tanh()
+        return self.ours.stages(x.contiguous(), None, self.ours.to_style(z))
 
 
 class ProjectedDiscriminator(nn.Module):
     """Puts the heads of a `projected` that has no spectral norm on torchvision's ResNet-18."""
 
-    # The branch on the pixels weighs as much as the four heads together.
-    shares = (1 / 8,) * 4 + (1 / 2,)
+    # The branch on the pixels weighs as much as the three heads together.
+    shares = (1 / 6,) * 3 + (1 / 2,)
     mean: Tensor
     std: Tensor
 
@@ -120,8 +120,8 @@ class ProjectedDiscriminator(nn.Module):
                 spectral_norm(layer)
         net = torchvision.models.resnet18()
         net.load_state_dict(read_weights("resnet18", weights)[0])
-        stem = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool)
-        self.body = nn.ModuleList([stem, net.layer1, net.layer2, net.layer3]).eval().requires_grad_(False)
+        first = nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool, net.layer1)
+        self.body = nn.ModuleList([first, net.layer2, net.layer3]).eval().requires_grad_(False)
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
         self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
 

@@ -1,6 +1,6 @@
 """Fits how the best width, batch and depth of `--config auto` grow with compute, on small images.
 
-    python -m benchmarks.scaling NAME=IMAGES ... [--seconds 10 30 90] [--repeats 0]
+    python -m benchmarks.scaling NAME=IMAGES ... [--seconds 8 24 72] [--repeats 0]
 
 At 16 px and for each budget, `auto`'s smallest design trains as it is, and with one size changed. Everything
 runs on one thread, and every clock counts CPU seconds. Measurements are kept in --out as they end.
@@ -84,7 +84,7 @@ def report(found: list[dict[str, Any]], budgets: list[int], repeats: list[int]) 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("problems", nargs="+", metavar="NAME=IMAGES")
-    parser.add_argument("--seconds", type=int, nargs="+", default=[10, 30, 90])
+    parser.add_argument("--seconds", type=int, nargs="+", default=[8, 24, 72])
     parser.add_argument("--repeats", type=int, nargs="+", default=[0])
     parser.add_argument("--out", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     flags = parser.parse_args()

@@ -38,13 +38,13 @@ _COMMON |= {"max_iter": ENDLESS, "ema_warmup": 0.0}
 # A GPU's first steps record their graph.
 WARM_UP_STEPS = 8
 WORK: dict[str, dict[str, object]] = {
-    # What `--config auto` first chose for ten minutes on a thousand photographs. It is written out, so that
-    # the figures stay comparable as that choice moves on.
+    # What `--config auto` chooses for photographs on a CPU, with the augmentation of a long run.
     "auto": {
         **{"gen_model": "conv_gen", "gf_dim": 24, "stage_upsampling": "nearest", "img_size": 64},
-        **{"dis_model": "projected", "df_dim": 96, "pixel_dim": 16, "d_spectral_norm": True},
-        **{"backbone_layers": (0, 1, 2, 3), "backbone_blocks": 2, "latent_dim": 128},
-        **{"optimizer": "muon", "g_lr": 0.005, "d_lr": 0.004, "beta2": 0.99, "share_fakes": True},
+        **{"stage_growth": 1.4, "stage_norm": "modulated", "last_activation": "linear"},
+        **{"dis_model": "projected", "df_dim": 64, "pixel_dim": 16, "d_spectral_norm": True},
+        **{"backbone_layers": (1, 2, 3), "backbone_blocks": 2, "latent_dim": 64},
+        **{"optimizer": "muon", "g_lr": 0.006, "d_lr": 0.004, "beta2": 0.99, "share_fakes": True},
         **{"dis_batch_size": 8, "gen_batch_size": 8, "n_critic": 1},
         **{"flip": True, "diff_aug": "translation,color"},
     },

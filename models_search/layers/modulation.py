@@ -10,8 +10,8 @@ class ModulatedNorm(nn.Linear):
     """Normalises each pixel's channels, and then scales and shifts them by the image's own style.
 
     These are ProGAN's pixel norm (Karras et al. 2018) and self-modulation (Chen et al. 2019). Together they
-    let a young generator vary its colours from image to image. With batch norm, or with either alone, all its
-    images share one palette for thousands of steps.
+    let a young generator vary its colours from image to image. With batch norm, or with pixel norm alone, its
+    first images all share one palette, which keeps changing.
     """
 
     def __init__(self, style_width: int, num_features: int) -> None:

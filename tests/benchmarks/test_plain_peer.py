@@ -16,6 +16,6 @@ def test_the_benchmarks_peer_computes_the_same_scores_and_gradients(work):
         z = torch.linspace(-2, 2, 2 * settings.networks.latent_dim).view(2, -1).requires_grad_()
         scores = discriminator(generator(z))
         if isinstance(scores, list):  # Ours repeats its last output, where the peer weighs it.
-            scores = torch.cat([each.flatten() for each in scores[:5]])
+            scores = torch.cat([each.flatten() for each in scores[:4]])
         found.append((scores, torch.autograd.grad(scores.sum(), z)[0]))
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
