@@ -32,7 +32,8 @@ _VALUES = {"gf_dim": (8, 24, 72), "batch": (4, 16, 64), "stage_blocks": (0, 1)}
 
 
 def _trained(problem: dict[str, Any], sizes: dict[str, int], seconds: int, seed: int) -> dict[str, Any]:
-    shutil.rmtree(folder := Path("logs", f"scaling_{seconds}_{seed}"), ignore_errors=True)
+    folder = Path("logs", f"scaling_{Path(problem['data_path']).stem}_{seed}")
+    shutil.rmtree(folder, ignore_errors=True)
     settings: dict[str, Any] = problem | {"gf_dim": sizes["gf_dim"], "stage_blocks": [sizes["stage_blocks"]]}
     settings |= dict.fromkeys(("gen_batch_size", "dis_batch_size"), sizes["batch"])
     run = ganforge.train(

@@ -87,7 +87,7 @@ def main() -> None:
     sets = {data: best_widths(runs) for data in SIZES if (runs := read_runs(data))}
     for data, runs in sets.items():
         print(f"{data}\n\n{table(runs)}\n")
-    plot(sets, parser.parse_args().out)
+    plot({data: runs for data, runs in sets.items() if len(runs) > 1}, parser.parse_args().out)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,9 @@ _DEEP_IMAGES = 6000
 # It suits all images from the large size on, and photographs from the small one.
 _SMALL_SIZE, _LARGE_SIZE = 32, 48
 # The smallest design serves until the budget affords it so many images. From there, width and batch grow with
-# these powers of the compute, up to the sizes of the published CIFAR-10 recipes.
-_SMALLEST_IMAGES, _WIDTH_POWER, _BATCH_POWER = 50_000, 1 / 4, 1 / 4
+# this power of the compute, up to the sizes of the published CIFAR-10 recipes. Of the powers that reach those
+# in three GPU-days, it is the nearest to what `benchmarks.scaling` fits.
+_SMALLEST_IMAGES, _GROWTH_POWER = 50_000, 1 / 5
 _MOST_WIDTH, _MOST_BATCH = 256, 64
 # From this many times the smallest width, each stage has a second convolution, as those recipes' have.
 _SCALE_FOR_BLOCKS = 3
@@ -107,7 +108,7 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     deep = _deep_pays(_mean_side(spec), affordable, is_plain)
     compute = max(affordable / _SMALLEST_IMAGES, 1)
     width = _smallest_width(spec, deep)
-    scale = min(compute**_WIDTH_POWER, _MOST_WIDTH / width)
+    scale = min(compute**_GROWTH_POWER, _MOST_WIDTH / width)
     # The backbone costs the same at any width, and the generator, a fifth of the step, grows with its square.
     cost = 0.8 + 0.2 * scale**2
     return (
@@ -166,7 +167,7 @@ def _batches(spec: Spec, compute: float, deep: bool) -> Values:
     # A light step's fixed cost makes a batch of 16 hardly slower than one of 8 on small images. Classes need
     # it, or each loses its variety.
     least = 16 if (_mean_side(spec) <= _SMALL_SIZE and not deep) or spec.data.has_classes else 8
-    batch, ranks = min(max(_eights(8 * compute**_BATCH_POWER), least), _MOST_BATCH), spec.machine.nproc or 1
+    batch, ranks = min(max(_eights(8 * compute**_GROWTH_POWER), least), _MOST_BATCH), spec.machine.nproc or 1
     return dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks))
 
 
