@@ -17,7 +17,7 @@ _RATE_RANGE = 5
 _STAGE_CHOICES: dict[str, tuple[Any, ...]] = {
     "upsampling": ("transposed", "nearest", "shuffle"),
     "blocks": (0, 1),
-    "norm": ("batch", "group", "modulated"),
+    "norm": ("batch", "group"),
     "width": (0.5, 1.0, 2.0),
 }
 
@@ -80,9 +80,11 @@ class AutoSpace(Space):
 
     def _each_stage(self, trial: Trial, gf_dim: int) -> Values:
         """Choose the upsampling, blocks, norm and width of each of `conv_gen`'s stages separately."""
+        # A stored study must keep its options, so only one that starts from modulated norms offers them.
+        norms = _STAGE_CHOICES["norm"] + ("modulated",) * (self._start["norm"] == "modulated")
         chosen = {
             name: [choose(trial, f"{name}_{stage}", options) for stage in range(self._stages)]
-            for name, options in _STAGE_CHOICES.items()
+            for name, options in (_STAGE_CHOICES | {"norm": norms}).items()
         }
         usual = usual_widths(gf_dim, self._stages, self.settings.stage_growth)
         return {

@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 import torch
 
@@ -38,6 +39,9 @@ def test_the_results_rank_as_they_did(cli):
 def test_the_search_continues(cli):
     summary = json.loads(cli(*Path("search.txt").read_text().split(), "--n_trials", 3, "--json").out)
     assert sum(summary["trials"].values()) == 3
+    # Optuna's samplers need a parameter to have the same options in every trial.
+    trials = optuna.load_study(study_name="s", storage="sqlite:///logs/s/study.db").trials
+    assert [trial.distributions["norm"].choices for trial in trials] == [("batch", "group")] * 3
 
 
 def test_the_comparison_trains_only_what_is_new(cli):
