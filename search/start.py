@@ -48,8 +48,10 @@ def starting_values(plan: SearchPlan, runner: Runner, replan: Callable[[Values],
         chosen = auto.choose(plan.spec.replace(nproc=parts), images, runner.world.device)
         values |= {name: value for name, value in chosen.items() if name in {*DESIGN_SETTINGS, "precision"}}
         sized = runner.inputs(plan.spec.replace(metrics="none")).sized
-        while values["gf_dim"] > 2 and not SizeLimits(replan(values), sized).allows(Genotype({})):
-            values["gf_dim"] = values["gf_dim"] * 3 // 4
+        designs = list(auto.ever_narrower(values))
+        fitting = (each for each in designs if SizeLimits(replan(each), sized).allows(Genotype({})))
+        # If none fits, another of the space's families still may.
+        return next(fitting, designs[-1])
     return values
 
 

@@ -5,6 +5,7 @@ so the same command gives the same design on each run and its seeds share a row.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -41,6 +42,8 @@ _AUGMENTATIONS = {300: "translation,color", 60: "translation"}
 _DEEP_IMAGES = 6000
 # It suits all images from the large size on, and photographs from the small one.
 _SMALL_SIZE, _LARGE_SIZE = 32, 48
+# Smaller images than this are tiny. Enlarging pays at 16 px, and not at 32.
+_TINY_SIZE = 24
 # The smallest design serves until the budget affords it so many images. From there, width and batch grow with
 # this power of the compute, up to the sizes of the published CIFAR-10 recipes. Of the powers that reach those
 # in three GPU-days, it is the nearest to what `benchmarks.scaling` fits.
@@ -74,15 +77,19 @@ def _within_limits(chosen: Values, layers: Layers, classes: int) -> Values:
     typed = layers.flags
     if not typed.keys() & LIMITS or "gf_dim" in typed or (chosen | typed)["gen_model"] != chosen["gen_model"]:
         return chosen
-    for width in range(chosen["gf_dim"], 0, -1):
-        # The first layer, which reads the latent, is most of a narrow generator.
-        latent = min(chosen["latent_dim"], max(8 * width, 16))
-        narrowed = chosen | {"gf_dim": width, "latent_dim": latent}
+    for narrowed in ever_narrower(chosen):
         if not (excess := over_limits(layers.with_config(narrowed).resolve().replace(n_classes=classes))):
             return narrowed
     raise UserError(
         f"The narrowest generator of --config auto has {excess}. Raise that, or lower --img_size."
     )
+
+
+def ever_narrower(chosen: Values) -> Iterator[Values]:
+    """Yield a design with its own generator, and then with each narrower one."""
+    for width in range(chosen["gf_dim"], 0, -1):
+        # The first layer, which reads the latent, is most of a narrow generator.
+        yield chosen | {"gf_dim": width, "latent_dim": min(chosen["latent_dim"], max(8 * width, 16))}
 
 
 def _for_fine_tuning(chosen: Values, spec: Spec, source: Values) -> Values:
@@ -115,6 +122,7 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
         budget
         | _generator(spec, width, scale, is_plain)
         | _discriminator(spec, scale, deep)
+        | _for_tiny_images(spec, affordable, is_plain)
         | _batches(spec, compute, deep)
         | _recipe(sample, affordable / cost / len(images), scale)
         | _scoring(len(images), _DRAWING_SHARE * scale**2 * per_image, seconds, speed)
@@ -161,6 +169,14 @@ def _discriminator(spec: Spec, scale: float, deep: bool) -> Values:
         **{"dis_model": MODELS["dis_model"], "df_dim": _eights(64 * scale**0.5), "d_spectral_norm": True},
         **{"backbone_layers": layers, "backbone_blocks": 1 + deep, "pixel_dim": _eights(16 * scale)},
     }
+
+
+def _for_tiny_images(spec: Spec, affordable: float, is_plain: bool) -> Values:
+    """Enlarge tiny images for the backbone, whose stem keeps only one position in sixteen."""
+    if _mean_side(spec) >= _TINY_SIZE or affordable < _DEEP_IMAGES:
+        return {}
+    # Tiny drawings and product shots are little but edges, which its first layers see best.
+    return {"backbone_size": 2 * min(spec.data.size)} | ({"backbone_layers": (0, 1)} if is_plain else {})
 
 
 def _batches(spec: Spec, compute: float, deep: bool) -> Values:

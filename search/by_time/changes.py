@@ -16,7 +16,7 @@ def challengers(plan: SearchPlan, genotype: Genotype) -> dict[str, Values]:
     spec = plan.trial_spec(genotype)
     if plan.search.hold in ("discriminator", "both") or spec.networks.dis_model != "projected":
         return {}
-    side = min(spec.data.size)
+    side = spec.value("backbone_size") or min(spec.data.size)
     found: dict[str, Values] = {
         # For images that are unlike the backbone's photographs.
         "plain": {"dis_model": "conv_dis", "df_dim": max(spec.networks.df_dim // 2, 1)},
