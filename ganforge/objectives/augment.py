@@ -37,8 +37,8 @@ def translation(images: Tensor) -> Tensor:
         shape[axis] = side
         shift = torch.randint(-reach, reach + 1, (len(images), 1, 1, 1), device=images.device)
         source = torch.arange(side, device=images.device).view(shape) + shift
-        inside = (source >= 0) & (source < side)
-        images = images.gather(axis, source.clamp(0, side - 1).expand_as(images)) * inside
+        inside = source.clamp(0, side - 1)
+        images = images.gather(axis, inside.expand_as(images)) * (inside == source)
     return images
 
 

@@ -195,7 +195,11 @@ def test_a_diagram_has_a_box_for_each_side(family):
 
 # An .onnx file is converted from the program that a .pt2 file holds, so it tests both.
 @pytest.mark.parametrize(
-    ("family", "out"), [("r3gan", "G.pt2"), ("stylegan2", "G.pt2"), ("fastgan", "G.onnx")]
+    ("family", "out"),
+    [
+        *[("r3gan", "G.pt2"), ("stylegan2", "G.pt2"), ("fastgan", "G.onnx")],
+        ("conv_gen --stage_norm modulated --stage_upsampling nearest --last_activation linear", "G.onnx"),
+    ],
 )
 def test_a_trained_generator_exports(cli, tiny_images, family, out):
     flags = f"--gen_model {family} --img_size 8 --gf_dim 2 --max_iter 2 --g_lr 0.05 --json"

@@ -114,6 +114,14 @@ def test_what_the_user_gave_is_left_alone(flags, rivals, reshaped):
     assert may_be_reshaped(plan, plan.trial_spec(Genotype({}))) == reshaped
 
 
+def test_under_a_limit_a_search_starts_from_the_generator_that_auto_would_train(tiny_images, clock):
+    flags = {"data_path": str(tiny_images), "img_size": 16, "time_budget": "2m", "max_macs": 1.2e5}
+    session = prepare(flags | {"feature_extractor": "pixels"})
+    specs = [session.plan.trial_spec(session.default), training_spec(flags | {"config": "auto"})]
+    start, auto = (measure(build_generator(spec), spec.networks.latent_dim) for spec in specs)
+    assert start == auto and 0.9e5 < start[1] <= 1.2e5
+
+
 def test_the_plan_names_only_the_stages_that_will_run_and_its_advice_suffices(cli, timed, clock):
     def plan(*flags):
         return json.loads(cli(*timed, "--dry_run", "--time_budget", *flags).out)["plan"]

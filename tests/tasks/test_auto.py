@@ -112,6 +112,15 @@ def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, 
     assert [spec.value("last_activation") for spec in designs] == ["linear", "linear", "tanh"]
 
 
+def test_tiny_images_are_enlarged_for_the_backbone_once_there_is_time_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    cases = [(16, "5s"), (16, "1m"), (32, "1m")]
+    designs = [chosen(tmp_path, img_size=size, time_budget=budget) for size, budget in cases]
+    designs.append(training_spec({"config": "auto", "dataset": "demo", "img_size": 16, "device": "cpu"}))
+    assert [spec.value("backbone_size") for spec in designs] == [None, 32, None, 32]
+    assert [max(spec.value("backbone_layers")) for spec in designs] == [2, 2, 2, 1]
+
+
 def test_a_run_opens_its_images_once_and_a_resumed_one_chooses_nothing(cli, tiny_images, monkeypatch):
     monkeypatch.setattr(sources, "open_images", opened := Mock(wraps=sources.open_images))
     command = ["train", "--config", "auto", "--data_path", tiny_images, "--img_size", 8, "--resume", "auto"]

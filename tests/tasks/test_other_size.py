@@ -91,6 +91,12 @@ def test_a_generator_first_draws_its_old_pictures_enlarged():
     assert lost(source, target) == old_weights
 
 
+@pytest.mark.parametrize(("before", "size", "after"), [(32, 64, None), (32, 24, 32), (8, 64, 8)])
+def test_images_that_were_enlarged_for_the_backbone_are_never_reduced_for_it(before, size, after):
+    settings = SMALL | {"gen_model": "conv_gen", "dis_model": "projected", "backbone_size": before}
+    assert (settings | other_size.settings_at(size, stored(resolve(settings))))["backbone_size"] == after
+
+
 def test_a_run_changes_its_shape_channels_and_classes_at_once(cli, tiny_images, monkeypatch):
     monkeypatch.setattr(other_size, "_STEPS", 2)
 

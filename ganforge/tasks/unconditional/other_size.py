@@ -35,6 +35,9 @@ def settings_at(img_size: SizeSetting, stored: Values) -> Values:
     old = resolve({}, stored)
     scaled = old.networks.bottom_width * Size.of(img_size).width // old.data.size.width
     changes: Values = {"bottom_width": max(scaled, 1)}
+    # Images that were enlarged for the backbone must not be reduced for it once they have grown.
+    if min(old.data.size) <= (old.value("backbone_size") or 0) <= min(Size.of(img_size)):
+        changes["backbone_size"] = None
     if not (widths := widths_of(old)):
         return changes
     plain = old.replace(img_size=img_size, **{name: DEFAULTS[name] for name in _stage_settings(old)})
@@ -52,7 +55,7 @@ def settings_at(img_size: SizeSetting, stored: Values) -> Values:
 def at_stored_size(spec: Spec, stored: Values) -> Spec:
     """Return a run's settings as they would be at the size of the checkpoint that it starts from."""
     old = resolve({}, stored)
-    sizing = ("img_size", "bottom_width", "model_options", *_stage_settings(spec))
+    sizing = ("img_size", "bottom_width", "backbone_size", "model_options", *_stage_settings(spec))
     return spec.replace(**{name: old.value(name) for name in sizing})
 
 
