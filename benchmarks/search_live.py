@@ -4,7 +4,7 @@
 
 Everything runs on one thread, and every clock counts CPU seconds, so other work on the machine matters
 little. Measurements are kept in --out as they end, and the same command continues. `--report` only prints
-what is there. Each repeat has a seed of its own, and these arms:
+what is there. Each repeat has seeds of its own, and these arms:
 
 - `search`: `ganforge search --time_budget SECONDS`, by ResNet-18 and pixels.
 - `auto`: `ganforge train --config auto --time_budget SECONDS`, which spends no time on scores.
@@ -88,7 +88,9 @@ def measure(kept: Kept, problem: dict[str, Any], repeat: int, seconds: int) -> N
     settings = problem | {"random_seed": seed, "time_budget": f"{seconds}s"}
     # A long search would afford DINOv2, which is the judge here.
     with mock.patch("ganforge.metrics.affordable.Scoring.is_installed", False):
-        kept(f"{repeat} search", partial(_made, home / "search", ganforge.run_search, settings))
+        # The rule for reshaping was chosen on searches with `seed` itself.
+        own = settings | {"random_seed": seed + 1}
+        kept(f"{repeat} search", partial(_made, home / "search", ganforge.run_search, own))
     settings |= {"config": "auto", "metrics": "none"}
     auto = kept(f"{repeat} auto", partial(_made, home / "auto", ganforge.train, settings))
     # Fewer stages have too few shapes for so many cuts.

@@ -31,6 +31,9 @@ from .shares import CUTS, MOST_CUTS, START, STOP_TRIALS, TimeShares, budget_seco
 _TRIAL_MACS = 0.5
 # Scores after so brief a race differ by about this factor through chance, so a rival must lead by more.
 _CHANCE = 1.1
+# A change of shape costs steps, and a cut's lead is partly luck. So the generator keeps its widths unless the
+# best cut's distance is under this share of even narrowing's.
+_CLEARLY_NEARER = 0.75
 
 
 @dataclasses.dataclass(eq=False)
@@ -74,7 +77,7 @@ class FromWeights:
         standings.leader = min(whole, key=lambda e: e.score * (1 if e is kept else _CHANCE), default=leader)
 
     def reshape(self, history: History, standings: Standings) -> Iterator[Job]:
-        """Find the proportions in which a cut loses least, and give the generator those at its own cost."""
+        """Find the proportions in which a cut loses least. If clearly better, the generator takes them."""
         if not (leader := standings.leader):
             return
         spec = self._spec(leader.entrant.genotype, "cuts")
@@ -97,9 +100,11 @@ class FromWeights:
             history
         )
         standings.shape = widths_from(best) if best else None
-        limits = limits_of(spec)
+        limits, tried = limits_of(spec), history.of("cuts")
         # Timings differ from host to host, and all must agree on the model.
-        if standings.shape and limits.latency_ms == math.inf:
+        if not standings.shape or limits.latency_ms < math.inf:
+            return
+        if tried.ranked[0].score < _CLEARLY_NEARER * tried.trials[0].score:
             most = tuple(2 * each for each in widths)
             found = sizes.largest(standings.shape, most, limits._replace(macs=macs)) or widths
             if (found := sizes.rounded(found, limits)) != widths:

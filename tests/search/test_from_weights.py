@@ -78,6 +78,17 @@ def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with
     assert json.loads(cli(*search).out)["checkpoint"] == summary["checkpoint"] and clock.now == finished
 
 
+@pytest.mark.parametrize(("distance", "is_reshaped"), [(0.8, False), (0.7, True)])
+def test_only_a_cut_that_is_clearly_nearer_than_even_narrowing_reshapes_the_model(
+    cli, search, clock, monkeypatch, distance, is_reshaped
+):
+    distances = iter([1, distance, 2, 2])
+    monkeypatch.setattr(Cuts, "distance", lambda cuts, student: next(distances))
+    monkeypatch.setattr(planning, "_cheaper_models", lambda *seconds: (0, 0.0))
+    summary = json.loads(cli(*search, "--dis_model", "projected", "--time_budget", "60s").out)
+    assert bool(read_checkpoint(summary["checkpoint"]).settings.get("stage_widths")) == is_reshaped
+
+
 @pytest.mark.parametrize(
     ("flags", "from_weights", "from_scratch"),
     [
