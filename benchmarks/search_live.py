@@ -101,6 +101,7 @@ def measure(kept: Kept, problem: dict[str, Any], repeat: int, seconds: int) -> N
 def report(problems: dict[str, list[dict[str, Any]]]) -> None:
     columns = problems | {"all": [row for rows in problems.values() for row in rows]}
     lines = {f"search against auto, {title}": ("search", "auto", judge) for judge, title in JUDGES.items()}
+    lines["search against auto, steps"] = ("search", "auto", "train_steps")
     print(f"| | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns), sep="\n")
     for title, pair in (lines | {"tpe against random": ("tpe", "random", "distance")}).items():
         print(f"| {title} | {' | '.join(compared(rows, *pair) for rows in columns.values())} |")
