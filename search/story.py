@@ -51,7 +51,7 @@ def tell_changes(plan: SearchPlan, standings: Standings, history: History) -> li
     change = describe_change(before, plan.trial_spec(standings.model.entrant.genotype))
     if change == NO_CHANGE:
         return [*lines, "The model kept the design that it began with."]
-    return [*lines, f"The model went on with {change}. Only `ganforge compare` can show what that gained."]
+    return [*lines, f"The model went on with {change}. Only a comparison can show what that gained."]
 
 
 def _based_on(trial: StoredTrial, history: History) -> StoredTrial:

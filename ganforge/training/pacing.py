@@ -13,8 +13,8 @@ from ganforge.storage.checkpoint import Checkpoint
 from ganforge.training.costs import drawing_seconds, validation_interval, validation_seconds
 from ganforge.training.engine import Engine
 
-# How quickly the estimate of a step's time follows the machine.
-_SMOOTHING = 0.1
+# The estimate of a step's time follows the machine over so many steps, or so many seconds if that is longer.
+_SMOOTHED_STEPS, _SMOOTHED_SECONDS = 10, 10.0
 # A step or a validation that compiles or stalls says little about the next. It counts as this many at most.
 _MOST_GROWTH = 4
 # Besides its two last scorings, a run ends by calibrating the average, saving, drawing a grid and exiting.
@@ -89,7 +89,8 @@ class Pacer:
         else:
             self._trained += seconds
             step_seconds = min(seconds / steps, _MOST_GROWTH * self.step_seconds)
-            self.step_seconds += (step_seconds - self.step_seconds) * _SMOOTHING
+            weight = min(1 / _SMOOTHED_STEPS, self.step_seconds / _SMOOTHED_SECONDS)
+            self.step_seconds += (step_seconds - self.step_seconds) * weight
         if estimating := done >= self._engine.settling_steps and self._drawing_steps is None:
             drawing = drawing_seconds(self._task)
             self._drawing_steps = drawing / self.step_seconds

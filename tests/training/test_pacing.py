@@ -65,6 +65,13 @@ def test_steps_that_compile_or_stall_do_not_end_a_run_early(clock, train, slow):
     assert len(found) >= (285 - sum(slow.values())) / 2 and found[:8] == [1] * 8 and found[-1] < 0.15
 
 
+def test_a_pause_in_quick_steps_does_not_inflate_the_time_kept_for_scoring(clock, train):
+    pauses = iter([0.2] * 4)
+    clock.step, clock.validation = (lambda: next(pauses, 0.05) if clock.spent() > 3 else 0.05), 4.0
+    train(f"{TIMED} {SCORED} --time_budget 17s --val_iter 1000")
+    assert clock.spent() > 15
+
+
 def test_one_validation_that_stalls_does_not_end_a_run_early(clock, train, monkeypatch):
     def first_is_slow(task, fresh=False):
         clock.now += next(seconds, 2.0)
