@@ -16,9 +16,8 @@ from ganforge.tasks.unconditional import task
 from ganforge.training import processes
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-_SERVER.set_forkserver_preload(
-    ["ganforge.cli.main", "ganforge.tasks.launch", "ganforge.search.command", "pytest"]
-)
+_OURS = ["ganforge.cli.main", "ganforge.tasks.launch", "ganforge.search.command"]
+_SERVER.set_forkserver_preload([*_OURS, "pytest", "scipy.stats", "matplotlib.figure"])
 
 
 class Fork(_SERVER.Process):

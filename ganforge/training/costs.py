@@ -26,14 +26,15 @@ _FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS = 3, 16
 def step_seconds(engine: Engine, for_seconds: float = 0) -> float:
     """Time a few steps of a throw-away engine, and more while they fit in `for_seconds`. Return the median.
 
-    The first step, which is slow, does not count. Lazy penalties make some steps dearer, so they are timed
-    in whole cycles.
+    The first step is slow, as is each that records a CUDA graph, so those do not count. Lazy penalties make
+    some steps dearer, so they are timed in whole cycles.
     """
     task, objective = engine.task, engine.spec.objective
     cycle = max((objective.interval(each.network) for each in objective.penalties().values()), default=1)
+    slow_steps = engine.settling_steps + cycle if engine.replayer else 1
     # It may take more steps here than it would train for.
     planned = task.planned_steps
-    task.planned_steps = max(task.total_steps, engine.step + 2 * _MOST_TIMED_STEPS + cycle)
+    task.planned_steps = max(task.total_steps, engine.step + slow_steps + 2 * _MOST_TIMED_STEPS + cycle)
 
     def timed(steps: int) -> float:
         started = clock.now()
@@ -42,7 +43,7 @@ def step_seconds(engine: Engine, for_seconds: float = 0) -> float:
         engine.clock.total("train")  # This waits for a GPU.
         return clock.now() - started
 
-    timed(1)
+    timed(slow_steps)
     times = [timed(cycle) for _ in range(math.ceil(_FEWEST_TIMED_STEPS / cycle))]
     while len(times) * cycle < _MOST_TIMED_STEPS and sum(times) < for_seconds:
         times.append(timed(cycle))

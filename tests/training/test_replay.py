@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ganforge.training import replay
+from ganforge.training import costs, replay
 from ganforge.training.checkpoint import capture
 from ganforge.training.tracing import Trace
 from tests.training.helpers import MLP, TRANSFORMER, assert_identical, engine_for, latest, learned
@@ -107,6 +107,13 @@ def test_a_replayed_run_resumes_exactly_and_frees_large_graphs_to_score(train, r
     halves = resume(train(f"{declared} --flip --ema_warmup 0.1 --max_iter 4 --val_iter 2"), "--max_iter 8")
     assert_identical(learned(latest(halves)), learned(whole))
     assert whole["gen_optimizer"]["param_groups"][0]["lr"] == whole["settings"]["g_lr"]
+
+
+def test_a_steps_estimated_time_leaves_out_recording(tiny_images, declared, monkeypatch):
+    engine = engine_for(tiny_images, f"{declared} --regularizers r1 --d_reg_interval 4")
+    # A step takes a second, and a hundred more unless it is replayed.
+    monkeypatch.setattr("ganforge.clock.now", lambda: 101 * engine.step - 100 * engine.replayer.replayed)
+    assert costs.step_seconds(engine) == 1
 
 
 def refusing(self, work):
