@@ -16,8 +16,9 @@ from ganforge.tasks.unconditional import task
 from ganforge.training import processes
 
 _SERVER = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-_OURS = ["ganforge.cli.main", "ganforge.tasks.launch", "ganforge.search.command"]
-_SERVER.set_forkserver_preload([*_OURS, "pytest", "scipy.stats", "matplotlib.figure"])
+_SERVER.set_forkserver_preload(
+    ["ganforge.cli.main", "ganforge.tasks.launch", "ganforge.search.command", "pytest"]
+)
 
 
 class Fork(_SERVER.Process):

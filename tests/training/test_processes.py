@@ -32,7 +32,7 @@ def start(tiny_images, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     jobs = []
 
-    def launch(flags, pause_in=None, launcher="", forks=False):
+    def launch(flags, pause_in=None, launcher=""):
         for flag in (*Path().glob("paused-*"), Path("go")):
             flag.unlink(missing_ok=True)
         fault = f"pause@{(pause_in - 1) * PASSES_IN_A_STEP + 2}" if pause_in else ""
@@ -41,7 +41,7 @@ def start(tiny_images, monkeypatch):
             pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
             jobs.append(subprocess.Popen([*command, *words(tiny_images, flags)], **pipes))
         else:
-            jobs.append(Job("train", *words(tiny_images, flags), env={"MLP_FAULT": fault}, forks=forks))
+            jobs.append(Job("train", *words(tiny_images, flags), env={"MLP_FAULT": fault}))
         return jobs[-1]
 
     yield launch
@@ -107,7 +107,7 @@ def test_two_ranks_lose_nothing_to_ctrl_c_a_dead_rank_or_kill_9(start, train):
     (run,) = Path("logs").iterdir()
     assert latest(run)["step"] == 2
 
-    job = start(flags, pause_in=4, forks=True)
+    job = start(flags, pause_in=4)
     os.kill(paused(job, 2)[1], signal.SIGKILL)
     assert "Rank 1 was killed by SIGKILL" in ending(job, 1)[1]
     assert latest(run)["step"] == 4
