@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from models_search.families.autogan import CellSpec
 from models_search.families.autogan.cells import Block
 from models_search.layers import Conv1x1Pool, Conv3x3Pool, UpConv1x1, UpConv3x3, channels_last
+from models_search.layers.gate import Gate
 
 
 def up_then_conv(mode, scale, padding):
@@ -52,3 +53,12 @@ def test_a_blocks_instance_norm_is_pytorchs():
     torch.testing.assert_close(
         derivatives(norm(channels_last(x)), [x]), derivatives(nn.InstanceNorm2d(3)(x), [x])
     )
+
+
+@pytest.mark.parametrize("as_on_a_cpu", [True, False])
+def test_a_gate_is_pytorchs_glu_and_keeps_the_channels_last(as_on_a_cpu, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", as_on_a_cpu)
+    x = channels_last(torch.randn(2, 6, 4, 5, dtype=torch.float64)).requires_grad_()
+    torch.testing.assert_close(derivatives(Gate()(x), x), derivatives(F.glu(x, 1), x))
+    (gradient,) = torch.autograd.grad(y := Gate()(x), x, y)
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in (y, gradient))

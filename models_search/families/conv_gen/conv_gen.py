@@ -11,6 +11,7 @@ from models_search.families.conv_gen import stages
 from models_search.layers import UpConv3x3
 from models_search.layers.conditioning import centred, centres_unless_normed, condition_norms, through
 from models_search.layers.cutting import Channels
+from models_search.layers.gate import Gate
 from models_search.layers.modulation import ModulatedNorm
 from models_search.layers.spectral import add_spectral_norm
 
@@ -34,7 +35,7 @@ def _norm(kind: str, width: int, style_width: int) -> nn.Module:
 def _activated(width: int, norm: str, gated: bool, style_width: int) -> list[nn.Module]:
     """Return a norm and an activation that leave `width` channels. A gate takes in twice as many."""
     inputs = width * (2 if gated else 1)
-    return [_norm(norm, inputs, style_width), nn.GLU(1) if gated else nn.ReLU(inplace=True)]
+    return [_norm(norm, inputs, style_width), Gate() if gated else nn.ReLU(inplace=True)]
 
 
 class ConditionedSequence(nn.Sequential):

@@ -17,6 +17,7 @@ from ganforge.size import Size
 from models_search.families import fastgan as layout
 from models_search.layers import Conv1x1Pool, UpConv3x3, channels_last
 from models_search.layers.conditioning import centred, class_centres, projected, projection
+from models_search.layers.gate import Gate
 from models_search.layers.noise import Noise, NoiseStream, noise_shapes
 from models_search.layers.spectral import add_spectral_norm
 
@@ -45,11 +46,6 @@ def _activated(conv: nn.Conv2d) -> nn.Sequential:
     return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels), nn.LeakyReLU(_SLOPE, inplace=True))
 
 
-def _glu(x: Tensor) -> Tensor:
-    # Along the last axis, the result and its gradient keep their channels last in memory.
-    return F.glu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-
-
 def _to_image(inputs: int, channels: int) -> nn.Sequential:
     return nn.Sequential(_normalized(_conv(inputs, channels, 3, padding=1)), nn.Tanh())
 
@@ -63,11 +59,11 @@ class Unit(nn.Module):
         conv = _unbiased(UpConv3x3(inputs, inner, "nearest")) if up else _conv(inputs, inner, 3, padding=1)
         self.conv = _normalized(conv) if noise_size else conv
         self.noise = Noise(noise_size) if noise_size else None
-        self.norm = nn.BatchNorm2d(inner)
+        self.norm, self.gate = nn.BatchNorm2d(inner), Gate()
 
     def forward(self, x: Tensor, noise: NoiseStream | None = None) -> Tensor:
         x = self.conv(x)
-        return _glu(self.norm(x if self.noise is None else self.noise(x, noise or iter(()))))
+        return self.gate(self.norm(x if self.noise is None else self.noise(x, noise or iter(()))))
 
 
 class Excitation(nn.Module):
@@ -108,6 +104,7 @@ class Generator(nn.Module):
             else nn.ModuleList([Unit(inputs, outputs, True, size), Unit(outputs, outputs, False, size)])
             for index, ((_, inputs), (size, outputs)) in enumerate(pairwise(stages))
         )
+        self.gate = Gate()
         self.gates = _excitations(stages, layout.GENERATOR_REACH, bottom)
         self.to_rgb = _to_image(stages[-1][1], args.channels)
         self.noise_shapes = noise_shapes(self)
@@ -115,7 +112,7 @@ class Generator(nn.Module):
 
     def forward(self, z: Tensor, noise: Sequence[Tensor] = (), label: Tensor | None = None) -> Tensor:
         z, stream = centred(z, self.centres, label), iter(noise)
-        maps = [x := _glu(self.norm(self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)))]
+        maps = [x := self.gate(self.norm(self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)))]
         for source, stage in enumerate(self.stages, 1 - layout.GENERATOR_REACH):
             for unit in stage.children():
                 x = unit(x, stream)
