@@ -38,17 +38,26 @@ def tell_changes(plan: SearchPlan, standings: Standings, history: History) -> li
     """Say what the race and the cuts found, and how the model differs from the design before them."""
     assert standings.pick and standings.model
     before, lines = plan.trial_spec(standings.pick.genotype), []
+    after = plan.trial_spec(standings.model.entrant.genotype)
+    if sight := standings.sight:
+        lines.append(
+            f"The backbone suits these images {'well' if sight.backbone_suits else 'badly'}: its best head "
+            f"ranked a real image above a generated one {sight.backbone:.0%} of the time, and the branch on "
+            f"the pixels {sight.pixels:.0%}."
+        )
     for rival in standings.race[1:]:
         change, kept = describe_change(before, plan.trial_spec(rival.entrant.genotype)), standings.race[0]
         effect = "it had no score"
         if max(rival.score, kept.score) < math.inf:
             effect = describe_effect(rival.score, kept.score, "no change")
+        if rival.score < kept.score and after.networks.dis_model == before.networks.dis_model:
+            effect += ", which may be chance"
         lines.append(f"In the race, with {change}: {effect}.")
     if len(cuts := history.of("cuts").ranked) > 1:
         even = min(cuts, key=lambda trial: trial.number)
         effect = describe_effect(cuts[0].score, even.score, "narrowing evenly")
         lines.append(f"The best of {len(cuts)} cuts was {effect}.")
-    change = describe_change(before, plan.trial_spec(standings.model.entrant.genotype))
+    change = describe_change(before, after)
     if change == NO_CHANGE:
         return [*lines, "The model kept the design that it began with."]
     return [*lines, f"The model went on with {change}. Only a comparison can show what that gained."]

@@ -69,6 +69,17 @@ class Correlation(NamedTuple):
     entrants: int
 
 
+class Sight(NamedTuple):
+    """Holds the ROC AUC between real and generated images of the best head, and of the pixel branch."""
+
+    backbone: float
+    pixels: float
+
+    @property
+    def backbone_suits(self) -> bool:
+        return self.backbone >= self.pixels
+
+
 @dataclasses.dataclass
 class Standings:
     """Holds where a tournament stands."""
@@ -80,7 +91,8 @@ class Standings:
     pick: Entrant | None = None
     # The design that the model will have, and the job whose weights it will go on from.
     leader: Entry | None = None
-    # The jobs in which discriminators met, and the widths of the best cut.
+    # How well the leader's discriminator sees, the jobs in which it met another, and the best cut's widths.
+    sight: Sight | None = None
     race: list[Entry] = dataclasses.field(default_factory=list)
     shape: tuple[int, ...] | None = None
     # The run that trains the leader on, and those that train cheaper cuts of it.

@@ -7,27 +7,14 @@ from ganforge.tasks.unconditional.cuts import widths_of
 
 from ..plan import SearchPlan
 
-# Below this size, the backbone's later layers have few positions unless the images are enlarged for it.
-_SMALL_SIDE = 32
 
-
-def challengers(plan: SearchPlan, genotype: Genotype) -> dict[str, Values]:
-    """Return the discriminators that race against the design's own, by name. None undoes a user's flag."""
+def rival(plan: SearchPlan, genotype: Genotype) -> Values:
+    """Return the discriminator that may take the place of a projected one, unless a user's flag forbids."""
     spec = plan.trial_spec(genotype)
     if plan.search.hold in ("discriminator", "both") or spec.networks.dis_model != "projected":
         return {}
-    side = spec.value("backbone_size") or min(spec.data.size)
-    found: dict[str, Values] = {
-        # For images that are unlike the backbone's photographs.
-        "plain": {"dis_model": "conv_dis", "df_dim": max(spec.networks.df_dim // 2, 1)},
-        "other_layers": {"backbone_size": 2 * side} if side < _SMALL_SIDE else {"backbone_blocks": 2},
-    }
-    typed = _typed(plan)
-    return {
-        name: change
-        for name, change in found.items()
-        if not change.keys() & typed and any(spec.value(key) != value for key, value in change.items())
-    }
+    plain: Values = {"dis_model": "conv_dis", "df_dim": max(spec.networks.df_dim // 2, 1)}
+    return plain if spec.value("pixel_dim") and not plain.keys() & _typed(plan) else {}
 
 
 def may_be_reshaped(plan: SearchPlan, spec: Spec) -> bool:

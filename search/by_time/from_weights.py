@@ -14,7 +14,9 @@ from ganforge.loading import read_checkpoint
 from ganforge.storage.checkpoint import Checkpoint
 from ganforge.tasks.limits import GeneratorCost, limits_of
 from ganforge.tasks.unconditional.cuts import Cuts
+from ganforge.tasks.unconditional.heads import separations
 from ganforge.tasks.unconditional.heirs import heir_of
+from ganforge.tasks.unconditional.task import ImageInputs
 
 from ..cutting import AFTER_A_CUT, CutTrials, genotype_of, starting_from, widths_from
 from ..front import open_model
@@ -23,8 +25,8 @@ from ..jobs.runner import Runner
 from ..jobs.runs import parent_checkpoint
 from ..plan import SearchPlan
 from ..sizes import Sizes, Widths, widths_in
-from ..tournament import Entrant, Entry, Standings
-from .changes import challengers, may_be_reshaped
+from ..tournament import Entrant, Entry, Sight, Standings
+from .changes import may_be_reshaped, rival
 from .shares import CUTS, MOST_CUTS, START, STOP_TRIALS, TimeShares, budget_seconds
 
 # Cuts are compared at this share of the MACs. At the full cost, nothing is nearer the parent than itself.
@@ -58,13 +60,24 @@ class FromWeights:
         standings.leader = Entry(pick, job, history.ended(job.key))
         yield job
 
-    def race(self, history: History, standings: Standings) -> Iterator[Job]:
-        """Train the leader on against its own discriminator and against others, at equal compute."""
+    def rank_heads(self, history: History, standings: Standings) -> Iterator[Job]:
+        """See whether the leader's discriminator gains anything from its backbone."""
         unit, leader = self.shares.time_plan.race_unit, standings.leader
         if not (unit and leader and leader.record and leader.record.result):
             return
+        if rival(self.plan, leader.entrant.genotype):
+            spec = self._spec(leader.entrant.genotype, "heads").replace(metrics="none")
+            if (record := history.ended("heads")) and record.result:
+                standings.sight = Sight(**record.result)
+            yield Job("heads", spec, parent=leader.job.output, work=_rank_heads)
+
+    def race(self, history: History, standings: Standings) -> Iterator[Job]:
+        """Where the backbone suits badly, train on against it and against its rival, at equal compute."""
+        unit, leader = self.shares.time_plan.race_unit, standings.leader
+        if not (leader and standings.sight) or standings.sight.backbone_suits:
+            return
         own = leader.entrant
-        for name, change in {"kept": {}, **challengers(self.plan, own.genotype)}.items():
+        for name, change in {"kept": {}, "plain": rival(self.plan, own.genotype)}.items():
             genotype = Genotype.from_settings(own.genotype.values | change, name)
             spec = self._spec(genotype, f"race_{name}").replace(max_iter=ENDLESS)
             budget = Budget([1], unit, self.shares.moment(STOP_TRIALS), after_parent=True)
@@ -177,6 +190,15 @@ def at_a_constant_rate(spec: Spec) -> Spec:
     return spec.replace(lr_policy=policy, lr_decay=False)
 
 
+def _rank_heads(runner: Runner, job: Job, attempt: Attempt) -> None:
+    inputs = runner.inputs(job.spec)
+    assert job.parent and isinstance(inputs, ImageInputs)
+    parent = read_checkpoint(_whole(job.parent))
+    found = separations(parent, inputs.sized(job.spec), inputs.images, runner.world)
+    # A projected discriminator gives each head's scores, and then the pixel branch's as many times.
+    attempt.record.result = Sight(max(found[: len(found) // 2]), found[-1])._asdict()
+
+
 def _with_widths(entrant: Entrant, spec: Spec, widths: Widths) -> Entrant:
     values = entrant.genotype.values | genotype_of(spec, widths).values
     return Entrant(entrant.name, Genotype.from_settings(values, "a cut"))
@@ -184,5 +206,5 @@ def _with_widths(entrant: Entrant, spec: Spec, widths: Widths) -> Entrant:
 
 def _whole(parent: Path) -> Path:
     if not (path := parent_checkpoint(parent)):
-        raise UserError(f"{parent} is damaged or missing, so it cannot be cut.")
+        raise UserError(f"{parent} is damaged or missing, so nothing can go on from it.")
     return path

@@ -19,7 +19,7 @@ from ..jobs.work import step_work
 from ..plan import SearchPlan
 from ..spaces.auto import NAME as AUTO
 from . import shares
-from .changes import challengers, may_be_reshaped
+from .changes import may_be_reshaped, rival
 
 # Shorter trials than this, in steps of the starting design, say nothing about a design.
 _FEWEST_STEPS = 64
@@ -67,7 +67,7 @@ def plan_time(
     from_scratch = can_judge and steps >= fewest
     from_scratch &= not from_weights or is_asked or own_steps >= _STEPS_FOR_BOTH
     racer_steps = shares.RACER * own_steps
-    races = from_weights and racer_steps >= _FEWEST_RACE_STEPS and bool(challengers(plan, default))
+    races = from_weights and racer_steps >= _FEWEST_RACE_STEPS and bool(rival(plan, default))
     work = step_work(task) if from_scratch or races else 0
     cheaper = (0, 0.0)
     if from_weights and may_be_reshaped(plan, spec):
@@ -114,7 +114,8 @@ def describe(plan: SearchPlan, default: Genotype, time_plan: TimePlan) -> str:
             f"Trials for up to {trials}, each with the compute of {time_plan.unit_steps:,} steps of the "
             f"starting design. The best train on and meet it in finals, until about {finals}."
         ]
-    sentences += ["Discriminators then race from its weights."] * bool(time_plan.race_unit)
+    if time_plan.race_unit:
+        sentences += ["If the backbone suits the images badly, a plain discriminator races against it."]
     reshapes = time_plan.from_weights and may_be_reshaped(plan, plan.trial_spec(default))
     sentences += ["Cuts of its generator look for a better shape."] * reshapes
     sentences += ["The best then trains on for the rest."]

@@ -7,7 +7,7 @@ import msgspec
 
 from ganforge import clock
 from ganforge.loading import read_checkpoint
-from ganforge.storage.study import TimePlan
+from ganforge.storage.study import JobRecord, TimePlan
 from ganforge.training.pacing import SavedPace
 
 from ..baselines import baselines_like
@@ -90,6 +90,10 @@ class TimedSession(Session):
             and not (run_in(model.job.folder) or serves_hosts(self.plan.search.storage))
         ):
             self.scheduler.forget(model.job.key, model.record)
+
+    def describe(self, record: JobRecord, history: History) -> str:
+        # The report's findings say how the heads ranked.
+        return "" if record.stage == "heads" and record.result else super().describe(record, history)
 
     def work_left(self, history: History) -> float:
         return max(self.clock.most - self.clock.spent, 0)

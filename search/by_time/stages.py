@@ -46,6 +46,7 @@ class ByTime:
             ending = {
                 "pick": self._pick,
                 "start": heirs.start,
+                "heads": heirs.rank_heads,
                 "race": heirs.race,
                 "cuts": heirs.reshape,
                 "model": TrainOn(lambda leader: heirs.continuing(self._model(leader))),

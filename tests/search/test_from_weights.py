@@ -4,26 +4,34 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from scipy.stats import mannwhitneyu
 
 import ganforge
 from ganforge.config.genotype import Genotype
 from ganforge.config.resolve import resolve
+from ganforge.data.batches import Batches
+from ganforge.data.images import ImageSet
+from ganforge.generator import GeneratorInterface
 from ganforge.loading import read_checkpoint
-from ganforge.search.by_time import planning
-from ganforge.search.by_time.changes import challengers, may_be_reshaped
+from ganforge.search.by_time import from_weights, planning
+from ganforge.search.by_time.changes import may_be_reshaped, rival
 from ganforge.search.command import prepare
 from ganforge.search.plan import make_plan
 from ganforge.search.sizes import Sizes
+from ganforge.storage.checkpoint import Checkpoint
 from ganforge.storage.study import StudyRecord
 from ganforge.tasks.limits import GeneratorCost
 from ganforge.tasks.training_spec import training_spec
 from ganforge.tasks.unconditional.cuts import Cuts
+from ganforge.tasks.unconditional.heads import separations
 from ganforge.tasks.unconditional.heirs import heir_of
 from ganforge.tasks.unconditional.stored import open_generator
 from ganforge.tasks.unconditional.task import UnconditionalTask
-from models_search.registry import build_generator, measure
+from ganforge.world import World
+from models_search.registry import build_discriminator, build_generator, measure
 from tests.search.conftest import START
 
 BUDGET = 100
@@ -47,6 +55,7 @@ def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with
         return {"fid": (1 if task.spec.networks.dis_model == "conv_dis" else 2) * 1e6 / weights}
 
     monkeypatch.setattr(UnconditionalTask, "evaluate", evaluate)
+    monkeypatch.setattr(from_weights, "separations", lambda *networks: [0.6, 0.7, 0.9, 0.9])
     began, printed = clock.now, ""
     for seconds in (10, 20, 50):
         clock.stop_at = began + seconds
@@ -85,8 +94,30 @@ def test_only_a_cut_that_is_clearly_nearer_than_even_narrowing_reshapes_the_mode
     distances = iter([1, distance, 2, 2])
     monkeypatch.setattr(Cuts, "distance", lambda cuts, student: next(distances))
     monkeypatch.setattr(planning, "_cheaper_models", lambda *seconds: (0, 0.0))
-    summary = json.loads(cli(*search, "--dis_model", "projected", "--time_budget", "60s").out)
+    monkeypatch.setattr(from_weights, "separations", lambda *networks: [0.6, 0.9, 0.7, 0.7])
+    summary = json.loads(cli(*search).out)
     assert bool(read_checkpoint(summary["checkpoint"]).settings.get("stage_widths")) == is_reshaped
+    # A head sees better than the pixel branch, so no time goes to a race.
+    page = Path("logs/s/leaderboard.html").read_text()
+    assert "suits these images well" in page and "90%" in page and "In the race" not in page
+
+
+@pytest.mark.parametrize("classes", [(), ("a", "b")])
+def test_each_output_is_ranked_by_its_area_under_the_roc_curve(classes):
+    pixels = np.random.default_rng(0).integers(0, 256, (256, 3, 16, 16), np.uint8)
+    images = ImageSet("noise", pixels, "", labels=np.arange(256) % 2 if classes else None, classes=classes)
+    spec = resolve(START | {"img_size": 16, "n_classes": len(classes), "dis_batch_size": 256})
+    generator, discriminator = build_generator(spec).eval(), build_discriminator(spec).eval()
+    weights = {"networks": {"dis": discriminator.state_dict()}, "averages": {"gen": generator.state_dict()}}
+    found = separations(Checkpoint(**weights), spec, images, World())
+
+    real, labels = Batches(images, 256, seed=spec.run.random_seed, world=World())[0]
+    drawing = GeneratorInterface(generator, spec.networks.latent_dim)
+    with torch.no_grad():
+        fakes = drawing(drawing.inputs(range(256), spec.run.random_seed, labels))
+        means = [[each.mean((1, 2, 3)) for each in discriminator(x, labels)] for x in (real, fakes)]
+    expected = [mannwhitneyu(*pair).statistic / 256**2 for pair in zip(*means, strict=True)]
+    assert found == pytest.approx(expected, abs=1e-3) and len(set(found)) > 2
 
 
 @pytest.mark.parametrize(
@@ -109,19 +140,20 @@ def test_trials_from_scratch_need_spare_workers_a_long_budget_or_a_request(
 
 
 @pytest.mark.parametrize(
-    ("flags", "rivals", "reshaped"),
+    ("flags", "has_a_rival", "reshaped"),
     [
-        ({}, {"plain", "other_layers"}, True),
-        ({"gf_dim": 8}, {"plain", "other_layers"}, False),
-        ({"stage_growth": 2}, {"plain", "other_layers"}, False),
-        ({"stage_widths": [8, 8]}, {"plain", "other_layers"}, False),
-        ({"dis_model": "projected"}, set(), True),
-        ({"backbone_size": 16}, {"plain"}, True),
+        ({}, True, True),
+        ({"gf_dim": 8}, True, False),
+        ({"stage_growth": 2}, True, False),
+        ({"stage_widths": [8, 8]}, True, False),
+        ({"dis_model": "projected"}, False, True),
+        ({"df_dim": 16}, False, True),
+        ({"pixel_dim": 0}, False, True),
     ],
 )
-def test_what_the_user_gave_is_left_alone(flags, rivals, reshaped):
+def test_what_the_user_gave_is_left_alone(flags, has_a_rival, reshaped):
     plan = make_plan({"img_size": 16, "time_budget": "1h"} | flags, StudyRecord(start=START))
-    assert challengers(plan, Genotype({})).keys() == rivals
+    assert bool(rival(plan, Genotype({}))) == has_a_rival
     assert may_be_reshaped(plan, plan.trial_spec(Genotype({}))) == reshaped
 
 
