@@ -38,12 +38,12 @@ _INSPECTED_IMAGES = 500
 # A set that is seen this often is augmented, or the discriminator would learn it by heart.
 _AUGMENTATIONS = {300: "translation,color", 60: "translation"}
 # The deep discriminator, which runs both blocks of the backbone's layers, makes the generator draw whole
-# objects. It pays from so many training images on.
+# objects. It pays from so many training images on, as do larger batches and enlarging tiny images.
 _DEEP_IMAGES = 6000
-# It suits all images from the large size on, and photographs from the small one.
-_SMALL_SIZE, _LARGE_SIZE = 32, 48
-# Smaller images than this are tiny. Enlarging pays at 16 px, and not at 32.
-_TINY_SIZE = 24
+# Smaller images than the first are tiny. Enlarging pays at 16 px, and not at 32.
+_TINY_SIZE, _SMALL_SIZE, _LARGE_SIZE = 24, 32, 48
+# The batch for images up to each size. A step's fixed cost makes smaller ones hardly quicker.
+_BATCHES, _LEAST_BATCH = {32: 32, 64: 16}, 8
 # The smallest design serves until the budget affords it so many images. From there, width and batch grow with
 # this power of the compute, up to the sizes of the published CIFAR-10 recipes. Of the powers that reach those
 # in three GPU-days, it is the nearest to what `benchmarks.scaling` fits.
@@ -112,7 +112,9 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
     affordable = seconds * speed / per_image
     sample = images.spaced(_INSPECTED_IMAGES)
     is_plain = _has_plain_backgrounds(sample)
-    deep = _deep_pays(_mean_side(spec), affordable, is_plain)
+    has_time, is_tiny = affordable >= _DEEP_IMAGES, _mean_side(spec) < _TINY_SIZE
+    # Tiny drawings and product shots are little but edges, which the backbone's first layers see best.
+    deep = has_time and not (is_tiny and is_plain)
     compute = max(affordable / _SMALLEST_IMAGES, 1)
     width = _smallest_width(spec, deep)
     scale = min(compute**_GROWTH_POWER, _MOST_WIDTH / width)
@@ -122,8 +124,8 @@ def choose(spec: Spec, images: ImageSet, device: torch.device) -> Values:
         budget
         | _generator(spec, width, scale, is_plain)
         | _discriminator(spec, scale, deep)
-        | _for_tiny_images(spec, affordable, is_plain)
-        | _batches(spec, compute, deep)
+        | (_enlarged(spec, deep) if is_tiny and has_time else {})
+        | _batches(spec, compute, has_time)
         | _recipe(sample, affordable / cost / len(images), scale)
         | _scoring(len(images), _DRAWING_SHARE * scale**2 * per_image, seconds, speed)
     )
@@ -134,15 +136,10 @@ def _mean_side(spec: Spec) -> int:
     return math.isqrt(spec.data.size.pixels)
 
 
-def _deep_pays(size: int, affordable: float, is_plain: bool) -> bool:
-    suits = size >= _LARGE_SIZE or (size >= _SMALL_SIZE and not is_plain)
-    return suits and affordable >= _DEEP_IMAGES
-
-
 def _smallest_width(spec: Spec, deep: bool) -> int:
     """Return the last stage's width. It is dearest on large images, and a light step leaves it less time."""
     size = _mean_side(spec)
-    return 32 if deep and size < _LARGE_SIZE else 24 if deep or size <= _SMALL_SIZE else 16
+    return 32 if deep and _SMALL_SIZE <= size < _LARGE_SIZE else 24 if deep or size <= _SMALL_SIZE else 16
 
 
 def _eights(width: float) -> int:
@@ -171,19 +168,17 @@ def _discriminator(spec: Spec, scale: float, deep: bool) -> Values:
     }
 
 
-def _for_tiny_images(spec: Spec, affordable: float, is_plain: bool) -> Values:
+def _enlarged(spec: Spec, deep: bool) -> Values:
     """Enlarge tiny images for the backbone, whose stem keeps only one position in sixteen."""
-    if _mean_side(spec) >= _TINY_SIZE or affordable < _DEEP_IMAGES:
-        return {}
-    # Tiny drawings and product shots are little but edges, which its first layers see best.
-    return {"backbone_size": 2 * min(spec.data.size)} | ({"backbone_layers": (0, 1)} if is_plain else {})
+    return {"backbone_size": 2 * min(spec.data.size)} | ({} if deep else {"backbone_layers": (0, 1)})
 
 
-def _batches(spec: Spec, compute: float, deep: bool) -> Values:
-    # A light step's fixed cost makes a batch of 16 hardly slower than one of 8 on small images. Classes need
-    # it, or each loses its variety.
-    least = 16 if (_mean_side(spec) <= _SMALL_SIZE and not deep) or spec.data.has_classes else 8
-    batch, ranks = min(max(_eights(8 * compute**_GROWTH_POWER), least), _MOST_BATCH), spec.machine.nproc or 1
+def _batches(spec: Spec, compute: float, has_time: bool) -> Values:
+    usual = next((batch for size, batch in _BATCHES.items() if _mean_side(spec) <= size), _LEAST_BATCH)
+    batch = _eights(usual * compute**_GROWTH_POWER) if has_time else usual // 2
+    # With fewer than 16 images, each class loses its variety.
+    least = 16 if spec.data.has_classes else _LEAST_BATCH
+    batch, ranks = min(max(batch, least), _MOST_BATCH), spec.machine.nproc or 1
     return dict.fromkeys(("gen_batch_size", "dis_batch_size"), ranks * math.ceil(batch / ranks))
 
 
