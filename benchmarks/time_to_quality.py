@@ -12,7 +12,8 @@ again: the scores stay true. When a contender changes, delete its scores too.
 
 `first auto` is the design that `--config auto` chose for five minutes at commit 090c7ba. Today's code trains
 it alike but sooner, so its step is timed as `auto` in a checkout of that commit, and the line is copied here.
-The two `auto`s' lines are the medians of three timings, made in turn, since one can be off by a quarter.
+The two `auto`s were timed in turn on a Zen 5, which has bf16, as the medians of three timings, since one can
+be off by a quarter. The stored lines are of a slower processor, so `auto`'s is `first auto`'s times the ratio.
 
 A published recipe is reported at the best of its three widths under DINOv2, at the longest time that all
 three ran. It keeps its constant rates, and gets the flags in `PUBLISHED` because the runs are so short. The
@@ -61,11 +62,11 @@ PUBLISHED = {
 FIRST_AUTO = "first auto"
 _FIRST_DEEP = "--gf_dim 24 --latent_dim 128 --backbone_layers 0 1 2 3 --backbone_blocks 2 --g_lr 0.005"
 _FIRST_DESIGNS = {
-    **dict.fromkeys(("horses", "zebras"), f"{_FIRST_DEEP} --df_dim 96"),
-    "zebras48": _FIRST_DEEP,
+    **dict.fromkeys(("horses", "zebras"), f"{_FIRST_DEEP} --df_dim 96 -gen_bs 8 -dis_bs 8"),
+    "zebras48": f"{_FIRST_DEEP} -gen_bs 8 -dis_bs 8",
     "cifar10": f"{_FIRST_DEEP} -gen_bs 16 -dis_bs 16",
     "demo": "--gf_dim 16 --stage_upsampling transposed,transposed,shuffle --optimizer adam --g_lr 0.003 "
-    "--d_lr 0.002",
+    "--d_lr 0.002 --backbone_layers 0 1 2 --backbone_blocks 1 -gen_bs 16 -dis_bs 16",
 }
 CONTENDERS = {
     "auto": "--config auto",

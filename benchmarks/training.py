@@ -45,7 +45,7 @@ WORK: dict[str, dict[str, object]] = {
         **{"dis_model": "projected", "df_dim": 64, "pixel_dim": 16, "d_spectral_norm": True},
         **{"backbone_layers": (1, 2, 3), "backbone_blocks": 2, "latent_dim": 64},
         **{"optimizer": "muon", "g_lr": 0.006, "d_lr": 0.004, "beta2": 0.99, "share_fakes": True},
-        **{"dis_batch_size": 8, "gen_batch_size": 8, "n_critic": 1},
+        **{"dis_batch_size": 16, "gen_batch_size": 16, "n_critic": 1},
         **{"flip": True, "diff_aug": "translation,color"},
     },
     "autogan": {

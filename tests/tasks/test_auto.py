@@ -97,18 +97,19 @@ def test_the_printed_choice_repeats_the_run_and_leaves_out_what_was_typed(cli, t
     assert by_hand.out.splitlines()[0] == auto.out.splitlines()[0]
 
 
-def test_large_images_get_the_deep_design_once_there_is_time_for_it(tmp_path, monkeypatch):
+def test_the_deep_design_and_a_larger_batch_come_once_there_is_time_for_them(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
     cases = [(64, "30s"), (64, "10m"), (16, "10m"), (256, "10m")]
     designs = [chosen(tmp_path, img_size=size, time_budget=budget) for size, budget in cases]
-    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1, 1]
+    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 2, 1]
+    assert [spec.steps.dis_batch_size for spec in designs] == [8, 16, 48, 8]
 
 
-def test_small_photographs_get_the_deep_design_too_but_clothes_do_not(tmp_path, monkeypatch):
+def test_clothes_get_the_deep_design_as_photographs_do_but_keep_their_tanh(tmp_path, monkeypatch):
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
     designs = [chosen(tmp_path, time_budget=budget) for budget in ("15s", "1m")]
     designs.append(training_spec({"config": "auto", "dataset": "demo", "device": "cpu"}))
-    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 1]
+    assert [spec.value("backbone_blocks") for spec in designs] == [1, 2, 2]
     assert [spec.value("last_activation") for spec in designs] == ["linear", "linear", "tanh"]
 
 
