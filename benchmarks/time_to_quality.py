@@ -13,7 +13,7 @@ again: the scores stay true. When a contender changes, delete its scores too.
 `first auto` is the design that `--config auto` chose for five minutes at commit 090c7ba. Today's code trains
 it alike but sooner, so its step is timed as `auto` in a checkout of that commit, and the line is copied here.
 The two `auto`s were timed in turn on a Zen 5, which has bf16, as the medians of three timings, since one can
-be off by a quarter. The stored lines are of a slower processor, so `auto`'s is `first auto`'s times the ratio.
+be off by a quarter. The stored lines are a slower processor's, so `auto`'s is `first auto`'s times the ratio.
 
 A published recipe is reported at the best of its three widths under DINOv2, at the longest time that all
 three ran. It keeps its constant rates, and gets the flags in `PUBLISHED` because the runs are so short. The
