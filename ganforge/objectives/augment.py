@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ganforge.alpha import on_colours
 from ganforge.config.option import listed
@@ -19,27 +20,28 @@ def color(images: Tensor) -> Tensor:
     """Brightness ±0.5, saturation ×[0, 2), contrast ×[0.5, 1.5). What is transparent stays so."""
 
     def change(colours: Tensor, opacity: Tensor | float) -> Tensor:
-        colours = colours + opacity * _uniform(colours, -0.5, 0.5)
-        gray = colours.mean(1, keepdim=True)
-        colours = (colours - gray) * _uniform(colours, 0, 2) + gray
+        draws = torch.rand(3, len(colours), 1, 1, 1, dtype=colours.dtype, device=colours.device)
+        brightness, saturation, contrast = draws
+        colours = colours + opacity * (brightness - 0.5)
+        colours = colours.mean(1, keepdim=True).lerp(colours, 2 * saturation)
         mean = opacity * colours.mean((1, 2, 3), keepdim=True)
-        return (colours - mean) * _uniform(colours, 0.5, 1.5) + mean
+        return mean.lerp(colours, contrast + 0.5)
 
     return on_colours(images, change)
 
 
 def translation(images: Tensor) -> Tensor:
     """Shift each image by up to 20% of each side, filling with zeros."""
-    for axis in (2, 3):
-        side = images.shape[axis]
-        reach = int(side * 0.2 + 0.5)
-        shape = [1, 1, 1, 1]
-        shape[axis] = side
-        shift = torch.randint(-reach, reach + 1, (len(images), 1, 1, 1), device=images.device)
-        source = torch.arange(side, device=images.device).view(shape) + shift
-        inside = source.clamp(0, side - 1)
-        images = images.gather(axis, inside.expand_as(images)) * (inside == source)
-    return images
+    count, channels, height, width = images.shape
+    down, across = (int(side * 0.2 + 0.5) for side in (height, width))
+    padded = F.pad(images, (across, across, down, down))
+    top, left = (
+        torch.randint(2 * reach + 1, (count, 1, 1), device=images.device) for reach in (down, across)
+    )
+    # Each image is a window on its padded self, whose pixels are numbered row by row.
+    numbers = torch.arange(padded.shape[2:].numel(), device=images.device).view(padded.shape[2:])
+    window = numbers[:height, :width] + left.add(top, alpha=padded.shape[3])
+    return padded.flatten(2).gather(2, window.flatten(1)[:, None].expand(-1, channels, -1)).view(images.shape)
 
 
 def _erase(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:

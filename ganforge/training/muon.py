@@ -40,7 +40,7 @@ def _inverse_roots(grams: Tensor) -> Tensor:
     gram = grams.to(torch.float64 if grams.is_cuda else grams.dtype)
     factors: list[Tensor] = []
     for a, b, c in _POLYNOMIALS:
-        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        gram = factors[-1].bmm(gram).bmm(factors[-1]) if factors else gram
         factors.append(torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
         factors[-1].diagonal(dim1=1, dim2=2).add_(a)
     return functools.reduce(torch.bmm, reversed(factors)).to(grams.dtype)
@@ -62,7 +62,7 @@ class Muon(torch.optim.Adam):
                 continue
             updates = orthogonalized([weight.grad.flatten(1) for weight in weights])
             # The rate may be a tensor.
-            scales = (-_UPDATE_SIZE * group["lr"] / _norms(updates)).unbind()
+            scales = torch.div(-_UPDATE_SIZE * group["lr"], _norms(updates)).unbind()
             shaped = [update.reshape(weight.shape) for update, weight in zip(updates, weights, strict=True)]
             torch._foreach_addcmul_(weights, shaped, scales, [weight.numel() ** 0.5 for weight in weights])
             for weight in weights:

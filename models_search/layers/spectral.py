@@ -14,6 +14,8 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
+from models_search.layers.casts import copies, working_type
+
 # Vectors that start at random would divide by a number near zero until training had moved them.
 _FIRST_ITERATIONS = 3
 
@@ -47,16 +49,6 @@ def _divided(vectors: Sequence[Tensor], divisors: Tensor) -> Sequence[Tensor]:
     return torch.cat(list(vectors)).div_(spread).split([len(vector) for vector in vectors])
 
 
-def _copies(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    """Return contiguous copies of that type, in one block of memory."""
-    # A GPU's fast kernels need each to start at a multiple of 16 bytes.
-    sizes = [tensor.numel() + -tensor.numel() % 8 for tensor in tensors]
-    parts = tensors[0].new_empty(sum(sizes), dtype=dtype).split(sizes)
-    copies = [part[: like.numel()].view(like.shape) for part, like in zip(parts, tensors, strict=True)]
-    torch._foreach_copy_(copies, list(tensors))
-    return copies
-
-
 class _AllWeights(torch.autograd.Function):
     """Does `_normalized_weight`'s work for many layers, and gives the results the type that they will need.
 
@@ -78,7 +70,7 @@ class _AllWeights(torch.autograd.Function):
         context.save_for_backward(sigmas, *weights, *vectors)
         context.layers = layers
         results = [*torch._foreach_div(weights, sigmas.unbind()), *tensors[count:]]
-        return tuple(results if dtype == weights[0].dtype else _copies(results, dtype))
+        return tuple(results if dtype == weights[0].dtype else copies(results, dtype))
 
     @staticmethod
     @once_differentiable
@@ -86,7 +78,7 @@ class _AllWeights(torch.autograd.Function):
         """With σ = uᵀWv, a gradient G by W/σ is (G − ⟨G, W⟩ uvᵀ/σ) / σ by W."""
         layers, (sigmas, *saved) = context.layers, context.saved_tensors
         weights, left, right = (saved[n * len(layers) : (n + 1) * len(layers)] for n in range(3))
-        gradients = _copies(given, sigmas.dtype)
+        gradients = copies(given, sigmas.dtype)
         by_weight = gradients[: len(layers)]
         products = torch.stack([g.flatten() @ w.flatten() for g, w in zip(by_weight, weights, strict=True)])
         rows = [_rows_first(*pair) for pair in zip(layers, by_weight, strict=True)]
@@ -109,9 +101,8 @@ def _set_all_weights(network: nn.Module, _inputs: Any) -> None:
     if not layers or layers[0].weight_orig.is_meta:
         return
     weights, kind = [layer.weight_orig for layer in layers], layers[0].weight_orig.device.type
-    mixed = torch.is_autocast_enabled(kind) and weights[0].dtype == torch.float32
-    biased = [layer for layer in layers if mixed and layer.bias is not None]
-    dtype = torch.get_autocast_dtype(kind) if mixed else weights[0].dtype
+    dtype = working_type(weights[0])
+    biased = [layer for layer in layers if dtype != weights[0].dtype and layer.bias is not None]
     with torch.autocast(kind, enabled=False):
         results = _AllWeights.apply(layers, dtype, *weights, *(layer.bias for layer in biased))
     places = [(layer, "weight") for layer in layers] + [(layer, "bias") for layer in biased]

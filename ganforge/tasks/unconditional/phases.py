@@ -32,11 +32,11 @@ class DiscriminatorPhase(Phase):
         inputs = self.gan.random_inputs(context, len(real.images), real.labels)
         keep = self._shares_fakes and (context.batch + 1) % passes == 0
         with contextlib.nullcontext() if keep else torch.no_grad():
-            images = self.gan.generator(inputs)
-        features = self.gan.features(images.float()) if keep else None
+            images = self.gan.generator(inputs).float()
+        features = self.gan.features(images) if keep else None
         if keep:
             context.shared["fakes"] = (inputs, images, features)
-        fake = Batch(images.detach().float(), inputs.label)
+        fake = Batch(images.detach(), inputs.label)
         return Update(
             self.gan, context, real, fake, inputs, features, real_features
         ).discriminator_objective()

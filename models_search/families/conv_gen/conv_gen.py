@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from models_search.families.conv_gen import stages
 from models_search.layers import UpConv3x3
+from models_search.layers.casts import cast_together
 from models_search.layers.conditioning import centred, centres_unless_normed, condition_norms, through
 from models_search.layers.cutting import Channels
 from models_search.layers.gate import Gate
@@ -86,10 +87,11 @@ class Generator(nn.Module):
 
     def forward(self, z: Tensor, label: Tensor | None = None) -> Tensor:
         z = centred(z, self.centres, label)
-        # In this order the linear layer's output already has its channels last.
-        x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
-        style = None if self.to_style is None else self.to_style(z)
-        images = self.stages(x, label, style).contiguous()
+        with cast_together(self):
+            # In this order the linear layer's output already has its channels last.
+            x = self.l1(z).unflatten(1, self.bottom).permute(0, 3, 1, 2)
+            style = None if self.to_style is None else self.to_style(z)
+            images = self.stages(x, label, style).contiguous()
         if self.has_tanh:
             return images.tanh()
         return images if self.training else images.clamp(-1, 1)
