@@ -45,8 +45,9 @@ def tell_changes(plan: SearchPlan, standings: Standings, history: History) -> li
             f"ranked a real image above a generated one {sight.backbone:.0%} of the time, and the branch on "
             f"the pixels {sight.pixels:.0%}."
         )
-    for rival in standings.race[1:]:
-        change, kept = describe_change(before, plan.trial_spec(rival.entrant.genotype)), standings.race[0]
+    if standings.race:
+        kept, rival = standings.race
+        change = describe_change(before, plan.trial_spec(rival.entrant.genotype))
         effect = "it had no score"
         if max(rival.score, kept.score) < math.inf:
             effect = describe_effect(rival.score, kept.score, "no change")

@@ -87,6 +87,20 @@ def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with
     assert json.loads(cli(*search).out)["checkpoint"] == summary["checkpoint"] and clock.now == finished
 
 
+def test_a_rival_that_leads_by_under_a_tenth_is_not_taken(cli, search, monkeypatch):
+    def evaluate(task, fresh=False):
+        return {"fid": 95 if task.spec.networks.dis_model == "conv_dis" else 100}
+
+    monkeypatch.setattr(UnconditionalTask, "evaluate", evaluate)
+    monkeypatch.setattr(planning, "_cheaper_models", lambda *seconds: (0, 0.0))
+    monkeypatch.setattr(from_weights, "separations", lambda *networks: [0.6, 0.7, 0.9, 0.9])
+    summary = json.loads(cli(*search, "--n_trials", 1).out)
+    assert read_checkpoint(summary["checkpoint"]).settings["dis_model"] == "projected"
+    assert re.search(
+        r"In the race, .*5% .*, which may be chance", Path("logs/s/leaderboard.html").read_text()
+    )
+
+
 @pytest.mark.parametrize(("distance", "is_reshaped"), [(0.8, False), (0.7, True)])
 def test_only_a_cut_that_is_clearly_nearer_than_even_narrowing_reshapes_the_model(
     cli, search, clock, monkeypatch, distance, is_reshaped
