@@ -87,7 +87,7 @@ def test_a_search_that_is_stopped_in_each_stage_keeps_its_training_and_ends_with
     assert json.loads(cli(*search).out)["checkpoint"] == summary["checkpoint"] and clock.now == finished
 
 
-def test_a_rival_that_leads_by_under_a_tenth_is_not_taken(cli, search, monkeypatch):
+def test_a_rival_that_leads_by_under_a_tenth_is_not_taken(cli, search, clock, monkeypatch):
     def evaluate(task, fresh=False):
         return {"fid": 95 if task.spec.networks.dis_model == "conv_dis" else 100}
 
