@@ -39,7 +39,7 @@ _INSPECTED_IMAGES = 500
 _AUGMENTATIONS = {300: "translation,color", 60: "translation"}
 # The deep discriminator, which runs both blocks of the backbone's layers, makes the generator draw whole
 # objects. It pays from so many training images on, as do larger batches and enlarging tiny images.
-_DEEP_IMAGES = 6000
+_DEEP_IMAGES = 5000
 # Smaller images than the first are tiny. Enlarging pays at 16 px, and not at 32.
 _TINY_SIZE, _SMALL_SIZE, _LARGE_SIZE = 24, 32, 48
 # The batch for images up to each size. A step's fixed cost makes smaller ones hardly quicker.
