@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-_LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
+WEIGHTED_LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 
 
 def copies(tensors: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
@@ -44,7 +44,7 @@ def cast_together(network: nn.Module) -> Iterator[None]:
     """Give the convolutions and linear layers their weights in autocast's type, for one training pass."""
     places: list[tuple[nn.Module, str]] = []
     if network.training and not torch.compiler.is_compiling():
-        layers = [each for each in network.modules() if isinstance(each, _LAYERS)]
+        layers = [each for each in network.modules() if isinstance(each, WEIGHTED_LAYERS)]
         places = [
             (layer, name)
             for layer in layers

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-from models_search.layers.casts import copies, working_type
+from models_search.layers.casts import WEIGHTED_LAYERS, copies, working_type
 
 # Vectors that start at random would divide by a number near zero until training had moved them.
 _FIRST_ITERATIONS = 3
@@ -141,7 +141,7 @@ def _has_ours(layer: nn.Module) -> bool:
 def add_spectral_norm(network: nn.Module) -> None:
     """Normalise every convolution and linear layer, with one power iteration per training forward."""
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+        if isinstance(layer, WEIGHTED_LAYERS):
             weight = layer.weight
             rows = weight.shape[isinstance(layer, nn.ConvTranspose2d)]
             del layer.weight
